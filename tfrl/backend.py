@@ -1,0 +1,63 @@
+"""TensorFlow and Keras 2, imported here and nowhere else, without their start-up notices.
+
+Importing this module takes seconds, so whatever can fail on bad input runs before it.
+"""
+
+import contextlib
+import functools
+import gc
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Holds back stderr, where C++ writes before any log level applies; a failure shows it."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        stderr = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+            sys.stderr.flush()
+            held.truncate(0)
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            held.seek(0)
+            sys.stderr.write(held.read().decode(errors="replace"))
+
+
+_is_ours = "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+if _is_ours:
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+_was_collecting = gc.isenabled()
+gc.disable()  # Collecting among the million objects that the import makes slows it by a fifth.
+try:
+    with quietly():
+        import tensorflow as tf
+        import tf_keras as keras
+finally:
+    if _was_collecting:
+        gc.enable()
+if _is_ours:
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+@functools.cache
+def distributions() -> Any:
+    """TensorFlow Probability's, which only the agents that need them wait for."""
+    with quietly():
+        import tensorflow_probability as tfp
+
+        tfp.distributions.Normal  # noqa: B018 - the package loads on first use.
+    return tfp.distributions
+
+
+__all__ = ["distributions", "keras", "quietly", "tf"]

@@ -1,0 +1,1 @@
+"""What the commands share: flags, exit statuses and the terminal."""

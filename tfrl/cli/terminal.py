@@ -1,0 +1,69 @@
+"""A progress bar on a terminal, and plain lines anywhere else."""
+
+import collections
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+_SECONDS_PER_LINE = 30
+_RECENT_EPISODES = 20
+
+
+def say(text: str) -> None:
+    """Writes to stderr, above the bar if there is one."""
+    tqdm.write(text, file=sys.stderr)
+
+
+def command_line(*words: object) -> str:
+    """A line that a shell reads back as exactly these words."""
+    texts = [str(word) for word in words]
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+
+
+class ProgressDisplay:
+    def __init__(self, start: int, total: int) -> None:
+        self._returns: collections.deque[float] = collections.deque(maxlen=_RECENT_EPISODES)
+        self._score = ""
+        self._start, self._total = start, total
+        self._began = self._last_line = time.monotonic()
+        self._bar = tqdm(
+            initial=start,
+            total=total,
+            unit=" steps",
+            unit_scale=True,
+            smoothing=0.05,
+            dynamic_ncols=True,
+            disable=not sys.stderr.isatty(),
+            bar_format="{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left",
+        )
+
+    def __call__(self, progress: Any) -> None:
+        self._returns.extend(episode["return"] for episode in progress.episodes)
+        if progress.evaluation:
+            self._score = f"evaluation {progress.evaluation['mean_return']:.1f}"
+        if not self._bar.disable:
+            if progress.episodes or progress.evaluation:
+                self._bar.set_postfix_str(", ".join(self._results()), refresh=False)
+            self._bar.update(progress.step - self._bar.n)
+        elif progress.evaluation or time.monotonic() - self._last_line > _SECONDS_PER_LINE:
+            self._print_line(progress.step)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _results(self) -> list[str]:
+        recent = f"return {statistics.fmean(self._returns):.1f}" if self._returns else ""
+        return [text for text in (recent, self._score) if text]
+
+    def _print_line(self, step: int) -> None:
+        self._last_line = time.monotonic()
+        speed = (step - self._start) / (self._last_line - self._began)
+        left = tqdm.format_interval((self._total - step) / speed if speed else 0)
+        parts = f"step {step:,} of {self._total:,}", *self._results(), f"{speed:,.0f} steps/s"
+        say(", ".join([*parts, f"{left} left"]))

@@ -1,0 +1,1 @@
+"""Settings: their types, how they are read, and where their defaults come from."""

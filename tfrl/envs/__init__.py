@@ -1,0 +1,1 @@
+"""Environments: finding them by name, their spaces, and stepping many at once."""

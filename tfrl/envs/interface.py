@@ -1,0 +1,66 @@
+"""What an agent sees and does: all that it needs to know of an environment."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from tfrl.config.presets import AGENTS
+from tfrl.config.settings import CONTINUOUS_AGENTS
+from tfrl.envs import spaces
+from tfrl.envs.actions import Actions, DiscreteActions, actions_for
+from tfrl.envs.observations import Observations
+from tfrl.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Interface:
+    observations: Observations
+    actions: Actions
+
+    @classmethod
+    def of(cls, env: gym.Env, subset: Sequence[str] = ()) -> "Interface":
+        for name in ("observation_space", "action_space"):
+            if not hasattr(env, name):
+                raise UsageError(f"The environment has no {name}. Set it in its __init__.")
+        names = getattr(env.unwrapped, "get_action_meanings", list)()
+        return cls(Observations(env.observation_space), actions_for(env.action_space, subset, names))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Interface":
+        space, table = spaces.rebuild(record["action_space"]), record.get("actions")
+        return cls(
+            Observations(spaces.rebuild(record["observation_space"])),
+            actions_for(space) if table is None else DiscreteActions(space, table),
+        )
+
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "observation_space": spaces.describe(self.observations.space),
+            "action_space": spaces.describe(self.actions.space),
+        }
+        if isinstance(self.actions, DiscreteActions):
+            record["actions"] = self.actions.table.tolist()
+        return record
+
+    def check_agent(self, agent: str) -> None:
+        is_discrete = isinstance(self.actions, DiscreteActions)
+        fitting = [name for name in AGENTS if (name not in CONTINUOUS_AGENTS) == is_discrete]
+        if agent not in fitting:
+            raise UsageError(
+                f"{agent} cannot act in {self.actions.space}. These agents can: "
+                f"{', '.join(fitting)}."
+            )
+
+    def check_env(self, env: gym.Env, name: str) -> None:
+        """Refuses an environment in which a policy with this interface could not play."""
+        mine, theirs = self.actions.space, env.action_space
+        same_actions = type(mine) is type(theirs) and mine.shape == theirs.shape
+        if same_actions and isinstance(self.actions, DiscreteActions):
+            same_actions = mine == theirs
+        if not same_actions or not self.observations.fits(Observations(env.observation_space)):
+            raise UsageError(
+                f"{name} observes {env.observation_space} and takes {theirs}, but the policy "
+                f"observes {self.observations.space} and gives {mine}."
+            )

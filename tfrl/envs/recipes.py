@@ -1,0 +1,166 @@
+"""From an environment's name to a recipe that makes copies of it, in any process."""
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from tfrl import importing
+from tfrl.envs import atari
+from tfrl.errors import RunError, UsageError, import_extra, missing_extra, suggestion
+
+EnvLike = str | Callable[..., gym.Env]
+PREPROCESSING = ("pixels", "frame_size", "frame_stack", "sticky_actions", "noop_max")
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    name: str
+    # A registered spec is kept whole, so that a worker needs no registration of its own.
+    source: EnvSpec | Callable[..., gym.Env] | None  # None for an Atari game.
+    kwargs: dict[str, Any]
+    pixels: bool = False
+    frame_size: int = 84
+    frame_stack: int = 4
+    sticky_actions: float = 0.0
+    noop_max: int = 30
+
+    @property
+    def is_atari(self) -> bool:
+        return self.source is None
+
+    def record(self) -> dict[str, Any]:
+        """What `from_record` needs, and for other readers the Atari protocol."""
+        record: dict[str, Any] = {"id": self.name, "kwargs": self.kwargs}
+        record["preprocessing"] = {name: getattr(self, name) for name in PREPROCESSING}
+        if self.is_atari:
+            record["atari"] = {"frame_skip": atari.FRAME_SKIP, "max_pool": True, "grey": True}
+            record["atari"] |= {"stack_order": "oldest first", "padding": "zeros"}
+        return record
+
+    def make(self, render: bool = False) -> gym.Env:
+        draws = render or self.pixels
+        kwargs = self.kwargs | ({"render_mode": "rgb_array"} if draws else {})
+        try:
+            env = self._build(kwargs, draws)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise self._explain(error) from error
+        if not isinstance(env, gym.Env):
+            raise UsageError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.")
+        if draws and env.render_mode != "rgb_array":
+            raise UsageError(f"{self.name} cannot draw: it needs render_mode='rgb_array'.")
+        if self.pixels:
+            from tfrl.envs.pixels import Pixels
+
+            return Pixels(env, self.frame_size, self.frame_stack)
+        return env
+
+    def _build(self, kwargs: dict[str, Any], draws: bool) -> gym.Env:
+        if self.source is None:
+            return atari.Atari(self.name, self.sticky_actions, self.noop_max, **kwargs)
+        if isinstance(self.source, EnvSpec):
+            entry_point = str(self.source.entry_point)
+            if draws and ("classic_control" in entry_point or "toy_text" in entry_point):
+                import_extra("pygame", f"Drawing {self.name}", "video")
+            if draws and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+                os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+                os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+                os.environ.setdefault("MUJOCO_GL", "egl")
+            # tfrl checks every step itself, with messages that name the step.
+            return gym.make(self.source, **{"disable_env_checker": True} | kwargs)
+        parameters = inspect.signature(self.source).parameters.values()
+        if not any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
+            kwargs = self.kwargs
+        return self.source(**kwargs)
+
+    def _explain(self, error: Exception) -> Exception:
+        entry_point = str(getattr(self.source, "entry_point", ""))
+        if isinstance(error, gym.error.DependencyNotInstalled | ImportError):
+            for extra in ("box2d", "mujoco"):
+                if f"gymnasium.envs.{extra}" in entry_point:
+                    return missing_extra(self.name, extra)
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        if isinstance(error, TypeError | ValueError | KeyError) and (
+            self.kwargs or "required" in cause
+        ):
+            return UsageError(f"{self.name} refused env_kwargs={self.kwargs}: {cause}.")
+        return RunError(f"Making {self.name} failed: {type(error).__name__}: {cause}")
+
+
+def find(env: EnvLike, kwargs: dict[str, Any] | None = None, **preprocessing: Any) -> Recipe:
+    """The recipe for an id in any letter case, an Atari game, `module:X` or a function."""
+    preprocessing = {name: value for name, value in preprocessing.items() if value is not None}
+    source: Any
+    if isinstance(env, gym.Env) or not (callable(env) or isinstance(env, str)):
+        raise UsageError(
+            "env must be an id or a function that makes a new environment, since tfrl needs "
+            f"several copies; this is a {type(env).__name__}. Pass lambda: MyEnv(...)."
+        )
+    if callable(env):
+        name, source = importing.name_of(env), env
+    elif ":" in env:
+        name, source = _find_in_module(env)
+    elif spec := _find_registered(env):
+        name, source = spec.id, spec
+    elif game := atari.find_game(env):
+        name, source = game[0], None
+        preprocessing.setdefault("sticky_actions", game[1])
+        if preprocessing.get("pixels"):
+            raise UsageError("An Atari game is already observed as pixels. Remove pixels.")
+    else:
+        raise _unknown(env)
+    return Recipe(name, source, kwargs or {}, **preprocessing)
+
+
+def names_sticky_actions(env: EnvLike) -> bool:
+    """Whether `env` is an Atari id whose version says if actions stick; plain `Pong` does not."""
+    game = atari.find_game(env) if isinstance(env, str) else None
+    return game is not None and game[0].lower() != str(env).lower()
+
+
+def _find_in_module(env: str) -> tuple[str, Any]:
+    importing.refuse_unimportable(env, "The environment")
+    module_name, _, attribute = env.partition(":")
+    module = importing.import_user_module(module_name)
+    if callable(getattr(module, attribute, None)):
+        return env, getattr(module, attribute)
+    if spec := _find_registered(attribute):
+        return f"{module_name}:{spec.id}", spec
+    if module_name == "ale_py" and atari.find_game(attribute):
+        raise UsageError(f"Name an Atari game without its module: --env={attribute}.")
+    raise UsageError(
+        f"Module {module_name} neither defines nor registers '{attribute}'."
+        + suggestion(attribute, [*dir(module), *_specs()])
+    )
+
+
+def _specs() -> dict[str, EnvSpec]:
+    """Without ale-py's own ids, whose frame skips differ from the protocol."""
+    return {id_: spec for id_, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)}
+
+
+def _find_registered(env: str) -> EnvSpec | None:
+    wanted = env.lower()
+    matches = [
+        spec
+        for id_, spec in _specs().items()
+        if wanted in (id_.lower(), id_.lower().removesuffix(f"-v{spec.version}"))
+    ]
+    return max(matches, key=lambda spec: spec.version or 0, default=None)
+
+
+def _unknown(env: str) -> UsageError:
+    names = [*atari.games(), *_specs()]
+    if "-v" not in env.lower():
+        names = [name.rpartition("-v")[0] or name for name in names]
+    hint = suggestion(env, names) or " For your own, write module:name."
+    return UsageError(f"Unknown environment '{env}'.{hint}")

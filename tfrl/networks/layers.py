@@ -1,0 +1,132 @@
+"""Layers over `[members, batch, features]`, so that an ensemble is one batched matmul."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfrl.backend import distributions, keras, tf
+from tfrl.networks.seeds import Seed
+
+_SMALL_OUTPUT = 0.003
+
+
+def initial_kernel(
+    kind: str, shape: tuple[int, ...], fans: tuple[int, int], rng: np.random.Generator
+) -> np.ndarray:
+    """Drawn in one piece: a Keras initialiser that is used twice gives equal members."""
+    fan_in, fan_out = fans
+    if kind == "he":
+        return rng.normal(0, math.sqrt(2 / fan_in), shape)
+    limit = {
+        "glorot": math.sqrt(6 / (fan_in + fan_out)),
+        "fan_in": 1 / math.sqrt(fan_in),
+        "small": _SMALL_OUTPUT,
+        "zero": 0.0,
+    }[kind]
+    return rng.uniform(-limit, limit, shape)
+
+
+def fixed(value: np.ndarray) -> Any:
+    """A Keras initialiser that gives `value`."""
+    return lambda shape, dtype=None: value.astype(np.float32)
+
+
+def add_weight(layer: Any, name: str, value: np.ndarray, trainable: bool = True) -> tf.Variable:
+    return layer.add_weight(name, value.shape, initializer=fixed(value), trainable=trainable)
+
+
+def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Takes `x` as `[members, batch, in]`, or as `[1, batch, in]` if the members share it."""
+    members = kernel.shape[0]
+    if members == 1:  # Outside XLA a plain matmul is faster than a batch of one.
+        return tf.matmul(tf.squeeze(x, 0), tf.squeeze(kernel, 0))[None] + bias
+    if x.shape[0] == 1:
+        x = tf.tile(x, [members, 1, 1])
+    return tf.matmul(x, kernel) + bias
+
+
+class Dense(keras.layers.Layer):
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray) -> None:
+        super().__init__()
+        self.kernel = add_weight(self, "kernel", kernel)  # [members, in, out]
+        self.bias = add_weight(self, "bias", bias)  # [members, 1, out]
+
+    def call(self, x: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
+        return affine(x, self.kernel, self.bias)
+
+
+class NoisyDense(keras.layers.Layer):
+    """Factorised Gaussian noise of a learned size (Fortunato et al. 2018)."""
+
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray, sigma: float) -> None:
+        super().__init__()
+        initial = sigma / math.sqrt(kernel.shape[1])
+        self.kernel = add_weight(self, "kernel", kernel)
+        self.bias = add_weight(self, "bias", bias)
+        self.kernel_sigma = add_weight(self, "kernel_sigma", np.full(kernel.shape, initial))
+        self.bias_sigma = add_weight(self, "bias_sigma", np.full(bias.shape, initial))
+
+    def call(self, x: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
+        if seed is None:
+            return affine(x, self.kernel, self.bias)
+        members, inputs, outputs = self.kernel.shape
+        noise = seed.normal([members, inputs + outputs])
+        noise = tf.sign(noise) * tf.sqrt(tf.abs(noise))
+        per_input, per_output = noise[:, :inputs, None], noise[:, None, inputs:]
+        kernel = self.kernel + self.kernel_sigma * (per_input * per_output)
+        return affine(x, kernel, self.bias + self.bias_sigma * per_output)
+
+
+class VariationalDense(keras.layers.Layer):
+    """An independent Gaussian posterior for each kernel weight (Blundell et al. 2015).
+
+    TensorFlow Probability's stock layers draw stateful noise, so this one builds on its
+    distributions.
+    """
+
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray, sigma: float) -> None:
+        super().__init__()
+        self.kernel = add_weight(self, "kernel", kernel)
+        self.bias = add_weight(self, "bias", bias)
+        self.log_sigma = add_weight(self, "log_sigma", np.full(kernel.shape, math.log(sigma)))
+
+    def call(self, x: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
+        return affine(x, self.kernel if seed is None else self._sample(seed), self.bias)
+
+    def divergence(self, prior: Any, seed: Seed) -> tf.Tensor:
+        """KL(posterior, prior): exact for a Gaussian prior, else from one sample."""
+        tfd = distributions()
+        posterior = tfd.Normal(self.kernel, tf.exp(self.log_sigma))
+        if isinstance(prior, tfd.Normal):
+            return tf.reduce_sum(tfd.kl_divergence(posterior, prior))
+        return -tf.reduce_sum(posterior.entropy() + prior.log_prob(self._sample(seed)))
+
+    def _sample(self, seed: Seed) -> tf.Tensor:
+        return self.kernel + tf.exp(self.log_sigma) * seed.normal(self.kernel.shape)
+
+
+class LayerNorm(keras.layers.Layer):
+    """Keras's own would share one scale among the members."""
+
+    def __init__(self, members: int, units: int) -> None:
+        super().__init__()
+        self.scale = add_weight(self, "scale", np.ones((members, 1, units)))
+        self.offset = add_weight(self, "offset", np.zeros((members, 1, units)))
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.offset
+
+
+def batch_norm() -> keras.layers.Layer:
+    """Over the batch axis alone, so that each member has its own statistics."""
+    return keras.layers.BatchNormalization(axis=[0, 2], fused=False)
+
+
+def dropout(x: tf.Tensor, rate: float, seed: Seed, per_row: bool) -> tf.Tensor:
+    """One mask for the whole batch is one sampled network, whatever else the batch holds."""
+    members, rows, units = x.shape
+    kept = seed.uniform([members, rows if per_row else 1, units]) >= rate
+    return x * tf.cast(kept, x.dtype) / (1 - rate)

@@ -1,0 +1,38 @@
+"""Stateless randomness, since XLA ignores the seeds of stateful ops."""
+
+import contextlib
+from typing import Any
+
+from tfrl.backend import tf
+from tfrl.seeding import derive_seed
+
+
+class Seed:
+    """A named stream and a position in it. `seed / "actor"` is an independent stream.
+
+    With a Python int as its counter, a draw is made while tracing and becomes a constant. An
+    export relies on that: it stays deterministic, and TensorFlow Lite has no random ops.
+    """
+
+    def __init__(self, stream: int, counter: Any) -> None:
+        self._stream, self._counter = stream, counter
+
+    def __truediv__(self, name: str | int) -> "Seed":
+        return Seed(derive_seed(self._stream, name), self._counter)
+
+    def normal(self, shape: Any) -> tf.Tensor:
+        return self._draw(tf.random.stateless_normal, shape)
+
+    def uniform(self, shape: Any) -> tf.Tensor:
+        return self._draw(tf.random.stateless_uniform, shape)
+
+    def _draw(self, sampler: Any, shape: Any) -> tf.Tensor:
+        is_constant = isinstance(self._counter, int)
+        with tf.init_scope() if is_constant else contextlib.nullcontext():
+            stream = tf.constant(self._stream, tf.int64)
+            values = sampler(shape, tf.stack([stream, tf.cast(self._counter, tf.int64)]))
+        return tf.constant(values.numpy()) if is_constant else values
+
+
+def branch(seed: Seed | None, name: str | int) -> Seed | None:
+    return None if seed is None else seed / name

@@ -1,0 +1,52 @@
+"""Starts TensorFlow with a run's device and threads, and picks the way that updates run."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+from typing import Any
+
+from tfrl.config.resolve import available_cores
+from tfrl.config.settings import Config
+from tfrl.errors import UsageError
+
+
+def start(config: Config) -> Config:
+    """Returns `config` with the threads and execution mode that are really in use.
+
+    The mode follows a fixed rule, never a timing, because each mode gives different bits.
+    """
+    has_convolutions = config.observation_kind != "vector" and config.torso != "mlp"
+    if has_convolutions and "tensorflow" not in sys.modules:
+        # Read at import. On a CPU, oneDNN's convolutions take two thirds of the time of XLA's.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    from tfrl.backend import quietly, tf
+
+    with quietly():
+        gpus = tf.config.list_physical_devices("GPU")
+        # Each of these is refused once TensorFlow has started, as in a process's second run.
+        with contextlib.suppress(RuntimeError):
+            for gpu in gpus:
+                tf.config.experimental.set_memory_growth(gpu, True)
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(config.threads)
+            tf.config.threading.set_inter_op_parallelism_threads(1)
+        tf.add(1.0, 1.0)
+    if config.device == "gpu" and not gpus:
+        raise UsageError(
+            'device=gpu, but TensorFlow finds no GPU. Install its CUDA libraries with pip install ".[gpu]" '
+            "in tfrl's source folder and check nvidia-smi, or use device=cpu."
+        )
+    on_cpu = config.device == "cpu" or not gpus
+    return dataclasses.replace(
+        config,
+        threads=tf.config.threading.get_intra_op_parallelism_threads() or available_cores(),
+        execution=config.execution or ("graph" if has_convolutions and on_cpu else "xla"),
+    )
+
+
+def device_scope(config: Config) -> Any:
+    """TensorFlow prefers a GPU by itself, so only `cpu` needs saying."""
+    from tfrl.backend import tf
+
+    return tf.device("/CPU:0") if config.device == "cpu" else contextlib.nullcontext()

@@ -1,0 +1,49 @@
+"""Trains an agent, evaluating, exporting and checkpointing as it goes.
+
+  python -m tfrl.train --agent=ddpg --env=Pendulum
+
+A value shown below is a bare default. The agent's preset and the tuned settings for a known task
+override it, then --config, then flags. The run's config.yaml records what was used.
+"""
+
+import contextlib
+
+from tfrl.cli.command import Command, Flags
+from tfrl.cli.setting_flags import add_setting_flags, settings_among
+from tfrl.cli.terminal import ProgressDisplay, command_line, say
+from tfrl.experiment import Experiment
+from tfrl.fitting import run_to_end
+
+
+def run(given: Flags) -> int:
+    where = given.get("config"), given.get("logdir"), given.get("resume", False)
+    with Experiment(settings_among(given), *where) as experiment:
+        config, logdir = experiment.config, experiment.folder.path
+        doing = f"Resuming at step {experiment.step:,}:" if experiment.step else "Training"
+        say(f"{doing} {config.agent} on {config.env} for {config.steps:,} steps, in {logdir}")
+        with contextlib.closing(ProgressDisplay(experiment.step, config.steps)) as display:
+            signal = run_to_end(experiment, display)
+
+    is_finished = experiment.step >= config.steps
+    print(f"{'Finished' if is_finished else 'Stopped'} at step {experiment.step:,}.")
+    if (last := experiment.evaluation) and last["step"] == experiment.step:
+        print(
+            f"The last policy scores {last['mean_return']:.1f} "
+            f"(standard deviation {last['std_return']:.1f}, {config.eval_episodes} episodes)."
+        )
+    print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
+    print("  Evaluate:", command_line("python", "-m", "tfrl.evaluate", f"--model={logdir}"))
+    if not is_finished:
+        resume = command_line("python", "-m", "tfrl.train", "--resume", f"--logdir={logdir}")
+        print("  Resume:  ", resume)
+    return 128 + signal if signal else 0
+
+
+COMMAND = Command("train", __doc__, run)
+COMMAND.flag("logdir", "The run's folder. Default: a new one under runs/.", "FOLDER")
+COMMAND.flag("config", "A YAML file of settings, such as a run's config.yaml.", "FILE")
+COMMAND.switch("resume", "Continue the run in --logdir, or start it if there is none.")
+add_setting_flags(COMMAND)
+
+if __name__ == "__main__":
+    COMMAND.main()
