@@ -4,10 +4,10 @@ agent: dqn
 env: Pong
 actions: [NOOP, RIGHT, LEFT]
 steps: 350_000
+stop_at_return: 19
 torso: nips
 dueling: true
 dueling_streams: false
 n_step: 5
 epsilon_decay_steps: 60_000
 final_learning_rate_fraction: 0.3
-eval_every_steps: 175_000

@@ -10,6 +10,7 @@ COMMANDS = {
     "train": "train an agent, with evaluation, checkpoints and exports",
     "evaluate": "score a trained policy",
     "export": "write a model from a run's checkpoint",
+    "serve": "answer TensorFlow Serving's REST protocol",
 }
 
 

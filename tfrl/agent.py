@@ -162,7 +162,9 @@ class Agent:
         try:
             return self._interface.observations.pack(observation)[None]
         except BadValue as error:
-            raise UsageError(f"At step {self.steps}, in the argument {argument}: {error}.") from None
+            raise UsageError(
+                f"At step {self.steps}, in the argument {argument}: {error}."
+            ) from None
 
 
 def _new_stream() -> dict[str, Any]:

@@ -43,6 +43,7 @@ try:
     with quietly():
         import tensorflow as tf
         import tf_keras as keras
+        from tensorflow.core.protobuf import saved_model_pb2
 finally:
     if _was_collecting:
         gc.enable()
@@ -60,4 +61,4 @@ def distributions() -> Any:
     return tfp.distributions
 
 
-__all__ = ["distributions", "keras", "quietly", "tf"]
+__all__ = ["distributions", "keras", "quietly", "saved_model_pb2", "tf"]

@@ -17,6 +17,7 @@ from tfrl.replay import Rows
 from tfrl.replay.buffer import Replay
 
 _RECENT_STEPS = 20_000
+_IN_REWARD_UNITS = ("q_mean", "q_max", "td_error")
 
 
 class BatchAgent:
@@ -144,6 +145,8 @@ class BatchAgent:
         for name, value in result.metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
+            if name in _IN_REWARD_UNITS:
+                result.metrics[name] = value / self.config.reward_scale
         if result.priorities is not None:
             self.replay.update_priorities(slots, result.priorities)
         return result

@@ -1,6 +1,6 @@
 """Scores a trained policy.
 
-  python -m tfrl.evaluate --model=runs/my-run --episodes=100
+python -m tfrl.evaluate --model=runs/my-run --episodes=100
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from tfrl.envs import recipes
 from tfrl.errors import UsageError
 from tfrl.evaluation import Evaluation
 from tfrl.policy import load
+from tfrl.serving.client import connect
 
 
 def run(given: Flags) -> None:
@@ -31,7 +32,7 @@ def run(given: Flags) -> None:
     episodes = parse_count("episodes", given.get("episodes", 1 if viewers else 20))
     if episodes < 1:
         raise UsageError(f"episodes must be above 0, not {episodes}.")
-    options = {
+    options: dict[str, Any] = {
         "seed": parse("seed", given.get("seed", 0)),
         "env_kwargs": parse("env_kwargs", given.get("env_kwargs")),
         "max_episode_steps": parse("eval_max_episode_steps", given.get("eval_max_episode_steps")),
@@ -48,7 +49,11 @@ def run(given: Flags) -> None:
         for viewer in viewers:
             stack.callback(viewer.close)
         on_frame = show if viewers else None
-        result = load(model).evaluate(given.get("env"), episodes, on_frame=on_frame, **options)
+        is_served = model.lower().startswith(("http://", "https://"))
+        policy = (
+            connect(model, given.get("env"), options["env_kwargs"]) if is_served else load(model)
+        )
+        result = policy.evaluate(given.get("env"), episodes, on_frame=on_frame, **options)
     print(_as_json(result) if given.get("json") else _as_text(result))
 
 
@@ -83,7 +88,9 @@ def _as_text(result: Evaluation) -> str:
 
 
 COMMAND = Command("evaluate", __doc__, run)
-COMMAND.flag("model", "A run, a folder of versions such as RUN/best, or a SavedModel.", "PATH")
+COMMAND.flag(
+    "model", "A run, a folder of versions such as RUN/best, a SavedModel or a URL.", "PATH"
+)
 COMMAND.flag("env", "Default: the environment that the run evaluated in.", "NAME")
 COMMAND.flag("env_kwargs", "Arguments for it, over the recorded ones.", "MAPPING")
 COMMAND.flag("episodes", "Episodes to play; by default 1 with --video or --render.", "20")

@@ -110,7 +110,9 @@ class Evaluator:
             outputs = predict(self._interface.observations.inputs([one.env.raw for one in playing]))
             still_playing = []
             for row, episode in enumerate(playing):
-                result = self._step(episode, {name: values[row] for name, values in outputs.items()})
+                result = self._step(
+                    episode, {name: values[row] for name, values in outputs.items()}
+                )
                 if result is None:
                     still_playing.append(episode)
                     continue
@@ -151,7 +153,11 @@ class Evaluator:
         if not (terminated or truncated or is_capped):
             return None
         means = {name: total / env.episode_length for name, total in episode.totals.items()}
-        return {"episode": env.episode(self._protocol.info_keys), "means": means, "capped": is_capped}
+        return {
+            "episode": env.episode(self._protocol.info_keys),
+            "means": means,
+            "capped": is_capped,
+        }
 
     def _show(self, checked: CheckedEnv) -> None:
         if self._on_frame:

@@ -1,7 +1,7 @@
 """Writes a model from a run's newest checkpoint.
 
-  python -m tfrl.export --logdir=runs/my-run --output=policy
-  python -m tfrl.export --logdir=runs/my-run --output=policy.tflite --format=tflite
+python -m tfrl.export --logdir=runs/my-run --output=policy
+python -m tfrl.export --logdir=runs/my-run --output=policy.tflite --format=tflite
 """
 
 from pathlib import Path

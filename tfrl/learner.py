@@ -79,7 +79,11 @@ class Learner:
 
     @functools.cached_property
     def serving_function(self) -> Any:
-        """An export's signature, which evaluation calls too. TensorFlow Serving refuses XLA."""
+        """An export's signature, which evaluation calls too."""
+        return self.trace_policy(self._interface.actions.space.dtype)
+
+    def trace_policy(self, action_dtype: Any) -> Any:
+        """The policy as a plain graph: TensorFlow Serving refuses XLA."""
         specs = {
             leaf.name: tf.TensorSpec([None, *leaf.shape], leaf.dtype, leaf.name)
             for leaf in self._interface.observations.leaves
@@ -87,7 +91,7 @@ class Learner:
 
         def serve(**inputs: tf.Tensor) -> Tensors:
             outputs = self.algorithm.predict(self._encoder(self._encoder.pack(inputs)))
-            return outputs | {"action": self._to_env(outputs["action"])}
+            return outputs | {"action": self._to_env(outputs["action"], action_dtype)}
 
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
@@ -170,15 +174,15 @@ class Learner:
         outputs = {"metrics": totals / updates}
         return outputs | ({"priorities": priorities.stack()} if self._config.prioritized else {})
 
-    def _to_env(self, action: tf.Tensor) -> tf.Tensor:
+    def _to_env(self, action: tf.Tensor, action_dtype: Any) -> tf.Tensor:
         """`Actions.to_env`, inside the graph."""
         actions = self._interface.actions
         if isinstance(actions, DiscreteActions):
             return tf.gather(tf.constant(actions.table), action)
-        dtype = np.promote_types(actions.space.dtype, np.float32)
+        dtype = np.promote_types(action_dtype, np.float32)
         centre, radius, low, high = (
             tf.constant(values.astype(dtype))
             for values in (actions.centre, actions.radius, actions.low, actions.high)
         )
         scaled = tf.minimum(tf.maximum(centre + radius * tf.cast(action, dtype), low), high)
-        return tf.reshape(tf.cast(scaled, actions.space.dtype), [-1, *actions.space.shape])
+        return tf.reshape(tf.cast(scaled, action_dtype), [-1, *actions.space.shape])

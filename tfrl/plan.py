@@ -50,7 +50,11 @@ class Plan:
     def description(self) -> dict[str, Any]:
         """What a checkpoint needs for its agent to be rebuilt with no environment at hand."""
         kind = self.config.observation_kind
-        return {"settings": self.config.as_dict(), "observation_kind": kind, "record": self.record()}
+        return {
+            "settings": self.config.as_dict(),
+            "observation_kind": kind,
+            "record": self.record(),
+        }
 
     @classmethod
     def from_description(cls, description: dict[str, Any], **changes: Any) -> "Plan":

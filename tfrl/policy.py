@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +67,9 @@ class Policy:
             cap = parse("eval_max_episode_steps", max_episode_steps)
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         recipe = self._recipe(env, parse_mapping("env_kwargs", env_kwargs or {}))
-        with contextlib.closing(Evaluator(recipe, self._interface, protocol, on_frame)) as evaluator:
+        with contextlib.closing(
+            Evaluator(recipe, self._interface, protocol, on_frame)
+        ) as evaluator:
             return evaluator.run(self._function, episodes, seed)
 
     def _recipe(self, env: recipes.EnvLike | None, kwargs: dict[str, Any]) -> recipes.Recipe:
@@ -96,13 +100,26 @@ class SavedFunction:
         from tfrl.backend import tf
 
         try:
-            self._model = tf.saved_model.load(str(path))  # Owns the signature's variables.
+            with _without_wildcards(path) as plain:
+                self._model = tf.saved_model.load(plain)  # Owns the signature's variables.
             self.signature = self._model.signatures["serving_default"]
         except Exception as error:  # TensorFlow raises a dozen types for a damaged file.
             cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-            raise UsageError(f"{path} is damaged ({cause}). Write it again with tfrl.export.") from None
+            raise UsageError(
+                f"{path} is damaged ({cause}). Write it again with tfrl.export."
+            ) from None
         self._to_tensor = tf.constant
 
     def __call__(self, inputs: Arrays) -> Arrays:
         outputs = self.signature(**{name: self._to_tensor(x) for name, x in inputs.items()})
         return {name: output.numpy() for name, output in sorted(outputs.items())}
+
+
+@contextlib.contextmanager
+def _without_wildcards(model: Path) -> Iterator[str]:
+    """TensorFlow takes the path of a model's variables for a glob pattern."""
+    if not set("*?[") & set(str(model)):
+        yield str(model)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield shutil.copytree(model, os.path.join(scratch, "model"))

@@ -58,7 +58,11 @@ class Trainee:
             )
 
     def state(self) -> dict[str, Any]:
-        return {"plan": self.plan.description(), "agent": self.agent.state(), "logs": self.logs.state()}
+        return {
+            "plan": self.plan.description(),
+            "agent": self.agent.state(),
+            "logs": self.logs.state(),
+        }
 
 
 def is_due(period: int, before: int, after: int) -> bool:

@@ -35,7 +35,9 @@ class Optimizer:
             self._keras = keras.optimizers.Adam(schedule, **options)
         else:
             rho, momentum = config.rmsprop_decay, config.rmsprop_momentum
-            self._keras = keras.optimizers.RMSprop(schedule, rho, momentum, centered=True, **options)
+            self._keras = keras.optimizers.RMSprop(
+                schedule, rho, momentum, centered=True, **options
+            )
         self._keras.build(self.variables)
         self.state: list[tf.Variable] = list(self._keras.variables)
 
@@ -79,9 +81,7 @@ def every(period: int, count: tf.Tensor, action: Callable[[], object]) -> None:
         tf.cond(count % period == 0, act, lambda: None)
 
 
-def move_targets(
-    config: Config, count: tf.Tensor, *pairs: tuple[keras.Model, keras.Model]
-) -> None:
+def move_targets(config: Config, count: tf.Tensor, *pairs: tuple[keras.Model, keras.Model]) -> None:
     """Moves each (target, online) pair, batch-norm statistics and other frozen weights too."""
 
     def move() -> None:

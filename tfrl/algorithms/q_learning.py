@@ -65,7 +65,10 @@ class QLearning:
             ]
             # Each sample answers for its own error, so that being random excuses nothing.
             row_loss = tf.reduce_mean(
-                [returns.loss(one, batch.reward, batch.discount, next_parameters) for one in samples],
+                [
+                    returns.loss(one, batch.reward, batch.discount, next_parameters)
+                    for one in samples
+                ],
                 axis=0,
             )
             loss = tf.reduce_sum(tf.reduce_mean(weight * row_loss, axis=1))  # Sums the members.
@@ -95,17 +98,20 @@ class QLearning:
             q = self.returns.mean(self._plausible(observation, noise))
             scores = tf.reduce_mean(q, axis=0) + config.optimism * uncertainty.spread(q)
         else:
-            scores = tf.reduce_mean(self.returns.mean(self._head(self.online, observation)(noise)), 0)
+            scores = tf.reduce_mean(
+                self.returns.mean(self._head(self.online, observation)(noise)), 0
+            )
         return tf.argmax(scores, axis=-1)
 
     def predict(self, observation: tf.Tensor) -> dict[str, tf.Tensor]:
         parameters = self._plausible(observation)
-        q = self.returns.mean(parameters)
+        to_raw = 1 / self._config.reward_scale
+        q = self.returns.mean(parameters) * to_raw
         outputs = {"q_values": tf.reduce_mean(q, axis=0)}
         by_vote = self._config.eval_rule == "vote"
         outputs["action"] = uncertainty.vote(q) if by_vote else tf.argmax(outputs["q_values"], -1)
         if isinstance(self.returns, Gaussian):
-            outputs["noise_std"] = uncertainty.pooled_std(self.returns.std(parameters))
+            outputs["noise_std"] = uncertainty.pooled_std(self.returns.std(parameters)) * to_raw
         if self._config.has_uncertainty:
             outputs["q_std"] = uncertainty.spread(q)
             chosen = tf.one_hot(outputs["action"], q.shape[-1]) * outputs["q_std"]
@@ -147,7 +153,9 @@ class QLearning:
             return self._head(self.online, row[0][None])(Seed(stream, row[1]))[:, 0]
 
         if config.is_monte_carlo:
-            rows = tf.map_fn(under_own_weights, (observation, draws), fn_output_signature=tf.float32)
+            rows = tf.map_fn(
+                under_own_weights, (observation, draws), fn_output_signature=tf.float32
+            )
         else:
             rows = tf.transpose(self._head(self.online, observation)(noise), [1, 0, 2, 3])
         member = tf.one_hot(draws % config.members, config.members)

@@ -25,7 +25,12 @@ class SoftActorCritic:
         rate = config.actor_learning_rate
         self._actor_optimizer = Optimizer(config, rate, self.actor.trainable_weights)
         self._temperature_optimizer = Optimizer(config, rate, [self.log_temperature])
-        self.metric_names: tuple[str, ...] = (*critic.METRICS, "actor_loss", "entropy", "temperature")
+        self.metric_names: tuple[str, ...] = (
+            *critic.METRICS,
+            "actor_loss",
+            "entropy",
+            "temperature",
+        )
         self.weights = self.critic.weights | {
             "actor": self.actor.weights,
             "log_temperature": [self.log_temperature],

@@ -83,7 +83,9 @@ class Command:
         for name, help in [*self._help, ("", ""), ("--flagfile=FILE", "Read flags from a file.")]:
             if help:
                 first = f"  {name}".ljust(38) + " "
-                lines += textwrap.wrap(help, width, initial_indent=first, subsequent_indent=" " * 39)
+                lines += textwrap.wrap(
+                    help, width, initial_indent=first, subsequent_indent=" " * 39
+                )
             else:
                 lines += ["", f"{name}:"] if name else [""]
         return "\n".join(lines)

@@ -11,7 +11,9 @@ _UNCERTAIN: Settings = dict(exploration="thompson", output_initializer="glorot")
 
 AGENTS: dict[str, Settings] = {
     "ddpg": dict(critics=1),
-    "td3": dict(actor_period_updates=2, target_period_updates=2, target_noise=0.2, noise="gaussian"),
+    "td3": dict(
+        actor_period_updates=2, target_period_updates=2, target_noise=0.2, noise="gaussian"
+    ),
     "sac": {},
     "dqn": {},
     "dqn_nips": dict(target_network=False, loss="squared"),
@@ -30,7 +32,12 @@ AGENTS: dict[str, Settings] = {
     "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5),
 }
 
-_CONTINUOUS_VECTOR: Settings = dict(hidden_sizes=(128, 128), final_learning_rate_fraction=0.1)
+_CONTINUOUS_VECTOR: Settings = dict(
+    steps=50_000,
+    hidden_sizes=(128, 128),
+    normalize_observations=True,
+    final_learning_rate_fraction=0.1,
+)
 _CONTINUOUS_IMAGE: Settings = dict(
     torso="nips",
     layer_norm=True,
@@ -48,7 +55,10 @@ _Q_VECTOR: Settings = dict(
     tau=1.0,
     target_period_updates=100,
     clip_gradient_norm=10.0,
-    final_learning_rate_fraction=0.05,
+    final_learning_rate_fraction=0.1,
+    normalize_observations=True,
+    # From zero, the first policies are constant, and sparse rewards are found far later.
+    output_initializer="glorot",
 )
 _Q_IMAGE: Settings = dict(
     torso="nature",

@@ -32,6 +32,8 @@ def resolve(layers: Sequence[Layer], observation_kind: str, **found: Any) -> Con
     defaults = preset(agent, is_q_learning, observation_kind)
     if observation_kind == "vector":
         defaults |= tuned(given.get("env", ""), agent, is_q_learning)
+    if given.keys() & {"num_envs", "updates_per_step"}:
+        defaults.pop("updates_per_cycle", None)  # It was tuned for other values of these.
     defaults["observation_kind"] = observation_kind
     config = Config(**_keep_exploring(defaults, given) | given)
     for depth, layer in enumerate(layers, 1):

@@ -25,7 +25,9 @@ class Interface:
             if not hasattr(env, name):
                 raise UsageError(f"The environment has no {name}. Set it in its __init__.")
         names = getattr(env.unwrapped, "get_action_meanings", list)()
-        return cls(Observations(env.observation_space), actions_for(env.action_space, subset, names))
+        return cls(
+            Observations(env.observation_space), actions_for(env.action_space, subset, names)
+        )
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Interface":

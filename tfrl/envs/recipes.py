@@ -145,7 +145,9 @@ def _find_in_module(env: str) -> tuple[str, Any]:
 
 def _specs() -> dict[str, EnvSpec]:
     """Without ale-py's own ids, whose frame skips differ from the protocol."""
-    return {id_: spec for id_, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)}
+    return {
+        id_: spec for id_, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)
+    }
 
 
 def _find_registered(env: str) -> EnvSpec | None:

@@ -14,7 +14,7 @@ def describe(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [describe(part) for part in space]}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "shape": list(space.shape)}
+        return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
     dtype = str(space.dtype)
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
@@ -34,7 +34,7 @@ def rebuild(record: dict[str, Any]) -> spaces.Space:
         case "Tuple":
             return spaces.Tuple([rebuild(part) for part in record["spaces"]])
         case "MultiBinary":
-            return spaces.MultiBinary(record["shape"])
+            return spaces.MultiBinary(record["n"])
         case "Discrete":
             return spaces.Discrete(record["n"], start=record["start"], dtype=record["dtype"])
         case "MultiDiscrete":

@@ -42,8 +42,13 @@ class Torso(keras.layers.Layer):
         self.width = math.prod(shape)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        features = x if self.model is None else self.model(x, training=training)
-        return tf.reshape(features, [1, -1, self.width])
+        if self.model is not None and x.shape.rank == 4 and x.shape[0] in (None, 1):
+            # oneDNN convolves one image some 50 times slower than two.
+            rows = x.shape[0] or tf.shape(x)[0]
+            x = self.model(tf.concat([x, x[:1]], axis=0), training=training)[:rows]
+        elif self.model is not None:
+            x = self.model(x, training=training)
+        return tf.reshape(x, [1, -1, self.width])
 
 
 def _convolutions(config: Config, spec: tf.TensorSpec, rng: np.random.Generator) -> keras.Model:

@@ -1,13 +1,18 @@
 """Writes a learner's policy as a SavedModel or a TensorFlow Lite file."""
 
+import contextlib
 import json
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tfrl.backend import quietly, tf
-from tfrl.errors import UsageError
+from tfrl.errors import RunError, UsageError
 from tfrl.runs import atomic, models
 from tfrl.runs.folder import BEST, EXPORT
 
@@ -16,25 +21,37 @@ if TYPE_CHECKING:
 
 
 def write_saved_model(learner: "Learner", path: Path, record: dict[str, Any]) -> None:
-    """Saves one function and the variables that it reads; Keras objects would only add time."""
-    if atomic.has_content(path) and not models.is_saved_model(path) or path.is_file():
-        raise UsageError(f"{path} exists and is not a SavedModel. Choose a new folder.")
-    root = tf.Module()
-    root.policy_variables = list(learner.serving_function.variables)
+    if path.is_file() or (atomic.has_content(path) and not (path / models.RECORD).is_file()):
+        raise UsageError(f"{path} exists and is not a tfrl export. Choose a new folder.")
     with atomic.new_folder(path) as draft:
-        try:
-            tf.saved_model.save(root, str(draft), {"serving_default": learner.serving_function})
-        except tf.errors.OpError as error:
-            raise OSError(f"writing {path} failed: {error.message}") from None
+        _save(learner.serving_function, draft)
         _write_record(draft, record)
 
 
 def write_lite(learner: "Learner", path: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch, quietly():
-        write_saved_model(learner, Path(scratch, "model"), {})
-        flatbuffer = tf.lite.TFLiteConverter.from_saved_model(f"{scratch}/model").convert()
+    """Continuous actions come out as float32, since Lite has no float64 arithmetic."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _save(learner.trace_policy(np.float32), Path(scratch))
+        with quietly(), contextlib.redirect_stdout(sys.stderr):
+            try:
+                flatbuffer, cause = tf.lite.TFLiteConverter.from_saved_model(scratch).convert(), ""
+            except Exception as error:  # The converter's own type is private.
+                lacking = re.search(r"TF Select ops: .*", str(error))
+                cause = lacking[0] if lacking else repr(error)[:300]
+    if cause:
+        raise RunError(f"TensorFlow Lite cannot hold this model ({cause}). Use a simpler torso.")
     path.parent.mkdir(parents=True, exist_ok=True)
     atomic.write_file(path, flatbuffer)
+
+
+def _save(function: Any, folder: Path) -> None:
+    """Saves one function and the variables that it reads; Keras objects would only add time."""
+    root = tf.Module()
+    root.policy_variables = list(function.variables)
+    try:
+        tf.saved_model.save(root, str(folder), {"serving_default": function})
+    except tf.errors.OpError as error:
+        raise OSError(f"writing a SavedModel failed: {error.message}") from None
 
 
 class Exports:
@@ -43,7 +60,9 @@ class Exports:
     def __init__(self, run: Path, keep: int) -> None:
         self._latest, self._best, self._keep = run / EXPORT, run / BEST, keep
         # The best export carries its own score, so a resume needs no other memory of it.
-        scores = {path: models.read_record(path)["mean_return"] for path in atomic.numbered(self._best)}
+        scores = {
+            path: models.read_record(path)["mean_return"] for path in atomic.numbered(self._best)
+        }
         self._best_score = max(scores.values(), default=None)
         if scores:
             _remove_all_but(self._best, max(scores, key=scores.__getitem__))

@@ -26,7 +26,9 @@ class Table:
         """Starts the file anew after its first `keep_rows` rows."""
         self._path, self._columns = path, (*COLUMNS[path.name], *info_keys)
         # A spreadsheet would run a name that looks like a formula.
-        header = [f"'{name}" if name.startswith(_FORMULA_STARTS) else name for name in self._columns]
+        header = [
+            f"'{name}" if name.startswith(_FORMULA_STARTS) else name for name in self._columns
+        ]
         kept = read_table(path, keep_rows) if keep_rows else []
         atomic.write_file(path, _lines([header, *map(self._cells, kept)]))
         self.rows = len(kept)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and their subprocesses import the toy environments.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")])
+)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=[False, True], ids=["graph", "xla"])
+def compiled(request):
+    """Runs a function as a graph and under XLA, which treats edge cases differently."""
+    from tfrl.backend import tf
+
+    def call(function, *arguments):
+        tensors = [tf.constant(argument, tf.float32) for argument in arguments]
+        result = tf.function(function, jit_compile=request.param, autograph=False)(*tensors)
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), result)
+
+    return call

@@ -1,0 +1,235 @@
+import contextlib
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import toys
+from gymnasium import spaces
+from helpers import interface_for
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+
+from tfrl import UsageError
+from tfrl.envs import recipes
+from tfrl.envs.actions import actions_for
+from tfrl.envs.batch import BatchPlan
+from tfrl.envs.interface import Interface
+from tfrl.envs.workers import open_batch
+from tfrl.evaluation import Evaluator, Protocol
+from tfrl.plan import plan_run
+
+
+def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):
+    recipe = recipes.find(env, kwargs)
+    plan = BatchPlan(recipe, Interface.of(recipe.make()), seed, (), lives)
+    return open_batch(plan, count, workers), plan.interface.actions
+
+
+def play(batch, actions, steps, count=2, seed=0):
+    rng = np.random.default_rng(seed)
+    return [batch.step(actions.random(rng, count)) for _ in range(steps)]
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("pendulum", "Pendulum-v1"),
+        ("CARTPOLE", "CartPole-v1"),
+        ("MountainCar", "MountainCar-v0"),
+        ("deepsea", "DeepSea-v0"),
+        ("space_invaders", "SpaceInvaders"),
+        ("toys:Counter", "toys:Counter"),
+        ("toys:toy", "toys:Toy-v3"),
+        (toys.Counter, "toys:Counter"),
+    ],
+)
+def test_names(typed, name):
+    assert recipes.find(typed).name == name
+
+
+def test_a_module_in_the_current_folder_is_importable():
+    Path("here_env.py").write_text("from toys import Counter\ndef make(): return Counter(9)\n")
+    assert recipes.find("here_env:make").make().length == 9
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(env="Pendulm"), "Did you mean Pendulum"),
+        (dict(env="CartPole-v9"), "Did you mean CartPole-v"),
+        (dict(env="nowhere:X"), "no module 'nowhere'"),
+        (dict(env="toys:Countr"), "Did you mean Counter"),
+        (dict(env="Pendulum"), "These agents can: ddpg, td3, sac"),
+        (dict(env="CartPole", agent="sac"), "These agents can: dqn, "),
+        (dict(env="CartPole", env_kwargs="{wind: 1}"), "refused env_kwargs.*wind"),
+        (dict(env="Pong", actions="NOOP,RIHGT"), "Did you mean RIGHT"),
+        (dict(env="CartPole", eval_env="Acrobot"), "Acrobot-v1 observes"),
+        (dict(env="CartPole", info_keys="return"), "already have a column"),
+        (dict(env=toys.Counter()), "a function that makes a new environment"),
+    ],
+)
+def test_mistakes_are_named(settings, message):
+    with pytest.raises(UsageError, match=message):
+        plan_run({"agent": "dqn"} | settings, None)
+
+
+def test_box_actions_map_to_low_centre_and_high_and_back():
+    actions = actions_for(spaces.Box(np.float32([10, -1, 7]), np.float32([20, 0, 7])))
+    unit = np.float32([[-1] * 3, [0] * 3, [1] * 3])
+    assert actions.to_env(unit).tolist() == [[10, -1, 7], [15, -0.5, 7], [20, 0, 7]]
+    assert actions.from_env([20, -1, 7]).tolist() == [1, -1, 0]
+
+
+@pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
+def test_unbounded_actions_are_refused_by_dimension(bound):
+    with pytest.raises(UsageError, match="Action dimension 1 "):
+        actions_for(spaces.Box(np.float32([0, -bound]), np.float32([1, bound])))
+
+
+def test_spaces_survive_strict_json():
+    parts = [("z", spaces.Box(-np.inf, np.float32([1, np.inf]))), ("a", spaces.MultiBinary([2, 2]))]
+    space = spaces.Tuple([spaces.Dict(parts), spaces.MultiDiscrete([2, 3], start=[-1, 4])])
+    record = json.dumps(
+        interface_for(space, spaces.Discrete(3, start=-1)).record(), allow_nan=False
+    )
+    rebuilt = Interface.from_record(json.loads(record))
+    assert (rebuilt.observations.space, rebuilt.actions.table.tolist()) == (space, [-1, 0, 1])
+
+
+def test_no_reset_is_a_step_and_in_place_arrays_are_copied():
+    lengths = iter([1, 2, 3])
+    batch, actions = batch_of(lambda: toys.Counter(next(lengths)))
+    seen, steps = batch.reset(), play(batch, actions, 6)
+    for step in steps:
+        assert_array_equal(step.next_observations, seen + 1)
+        seen = step.observations
+    assert [episode["length"] for step in steps for episode in step.episodes] == [2, 3, 2, 2, 3]
+
+
+def test_a_truncated_episode_keeps_its_last_observation_and_bootstraps():
+    batch, actions = batch_of(toys.Counter, truncate=True, start=100)
+    batch.reset()
+    last = play(batch, actions, 3)[-1]
+    assert (last.next_observations[0, 0], last.observations[0, 0]) == (103, 100)
+    assert (last.terminated[0], last.ended[0]) == (False, True)
+
+
+def test_neighbouring_seeds_share_no_environment():
+    starts = np.concatenate([batch_of("CartPole", 4, seed=seed)[0].reset() for seed in range(4)])
+    assert len(np.unique(starts, axis=0)) == 16
+
+
+@pytest.mark.parametrize("env", ["CartPole", "OnlyHere", lambda: toys.Counter(4)])
+def test_workers_step_as_this_process_does(env):
+    if "OnlyHere-v0" not in gym.registry:
+        gym.register("OnlyHere-v0", entry_point=toys.Counter, kwargs={"length": 2})
+    results = []
+    for workers in (0, 2):
+        batch, actions = batch_of(env, 3, workers)
+        with contextlib.closing(batch):
+            results.append([batch.reset(), play(batch, actions, 30, 3), batch.state()])
+    assert_equal(*results)
+
+
+@pytest.mark.parametrize("env", ["Pendulum", "LunarLander", "Hopper", "ALE/Breakout-v5"])
+def test_an_environment_is_restored_in_mid_episode(env):
+    (original, actions), (restored, _) = batch_of(env), batch_of(env)
+    original.reset()
+    before = play(original, actions, 250)
+    observations, closed = restored.restore(original.state())
+    assert closed == [None, None]
+    assert_array_equal(observations, before[-1].observations)
+    assert_equal(play(restored, actions, 200), play(original, actions, 200))
+
+
+def test_evaluation_gives_short_episodes_no_extra_weight():
+    lengths = iter([1, 100])
+    recipe = recipes.find(lambda: toys.Counter(next(lengths)))
+    evaluator = Evaluator(recipe, interface_for(toys.Counter.observation_space), Protocol())
+    result = evaluator.run(lambda x: {"action": np.zeros(len(x["observation"]), int)}, 2, seed=0)
+    assert result.mean_return == 50.5
+    assert_allclose(result.confidence_interval, 50.5 + 12.7062 * 49.5 * np.array([-1, 1]), 1e-5)
+
+
+def test_evaluation_caps_an_endless_episode_and_says_so():
+    recipe = recipes.find("CliffWalking")
+    evaluator = Evaluator(recipe, Interface.of(recipe.make()), Protocol())
+    with pytest.warns(UserWarning, match="cap of 10,000 steps"):
+        result = evaluator.run(lambda inputs: {"action": [0]}, 1, seed=0)
+    assert (result.lengths, result.capped_episodes) == ([10_000], 1)
+
+
+def test_pixels_stack_rendered_frames():
+    env = recipes.find("CartPole", pixels=True, frame_size=40, frame_stack=3).make()
+    first, second = env.reset(seed=0)[0], env.step(0)[0]
+    assert (first.shape, first.dtype) == ((3, 40, 40), np.uint8)
+    assert not first[:2].any()
+    assert first[2].std() > 0
+    assert_array_equal(second[:2], first[1:])
+
+
+def test_deep_sea():
+    env = gym.make("DeepSea-v0", size=4, mapping_seed=3).unwrapped
+
+    def dive(directions):
+        grid, total = env.reset()[0], 0
+        for direction in directions:
+            right = env.right_action[tuple(np.argwhere(grid)[0])]
+            grid, reward, over, _, info = env.step(right if direction == "R" else 1 - right)
+            total += reward
+        return round(total, 6), over, info["bad_episode"]
+
+    assert dive("RRRR") == (0.99, True, False)
+    assert dive("RRRL") == (-0.0075, True, True)
+    assert dive("LRRR") == (-0.0075, True, True)
+    assert dive("LLL") == (0, False, True)
+    assert set(env.right_action.ravel()) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "sticky"),
+    [
+        ("pong", 0),
+        ("ALE/Pong-v5", 0.25),
+        ("PongNoFrameskip-v4", 0),
+        ("Pong-v4", 0),
+        ("Pong-v0", 0.25),
+    ],
+)
+def test_every_spelling_of_an_atari_game_steps_four_frames(spelling, sticky):
+    recipe = recipes.find(spelling)
+    env = recipe.make()
+    stack, info = env.reset(seed=0)
+    frames = [
+        info["episode_frame_number"],
+        *(env.step(0)[4]["episode_frame_number"] for _ in "abc"),
+    ]
+    assert (np.diff(frames).tolist(), recipe.sticky_actions) == ([4, 4, 4], sticky)
+    assert (stack.shape, stack.any(axis=(1, 2)).tolist()) == ((4, 84, 84), [False] * 3 + [True])
+
+
+@pytest.mark.parametrize(("game", "lives"), [("Breakout", 5), ("SpaceInvaders", 3)])
+def test_a_lost_life_ends_learning_but_not_the_game_and_scores_stay_raw(game, lives):
+    batch, actions = batch_of(game, 1, lives=True)
+    batch.reset()
+    steps = play(batch, actions, 1200, 1)
+    game_over = next(index for index, step in enumerate(steps) if step.episodes)
+    rewards = [step.rewards[0] for step in steps[: game_over + 1]]
+    assert sum(step.terminated[0] for step in steps[: game_over + 1]) == lives
+    assert steps[game_over].episodes == [{"return": sum(rewards), "length": game_over + 1}]
+    assert game == "Breakout" or max(rewards) >= 5
+
+
+def test_atari_draws_the_game_that_the_agent_sees():
+    recipe = recipes.find("ALE/Breakout-v5")
+    plain, drawn = recipe.make(), recipe.make(render=True)
+    assert_array_equal(plain.reset(seed=1)[0], drawn.reset(seed=1)[0])
+    for action in np.random.default_rng(0).integers(4, size=120):
+        stack = plain.step(action)[0]
+        assert_array_equal(stack, drawn.step(action)[0])
+    screen = drawn.render()
+    assert screen.shape == (210, 160, 3)
+    paddle_on_screen = np.flatnonzero(screen[190, 10:150, 0]).mean() + 10
+    paddle_seen = (np.flatnonzero(stack[-1, 76, 6:78]).mean() + 6) * 160 / 84
+    assert paddle_seen == pytest.approx(paddle_on_screen, abs=3)

@@ -1,0 +1,177 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import toys
+from gymnasium import spaces
+from helpers import CHOICE, TORQUE, VECTOR, cli, tiny_fit
+from numpy.testing import assert_allclose, assert_array_equal
+from tensorflow.core.protobuf import saved_model_pb2
+
+import tfrl
+from tfrl.backend import tf
+from tfrl.runs.models import RECORD, find_model
+
+OFFSET = spaces.Discrete(3, start=-1)
+NESTED = spaces.Dict(
+    [
+        ("zone", OFFSET),
+        ("goal", spaces.Box(-np.inf, np.inf, (5, 1), np.float64)),
+        (
+            "parts",
+            spaces.Tuple([spaces.MultiDiscrete([2, 3], start=[4, 0]), spaces.MultiBinary(2)]),
+        ),
+    ]
+)
+CASES = {
+    "offset": ("dqn", OFFSET, OFFSET),
+    "scalar": ("ddpg", spaces.Box(0, 1, ()), spaces.Box(np.float32([10, 7]), np.float32([20, 7]))),
+    "nested": ("sac", NESTED, spaces.Box(-0.1, 0.3, (2, 1), np.float64)),
+    "tuple": ("c51", spaces.Tuple([CHOICE, VECTOR]), spaces.MultiDiscrete([2, 3], start=[1, 0])),
+    "channels_last": ("dqn", spaces.Box(0, 255, (5, 41, 3), np.uint8), spaces.MultiBinary(2)),
+    "channels_first": ("td3", spaces.Box(0, 255, (1, 20, 24), np.uint8), TORQUE),
+}
+
+
+def samples(space, count=5):
+    space.seed(0)
+    return [space.sample() for _ in range(count)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_space_trains_and_exports(case):
+    agent, observation_space, action_space = CASES[case]
+    run = tiny_fit(agent, lambda: toys.Anything(observation_space, action_space), learning_rate=0.3)
+    policy = tfrl.load(run.logdir)
+    assert (policy.observation_space, policy.action_space) == (observation_space, action_space)
+    for observation in samples(observation_space):
+        action = policy.act(observation)
+        assert action_space.contains(action)
+        assert action.dtype == action_space.dtype
+
+
+def test_a_dicts_leaves_are_named_inputs_and_reach_the_network_as_in_training():
+    agent = tfrl.Agent("dqn", NESTED, CHOICE, normalize_observations=False)
+    agent.export("model")
+    inputs = (
+        tf.saved_model.load("model").signatures["serving_default"].structured_input_signature[1]
+    )
+    assert {name: (spec.dtype.name, spec.shape[1:]) for name, spec in inputs.items()} == {
+        "observation_goal": ("float32", (5, 1)),
+        "observation_parts_0": ("int64", (2,)),
+        "observation_parts_1": ("int64", (2,)),
+        "observation_zone": ("int64", ()),
+    }
+    observation = {"zone": 1, "parts": ([5, 0], [1, 0]), "goal": np.full((5, 1), 9)}
+    features = tf.constant([[9.0] * 5 + [0, 1] + [1, 0, 0] + [1, 0] + [0, 0, 1]])
+    learner = agent._trainee.agent.learner
+    assert_array_equal(learner._encoder(agent._pack(observation, "")), features)
+    expected = learner.algorithm.predict(features)["q_values"]
+    assert_allclose(tfrl.load("model").predict([observation])["q_values"], expected, rtol=1e-5)
+
+
+def test_a_saturated_float64_action_stays_in_its_space():
+    space = spaces.Box(np.array([0.1, -0.7]), np.array([0.3, 0.1]), dtype=np.float64)
+    agent = tfrl.Agent("ddpg", VECTOR, space, hidden_sizes=())
+    agent._trainee.agent.learner.weights["actor"][0].assign(np.full((1, 3, 2), 1e6))
+    agent.export("model")
+    actions = tfrl.load("model").predict([[-1, -1, -1], [1, 1, 1]])["action"]
+    assert all(space.contains(action) for action in actions)
+    assert_allclose([actions.min(axis=0), actions.max(axis=0)], [space.low, space.high])
+
+
+@pytest.fixture(scope="module")
+def dropout_run(tmp_path_factory):
+    logdir = tmp_path_factory.mktemp("exports") / "caf\xe9 [1] *run?"
+    return tiny_fit("dropout_dqn", "CartPole", logdir=logdir, samples=4, execution="xla")
+
+
+def test_an_export_holds_no_compiled_function(dropout_run):
+    saved = saved_model_pb2.SavedModel.FromString(
+        (find_model(dropout_run.logdir) / "saved_model.pb").read_bytes()
+    )
+    functions = saved.meta_graphs[0].graph_def.library.function
+    attributes = [f.attr for f in functions] + [node.attr for f in functions for node in f.node_def]
+    assert functions
+    assert not any("_XlaMustCompile" in attr and attr["_XlaMustCompile"].b for attr in attributes)
+
+
+def test_an_export_runs_in_a_fresh_session_with_tensorflow_alone(dropout_run):
+    script = """
+import json, sys
+sys.modules.update(tfrl=None, tf_keras=None, tensorflow_probability=None)
+import tensorflow.compat.v1 as tf
+with tf.Session(graph=tf.Graph()) as session:
+    signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+    feed = {signature.inputs["observation"].name: [[0.1, 0.2, 0.0, -1.0]]}
+    print(json.dumps({k: session.run(v.name, feed).tolist() for k, v in signature.outputs.items()}))
+"""
+    arguments = [sys.executable, "-c", script, shutil.copytree(find_model(dropout_run.logdir), "m")]
+    outputs = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+    for name, values in dropout_run.policy.predict([[0.1, 0.2, 0, -1]]).items():
+        assert_allclose(outputs[name], values, rtol=1e-4)
+
+
+def test_the_export_command_gives_the_runs_own_model(dropout_run):
+    cli("export", f"--logdir={dropout_run.logdir}", "--output=again")
+    batch = np.random.default_rng(0).normal(0, 0.1, (9, 4))
+    for name, values in dropout_run.policy.predict(batch).items():
+        assert_array_equal(tfrl.load("again").predict(batch)[name], values)
+
+
+@pytest.mark.parametrize("case", ["nested", "channels_last", "bayes"])
+def test_a_lite_model_answers_as_the_saved_model_does(case):
+    from ai_edge_litert.interpreter import Interpreter
+
+    from tfrl import export
+
+    agent, observation_space, action_space = CASES.get(case, ("bayes_dqn", VECTOR, OFFSET))
+    settings = {"samples": 3} if case == "bayes" else {}
+    run = tiny_fit(agent, lambda: toys.Anything(observation_space, action_space), **settings)
+    export.run({"logdir": run.logdir, "output": "policy.tflite"})
+    lite = Interpreter("policy.tflite").get_signature_runner()
+    for batch in (samples(observation_space, 1), samples(observation_space, 4)):
+        outputs = lite(**run.policy._interface.observations.inputs(batch))
+        for name, values in run.policy.predict(batch).items():
+            assert_allclose(
+                outputs[name], values, rtol=1e-3, atol=2e-3 if name == "novelty" else 1e-4
+            )
+
+
+def test_an_atari_export_maps_its_actions_back_and_records_its_protocol():
+    settings = dict(actions="left,right", torso="nips", eval_max_episode_steps=5, eval_episodes=1)
+    with pytest.warns(UserWarning, match="cap"):
+        run = tiny_fit("dqn", "ALE/Pong-v5", **settings)
+    outputs = run.policy.predict(np.array(samples(run.policy.observation_space)))
+    assert_array_equal(outputs["action"], np.array([3, 2])[outputs["q_values"].argmax(axis=1)])
+    env = json.loads((find_model(run.logdir) / RECORD).read_text())["env"]
+    assert (env["id"], env["preprocessing"]["sticky_actions"]) == ("Pong", 0.25)
+    assert [run.policy._recipe(name, {}).sticky_actions for name in ("Pong", "Pong-v4")] == [
+        0.25,
+        0,
+    ]
+
+
+def test_loading_never_imports_a_recorded_module(dropout_run, tmp_path):
+    model = shutil.copytree(find_model(dropout_run.logdir), tmp_path / "copy")
+    (tmp_path / "trap.py").write_text("raise SystemExit('imported')")
+    (model / RECORD).write_text((model / RECORD).read_text().replace("CartPole-v1", "trap:make"))
+    assert tfrl.load(model).evaluate("CartPole", episodes=1).episodes == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda policy: policy.act(np.zeros((2, 4))), r"has shape \(2, 4\), not \(4,\)"),
+        (lambda policy: policy.predict(np.zeros(4)), "not a batch of"),
+        (lambda policy: policy.act([0, 0, 0, np.nan]), "NaN"),
+        (lambda policy: policy.evaluate("Acrobot"), "but the policy observes"),
+        (lambda policy: tfrl.load("nowhere"), "nowhere does not exist"),
+    ],
+)
+def test_mistakes_with_a_policy_are_named(dropout_run, call, message):
+    with pytest.raises(tfrl.UsageError, match=message):
+        call(dropout_run.policy)

@@ -1,0 +1,142 @@
+"""Tiny environments whose right answers are known."""
+
+import os
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gym.Env):
+    """Observes 0, 1, 2... in one array that it changes in place, and pays 1 a step."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, truncate=False, start=0):
+        self.length, self.truncate, self.start = length, truncate, start
+        self.array = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.array[:] = self.start
+        return self.array, {}
+
+    def step(self, action):
+        self.array += 1
+        count = int(self.array[0]) - self.start
+        over = count == self.length
+        info = {"profit": 2.5 * count, "=cmd": 1, "words": "text"}
+        return self.array, 1.0, over and not self.truncate, over and self.truncate, info
+
+
+class OneState(Counter):
+    def __init__(self, continuous=False, terminate_too=False):
+        super().__init__(length=5, truncate=True)
+        self.terminate_too = terminate_too
+        if continuous:
+            self.action_space = spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        _, reward, _, over, info = super().step(action)
+        return np.zeros(1, np.float32), reward, over and self.terminate_too, over, info
+
+
+class Anything(gym.Env):
+    """Random observations from any space. It insists on valid actions."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.steps += 1
+        return self.observation_space.sample(), float(np.sum(action)), self.steps == 4, False, {}
+
+
+class Faulty(Counter):
+    """Breaks at its `at`th step, in the way that `fault` names."""
+
+    def __init__(self, fault, at=40):
+        super().__init__(length=5)
+        self.fault, self.steps_left = fault, at
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.steps_left -= 1
+        match self.fault if self.steps_left == 0 else None:
+            case "raise":
+                raise ZeroDivisionError("the simulator broke")
+            case "exit":
+                os._exit(7)
+            case "old_step":
+                return observation, reward, False, {}
+            case "shape":
+                observation = np.zeros(2, np.float32)
+            case ["observation", value]:
+                observation = np.array([float(value)])
+            case ["reward", value]:
+                reward = float(value)
+        return observation, reward, *rest
+
+
+class Unseeded(Counter):
+    """Ignores its seed, as a real robot would."""
+
+    def __init__(self):
+        super().__init__(length=7)
+
+    def reset(self, *, seed=None, options=None):
+        self.start = int.from_bytes(os.urandom(2), "big") * 100
+        return super().reset(seed=seed)
+
+
+class NoisyBandit(gym.Env):
+    """One step. Action 0 pays the context with noise 0.1; action 1 pays 0 with noise 1."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.context = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.context, {}
+
+    def step(self, action):
+        mean, noise = (0.0, 1.0) if action else (self.context[0], 0.1)
+        return self.context, self.np_random.normal(mean, noise), True, False, {}
+
+
+class LitSide(gym.Env):
+    """One step. Half of a small image is lit, and the action should point to that half."""
+
+    observation_space = spaces.Box(0, 255, (12, 12, 3), np.uint8)
+
+    def __init__(self, continuous=False):
+        self.continuous = continuous
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        self.image = np.zeros((12, 12, 3), np.uint8)
+        self.image[:, 6 * self.side : 6 * self.side + 6] = 255
+        return self.image, {}
+
+    def step(self, action):
+        pointed = action[0] if self.continuous else 2 * action - 1
+        return self.image, float(pointed * (2 * self.side - 1)), True, False, {}
+
+
+def small_torso(spec):
+    import tf_keras as keras
+
+    return keras.Sequential([keras.Input(spec.shape), keras.layers.Dense(6, "tanh")])
+
+
+gym.register("Toy-v3", entry_point=Counter)

@@ -1,0 +1,1 @@
+"""TensorFlow Serving's REST protocol: a server for it, and a client."""

@@ -1,0 +1,69 @@
+"""Runs the requests that arrived during one prediction together in the next."""
+
+import asyncio
+import collections
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.evaluation import Arrays
+from tfrl.serving.protocol import MAX_ROWS, Request
+from tfrl.serving.versions import Version
+
+
+class _Waiting(NamedTuple):
+    version: Version
+    request: Request
+    outputs: asyncio.Future[Arrays]
+
+
+class Batcher:
+    """No request waits for company, so a lone client pays nothing for batching."""
+
+    def __init__(self) -> None:
+        self._queue: collections.deque[_Waiting] = collections.deque()
+        self._worker: asyncio.Task[None] | None = None
+
+    async def predict(self, version: Version, request: Request) -> Arrays:
+        outputs = asyncio.get_running_loop().create_future()
+        self._queue.append(_Waiting(version, request, outputs))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await outputs
+
+    async def _work(self) -> None:
+        while self._queue:
+            batch = self._next_batch()
+            try:
+                results: list[Arrays] = await asyncio.to_thread(_run, batch)
+            except Exception as error:
+                for waiting in batch:
+                    if not waiting.outputs.cancelled():
+                        waiting.outputs.set_exception(error)
+                continue
+            for waiting, result in zip(batch, results, strict=True):
+                if not waiting.outputs.cancelled():
+                    waiting.outputs.set_result(result)
+
+    def _next_batch(self) -> list[_Waiting]:
+        queue = self._queue
+        batch = [queue.popleft()]
+        rows = batch[0].request.rows
+        while queue and queue[0].version is batch[0].version:
+            rows += queue[0].request.rows
+            if rows > MAX_ROWS:
+                break
+            batch.append(queue.popleft())
+        return batch
+
+
+def _run(batch: list[_Waiting]) -> list[Arrays]:
+    requests = [waiting.request for waiting in batch]
+    inputs = {
+        name: np.concatenate([r.inputs[name] for r in requests]) for name in requests[0].inputs
+    }
+    outputs, results, start = batch[0].version.function(inputs), [], 0
+    for request in requests:
+        results.append({name: x[start : start + request.rows] for name, x in outputs.items()})
+        start += request.rows
+    return results

@@ -1,0 +1,79 @@
+"""A served model as a `Policy`."""
+
+import contextlib
+import http.client
+import json
+import urllib.parse
+from typing import Any
+
+import numpy as np
+
+from tfrl.envs import recipes
+from tfrl.envs.interface import Interface
+from tfrl.errors import RunError, UsageError, check_format
+from tfrl.evaluation import Arrays
+from tfrl.policy import Policy
+from tfrl.runs import models
+
+_TIMEOUT_SECONDS = 60
+
+
+def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
+    """TensorFlow Serving does not pass on an export's record, so there `env` gives the spaces."""
+    model = _ServedModel(url)
+    try:
+        record = model.call("/metadata")["metadata"].get("tfrl")
+    except (RunError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{error} A model's URL is like http://HOST:8501/v1/models/NAME."
+        ) from None
+    if record:
+        check_format(f"The model at {url}", record["format_version"], models.FORMAT_VERSION)
+    elif env is None:
+        raise UsageError(f"{url} does not say which environment its model plays. Add --env.")
+    else:
+        with contextlib.closing(recipes.find(env, env_kwargs).make()) as probe:
+            record = Interface.of(probe).record() | {"env": None, "evaluation": {}}
+    action_dtype = record["action_space"].get("dtype", "int8")
+
+    def predict(inputs: Arrays) -> Arrays:
+        columns = {name: values.tolist() for name, values in inputs.items()}
+        outputs = model.call(":predict", {"inputs": columns})["outputs"]
+        named = outputs if isinstance(outputs, dict) else {"action": outputs}
+        return {
+            k: np.array(v, action_dtype if k == "action" else np.float32) for k, v in named.items()
+        }
+
+    return Policy(predict, record)
+
+
+class _ServedModel:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        try:
+            parts = urllib.parse.urlsplit(url)
+            kind = (
+                http.client.HTTPSConnection
+                if parts.scheme == "https"
+                else http.client.HTTPConnection
+            )
+            self._connection = kind(parts.hostname or "", parts.port, timeout=_TIMEOUT_SECONDS)
+        except (ValueError, http.client.InvalidURL) as error:
+            raise UsageError(f"{url} is not a URL: {error}.") from None
+        self._path = parts.path.rstrip("/").removesuffix(":predict")
+
+    def call(self, verb: str, document: object = None) -> Any:
+        method, body = (
+            ("GET", None) if document is None else ("POST", json.dumps(document).encode())
+        )
+        try:
+            self._connection.request(
+                method, self._path + verb, body, {"Content-Type": "application/json"}
+            )
+            response = self._connection.getresponse()
+            text = response.read().decode(errors="replace")
+            if response.status == 200:
+                return json.loads(text)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise RunError(f"{self._url} gave no usable answer: {error}.") from None
+        raise RunError(f"{self._url} answered {response.status}: {text[:300]!r}.")

@@ -1,0 +1,125 @@
+"""Predict requests and their answers, as JSON, within fixed limits."""
+
+import itertools
+import json
+import reprlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.envs.observations import BadValue, Leaf, Observations
+from tfrl.errors import suggestion
+from tfrl.evaluation import Arrays
+
+MAX_BODY_BYTES = 32 << 20
+MAX_ROWS = 4096
+MAX_NESTING = 32
+SIGNATURE = "serving_default"
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class Refusal(Exception):
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Request(NamedTuple):
+    inputs: Arrays
+    rows: int
+    in_rows: bool  # It came as "instances", and is answered by "predictions".
+
+
+def parse_request(body: bytes, observations: Observations) -> Request:
+    document = _parse_json(body)
+    if not isinstance(document, dict) or ("instances" in document) == ("inputs" in document):
+        raise Refusal(
+            'The body must be a JSON object with exactly one of "instances" and "inputs".'
+        )
+    if (signature := document.get("signature_name") or SIGNATURE) != SIGNATURE:
+        raise Refusal(f"Unknown signature_name {reprlib.repr(signature)}. Use {SIGNATURE}.")
+    leaves = {leaf.name: leaf for leaf in observations.leaves}
+    if in_rows := "instances" in document:
+        rows = [_by_name(row, leaves) for row in _batch(document["instances"], "instances")]
+        columns = {name: [row[name] for row in rows] for name in leaves}
+    else:
+        columns = _by_name(document["inputs"], leaves)
+    inputs = {name: _tensor(_batch(columns[name], name), leaf) for name, leaf in leaves.items()}
+    sizes = {name: len(values) for name, values in inputs.items()}
+    if len(set(sizes.values())) > 1:
+        raise Refusal(f"The inputs must have equal batch sizes, not {sizes}.")
+    return Request(inputs, max(sizes.values()), in_rows)
+
+
+def answer(request: Request, outputs: Arrays) -> dict[str, Any]:
+    for name, values in outputs.items():
+        if not np.isfinite(values).all():
+            raise Refusal(f"The input is so large that the output {name} is not finite.")
+    columns = {name: values.tolist() for name, values in outputs.items()}
+    key = "predictions" if request.in_rows else "outputs"
+    if len(columns) == 1:  # A single output loses its name.
+        return {key: next(iter(columns.values()))}
+    if not request.in_rows:
+        return {key: columns}
+    return {
+        key: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    }
+
+
+def _parse_json(body: bytes) -> Any:
+    brackets = np.frombuffer(body.translate(None, _NOT_BRACKETS), np.uint8)
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    if np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise Refusal(f"The JSON is nested more than {MAX_NESTING} deep.")
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"The body is not JSON: {error}.") from None
+
+
+def _batch(values: Any, name: str) -> list[Any]:
+    if not isinstance(values, list) or not values:
+        raise Refusal(f"{name} must be a list with one entry for each observation.")
+    if len(values) > MAX_ROWS:
+        raise Refusal(f"{name} has {len(values)} rows, over the limit of {MAX_ROWS}. Split it.")
+    return values
+
+
+def _by_name(value: Any, leaves: dict[str, Leaf]) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        if len(leaves) > 1:
+            raise Refusal(f"This model has several inputs. Name them: {', '.join(leaves)}.")
+        return dict.fromkeys(leaves, value)
+    for name in value.keys() - leaves.keys():
+        hint = suggestion(name[:100], leaves) or f" The inputs are: {', '.join(leaves)}."
+        raise Refusal(f"Unknown input {reprlib.repr(name)}.{hint}")
+    if missing := [name for name in leaves if name not in value]:
+        raise Refusal(f"The input {missing[0]} is missing.")
+    return value
+
+
+def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
+    """Checks shape and type itself: NumPy would read true as 1, and pad numbers to a text's size."""
+    values = rows
+    for axis, size in enumerate(leaf.shape, 1):
+        if any(type(item) is not list or len(item) != size for item in values):
+            raise Refusal(
+                f"{leaf.name} has the wrong shape on axis {axis}. It takes a batch of "
+                f"{list(leaf.shape)}, so one observation is {[1, *leaf.shape]}."
+            )
+        values = list(itertools.chain.from_iterable(values))
+    found = set(map(type, values))
+    if list in found:
+        raise Refusal(f"{leaf.name} has too many axes. Its shape is a batch of {list(leaf.shape)}.")
+    is_float = leaf.dtype is np.float32
+    if not found <= ({int, float} if is_float else {int}):
+        expected = "numbers" if is_float else "whole numbers, written as 1 and not 1.0"
+        raise Refusal(f"{leaf.name} has the type {np.dtype(leaf.dtype)} and takes only {expected}.")
+    try:
+        array = np.array(values, np.float64 if is_float else np.int64)
+        return leaf.cast(array.reshape(len(rows), *leaf.shape))
+    except OverflowError:
+        raise Refusal(f"{leaf.name} holds a number that is too large.") from None
+    except BadValue as error:
+        raise Refusal(f"{error}.") from None

@@ -1,0 +1,98 @@
+"""Follows a folder of numbered SavedModels, and keeps the newest sound ones loaded."""
+
+import contextlib
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.envs.interface import Interface
+from tfrl.envs.observations import Observations
+from tfrl.errors import UsageError
+from tfrl.policy import SavedFunction
+from tfrl.runs import atomic, models
+from tfrl.serving.protocol import SIGNATURE
+
+# The one before the newest stays, for a client that has just read its number.
+_KEPT = 2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Version:
+    number: int
+    function: SavedFunction
+    observations: Observations
+    metadata: dict[str, Any]
+
+
+class Versions:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.loaded: dict[int, Version] = {}  # Replaced whole, so readers need no lock.
+        self._tried: dict[int, object] = {}  # How each version's files looked at the time.
+
+    def refresh(self) -> Version | None:
+        """Loads the highest sound version if it is new or rewritten, and returns it if so."""
+        folders = self._folders()
+        self._tried = {n: seen for n, seen in self._tried.items() if n in folders}
+        for number in sorted(folders, reverse=True):
+            seen = _fingerprint(folders[number])
+            if self._tried.get(number) != seen:
+                self._tried[number] = seen
+                try:
+                    return self._adopt(_load(number, folders[number]))
+                except UsageError as error:
+                    warnings.warn(f"Version {number} is not served: {error}", stacklevel=1)
+            if number in self.loaded:
+                self._adopt(self.loaded[number])  # Higher ones may have been taken away.
+                break
+        return None
+
+    def _adopt(self, newest: Version) -> Version:
+        older = sorted(number for number in self.loaded if number < newest.number)
+        kept = {number: self.loaded[number] for number in older[-(_KEPT - 1) :]}
+        for dropped in self.loaded.keys() - kept.keys() - {newest.number}:
+            self._tried.pop(dropped, None)  # A rollback may need it again.
+        self.loaded = kept | {newest.number: newest}
+        return newest
+
+    def _folders(self) -> dict[int, Path]:
+        if models.is_saved_model(self._path):
+            return {int(self._path.name) if self._path.name.isdecimal() else 1: self._path}
+        with contextlib.suppress(OSError):
+            return {int(p.name): p for p in atomic.numbered(models.versions_folder(self._path))}
+        return {}
+
+
+def _fingerprint(folder: Path) -> object:
+    with contextlib.suppress(OSError):  # Pruned while we looked.
+        return sorted((p, p.stat().st_mtime_ns, p.stat().st_size) for p in folder.rglob("*"))
+    return []
+
+
+def _load(number: int, folder: Path) -> Version:
+    record = models.read_record(folder)
+    function = SavedFunction(folder)
+    try:
+        observations = Interface.from_record(record).observations
+        # The first call is slow, and no request should be the one to find a fault.
+        outputs = function(observations.unpack(np.zeros((1, *observations.shape))))
+        signatures = _signature_defs(folder)
+    except Exception as error:
+        raise UsageError(f"{folder} fails a trial prediction: {error!r:.200}") from None
+    if not all(np.isfinite(values).all() for values in outputs.values()):
+        raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.")
+    metadata = {"signature_def": {"signature_def": signatures}, "tfrl": record}
+    return Version(number, function, observations, metadata)
+
+
+def _signature_defs(folder: Path) -> dict[str, Any]:
+    from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+
+    from tfrl.backend import saved_model_pb2
+
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    options = dict(preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+    return {SIGNATURE: MessageToDict(saved.meta_graphs[0].signature_def[SIGNATURE], **options)}
