@@ -105,7 +105,8 @@ import json, sys
 sys.modules.update(tfrl=None, tf_keras=None, tensorflow_probability=None)
 import tensorflow.compat.v1 as tf
 with tf.Session(graph=tf.Graph()) as session:
-    signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+    graph = tf.saved_model.load(session, ["serve"], sys.argv[1])
+    signature = graph.signature_def["serving_default"]
     feed = {signature.inputs["observation"].name: [[0.1, 0.2, 0.0, -1.0]]}
     print(json.dumps({k: session.run(v.name, feed).tolist() for k, v in signature.outputs.items()}))
 """

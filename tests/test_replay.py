@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -129,7 +131,7 @@ def test_each_frame_is_stored_once_and_old_frames_are_dropped():
 def test_images_that_are_no_stack_come_back_whole(shape):
     replay = replay_for(spaces.Box(0, 255, shape, np.uint8), replay_capacity=5)
     images = np.random.default_rng(0).integers(256, size=(21, *shape), dtype=np.uint8)
-    for before, after in zip(images, images[1:], strict=False):
+    for before, after in itertools.pairwise(images):
         add(replay, [before], [0], [after], [""])
     np.testing.assert_array_equal(contents(replay)["observation"], images[15:20])
     np.testing.assert_array_equal(contents(replay)["next_observation"], images[16:])

@@ -165,7 +165,7 @@ def test_damage_to_any_file_of_a_checkpoint_is_noticed(damage):
 def test_a_corrupt_checkpoint_falls_back_to_the_one_before():
     crashed_run()
     flip_a_byte(Path("run/checkpoints/80/state.json"))
-    with pytest.warns(UserWarning, match="80 is corrupt.*Using the checkpoint before"):
+    with pytest.warns(UserWarning, match=r"80 is corrupt.*Using the checkpoint before"):
         resumed = tfrl.fit(logdir="run", resume=True)
     assert_equal(outcome(resumed), outcome(tiny_fit("dqn", "CartPole", **OFTEN)))
     assert [path.name for path in atomic.numbered(Path("run/checkpoints"))] == ["80", "120"]
@@ -186,7 +186,7 @@ def test_a_checkpoint_from_a_later_release_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "FORMAT_VERSION", 99)
         checkpoints.write(Path("future"), {})
-    with pytest.raises(tfrl.UsageError, match="format version 99.*Upgrade"):
+    with pytest.raises(tfrl.UsageError, match=r"format version 99.*Upgrade"):
         checkpoints.read(Path("future"))
 
 
@@ -200,7 +200,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
         if progress.step == 50:
             patch.setattr(Path, "write_bytes", half_written)
 
-    with monkeypatch.context() as patch, pytest.raises(tfrl.RunError, match="step 80.*No space"):
+    with monkeypatch.context() as patch, pytest.raises(tfrl.RunError, match=r"step 80.*No space"):
         tiny_fit("dqn", "CartPole", logdir="run", callback=fill_the_disk, **OFTEN)
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["40"]
     assert tfrl.fit(logdir="run", resume=True).steps == 120
@@ -208,7 +208,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
 
 def test_an_environment_that_cannot_be_restored_is_truncated_and_no_row_spans_the_break():
     crashed_run("nstep_dqn", toys.Unseeded, gamma=1)
-    with pytest.warns(UserWarning, match="2 of 2 environments.*closed as truncated"):
+    with pytest.warns(UserWarning, match=r"2 of 2 environments.*closed as truncated"):
         run = tfrl.fit(logdir="run", resume=True)
     rows = last_checkpoint("run")["agent"]["replay"]["ring"]["columns"]
     assert_array_equal((rows["next_observation"] - rows["observation"])[:, 0], rows["reward"])

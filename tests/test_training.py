@@ -12,7 +12,7 @@ from helpers import TINY, curves, last_checkpoint, tiny_fit, without_wall_time
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
-from tfrl.experiment import Experiment
+from tfrl.opening import open_experiment
 
 ONE_STATE = dict(
     steps=4000, gamma=0.9, learning_rate=0.03, tau=0.2, target_period_updates=1, execution="xla"
@@ -94,7 +94,7 @@ def test_no_period_depends_on_counters_coinciding():
     periods = dict(num_envs=7, updates_per_step=0.1, target_period_updates=50, warmup_steps=0)
     settings = TINY | periods | dict(steps=5010, eval_every_steps=1001, log_every_steps=501)
     targets = set()
-    with Experiment(dict(agent="dqn", env="CartPole", **settings)) as experiment:
+    with open_experiment(dict(agent="dqn", env="CartPole", **settings)) as experiment:
         agent = experiment._trainee.agent
         for _ in experiment.progress():
             targets.add(agent.learner.weights["target"][0].numpy().tobytes())
@@ -170,7 +170,7 @@ def test_torsos_that_could_not_train_are_refused_with_the_fix():
 
         return keras.Sequential([keras.layers.Dense(3)])
 
-    with pytest.raises(tfrl.UsageError, match="Keras 3.*import tf_keras as keras"):
+    with pytest.raises(tfrl.UsageError, match=r"Keras 3.*import tf_keras as keras"):
         tiny_fit("dqn", "CartPole", torso=keras_3)
     shared = toys.small_torso(spaces.Box(0, 1, (4,)))
     with pytest.raises(tfrl.UsageError, match="same weights twice"):

@@ -30,6 +30,9 @@ class Agent:
     `steps` only sets the length of the schedules; the agent goes on learning after it.
     """
 
+    _trainee: Trainee
+    _stream: dict[str, Any]  # The episode in progress.
+
     def __init__(
         self,
         agent: str,
@@ -145,7 +148,7 @@ class Agent:
 
     def _begin(self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None) -> None:
         self._interface = plan.interface
-        self._stream: dict[str, Any] = state["stream"] if state else _new_stream()
+        self._stream = state["stream"] if state else _new_stream()
         path = Path(logdir).expanduser() if logdir else None
         own_logs = state["logs"]["events"] if state else ()
         continues_logs = path is not None and any((path / name).exists() for name in own_logs)

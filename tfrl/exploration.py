@@ -39,7 +39,7 @@ class Explorer:
         return proposed
 
     def end_episodes(self, ended: np.ndarray) -> None:
-        if count := np.count_nonzero(ended):
+        if count := int(ended.sum()):
             self._ou[ended] = self._config.ou_start
             self.episode_draws[ended] = self._draw(count)
 

@@ -11,6 +11,7 @@ from typing import Any
 from tfrl.config.settings import Config
 from tfrl.envs.recipes import EnvLike
 from tfrl.experiment import Experiment, Progress
+from tfrl.opening import open_experiment
 from tfrl.policy import Policy, load
 from tfrl.runs.tables import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.signals import StopSignals
@@ -53,7 +54,7 @@ def fit(
     stop. Ctrl-C and SIGTERM take their usual effect once the run is checkpointed and exported.
     """
     named = {name: value for name, value in (("agent", agent), ("env", env)) if value is not None}
-    with Experiment(named | settings, config, logdir, resume) as experiment:
+    with open_experiment(named | settings, config, logdir, resume) as experiment:
         received = run_to_end(experiment, callback)
     if received:
         signal.raise_signal(received)
@@ -67,5 +68,5 @@ def run_to_end(experiment: Experiment, callback: Callback | None) -> int | None:
             if callback and callback(progress):
                 experiment.stop()
             if signals.received:
-                experiment.stop(evaluate=False)
+                experiment.stop(hurry=True)
     return signals.received

@@ -29,7 +29,7 @@ from tfrl.seeding import derive_seed
 
 Tensors = dict[str, tf.Tensor]
 Variables = dict[str, list[tf.Variable]]
-_ALGORITHMS = {
+_ALGORITHMS: dict[str, Callable[[Config, Networks], Algorithm]] = {
     "ddpg": DeterministicPolicyGradient,
     "td3": DeterministicPolicyGradient,
     "sac": SoftActorCritic,
@@ -50,7 +50,7 @@ class Learner:
         self._config, self._interface = config, interface
         with device_scope(config):
             networks = Networks(config, interface, torso)
-            self.algorithm: Algorithm = _ALGORITHMS.get(config.agent, QLearning)(config, networks)
+            self.algorithm = _ALGORITHMS.get(config.agent, QLearning)(config, networks)
             # int32 variables stay on the host, which breaks XLA on a GPU.
             self._updates = tf.Variable(0, False, dtype=tf.int64)
             self._acts = tf.Variable(0, False, dtype=tf.int64)

@@ -17,7 +17,6 @@ from tfrl.envs.interface import Interface
 from tfrl.errors import UsageError
 from tfrl.evaluation import Protocol
 from tfrl.replay.buffer import refuse_if_too_large
-from tfrl.runs.folder import RunFolder
 from tfrl.runs.tables import COLUMNS
 
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso")
@@ -91,10 +90,10 @@ def read_layers(
 
 
 def plan_run(
-    settings: Mapping[str, Any], config_file: str | Path | None, resumed: RunFolder | None = None
+    settings: Mapping[str, Any], config_file: str | Path | None, stored: Layer | None = None
 ) -> Plan:
+    """`stored` holds the settings of the run that is being resumed, if one is."""
     layers, functions = read_layers(settings, config_file)
-    stored = resumed and resumed.stored_config()
     given = merged([stored, *layers] if stored else layers)
     if "agent" not in given:
         raise UsageError(f"Name an agent with --agent. Choose from: {', '.join(AGENTS)}.")

@@ -34,8 +34,8 @@ def start(config: Config) -> Config:
         tf.add(1.0, 1.0)
     if config.device == "gpu" and not gpus:
         raise UsageError(
-            'device=gpu, but TensorFlow finds no GPU. Install its CUDA libraries with pip install ".[gpu]" '
-            "in tfrl's source folder and check nvidia-smi, or use device=cpu."
+            "device=gpu, but TensorFlow finds no GPU. Use device=cpu, or check nvidia-smi and "
+            'install the CUDA libraries from the source folder: pip install ".[gpu]"'
         )
     on_cpu = config.device == "cpu" or not gpus
     return dataclasses.replace(

@@ -11,13 +11,13 @@ import contextlib
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
 from tfrl.cli.terminal import ProgressDisplay, command_line, say
-from tfrl.experiment import Experiment
 from tfrl.fitting import run_to_end
+from tfrl.opening import open_experiment
 
 
 def run(given: Flags) -> int:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
-    with Experiment(settings_among(given), *where) as experiment:
+    with open_experiment(settings_among(given), *where) as experiment:
         config, logdir = experiment.config, experiment.folder.path
         doing = f"Resuming at step {experiment.step:,}:" if experiment.step else "Training"
         say(f"{doing} {config.agent} on {config.env} for {config.steps:,} steps, in {logdir}")

@@ -37,7 +37,7 @@ class Command:
 
     def switch(self, name: str, help: str) -> None:
         """Takes --name, --noname, and --name=false in any spelling that a config file takes."""
-        flag = flags.Flag(flags.ArgumentParser(), None, name, None, help, boolean=True)
+        flag: Any = flags.Flag(flags.ArgumentParser(), None, name, None, help, boolean=True)
         flags.DEFINE_flag(flag, self._flags)
         self._help.append((f"--[no]{name}", help))
 

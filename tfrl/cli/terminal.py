@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 _SECONDS_PER_LINE = 30
 _RECENT_EPISODES = 20
+_BAR = "{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
 def say(text: str) -> None:
@@ -40,7 +41,7 @@ class ProgressDisplay:
             smoothing=0.05,
             dynamic_ncols=True,
             disable=not sys.stderr.isatty(),
-            bar_format="{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left",
+            bar_format=_BAR,
         )
 
     def __call__(self, progress: Any) -> None:

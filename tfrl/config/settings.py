@@ -69,7 +69,7 @@ class RunSettings:
     execution: str = derived("How updates run. Default: graph for convolutions on a CPU, else xla.", choices=("xla", "graph", "eager"), resumable=True)
     init_from: str | None = setting(None, "Start from the weights of this run or saved agent.")
     stop_at_return: float | None = setting(None, "Stop once an evaluation's mean return reaches this.", resumable=True)
-    max_seconds: float | None = setting(None, "Stop this command after so long; the run can be resumed.", POSITIVE, resumable=True)
+    max_seconds: float | None = setting(None, "Stop after training for so long; a resume gets as long again.", POSITIVE, resumable=True)
     profile: bool = setting(False, "Write a TensorBoard profile of the first cycles after warm-up.", resumable=True)
 
 

@@ -36,7 +36,7 @@ _TUNED: dict[str, dict[str, Settings]] = {
         "q": dict(
             _SMALL_Q,
             steps=60_000,
-            # Both actions are worth the same near balance, so only a smooth Q keeps the cart central.
+            # Near balance both actions are worth the same; a smooth Q keeps the cart central.
             activation="silu",
             layer_norm=True,
             l2=1e-4,

@@ -24,7 +24,7 @@ class Interface:
         for name in ("observation_space", "action_space"):
             if not hasattr(env, name):
                 raise UsageError(f"The environment has no {name}. Set it in its __init__.")
-        names = getattr(env.unwrapped, "get_action_meanings", list)()
+        names: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         return cls(
             Observations(env.observation_space), actions_for(env.action_space, subset, names)
         )

@@ -78,7 +78,7 @@ class Leaf:
     def cast(self, value: np.ndarray) -> np.ndarray:
         """`value` in the input's dtype, provided that this changes no meaning."""
         with np.errstate(over="ignore", invalid="ignore"):
-            cast = value.astype(self.dtype)
+            cast: np.ndarray = value.astype(self.dtype)
         if self.dtype is np.float32:
             if not np.isfinite(cast).all():
                 raise BadValue(f"{self.name} holds NaN, infinity or a value beyond float32")

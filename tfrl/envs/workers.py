@@ -94,7 +94,7 @@ def _work(pipe: Any, make: CloudpickleWrapper) -> None:
             method, arguments = pipe.recv()
             try:
                 batch = batch or make()
-                answer = getattr(batch, method)(*arguments), None
+                answer: tuple[Any, str | None] = getattr(batch, method)(*arguments), None
             except Exception as error:
                 answer = str(error), "\n" + traceback.format_exc()
             pipe.send(answer)

@@ -1,5 +1,7 @@
 """From stored observations to what a torso sees."""
 
+from typing import Any
+
 import numpy as np
 
 from tfrl.backend import keras, tf
@@ -15,7 +17,7 @@ class Encoder(keras.layers.Layer):
     def __init__(self, observations: Observations, normalize: bool) -> None:
         super().__init__(autocast=False)
         self._observations = observations
-        self.moments = None
+        self.moments: Any = None
         if normalize:  # A row of means and a row of standard deviations.
             initial = np.outer([0.0, 1.0], np.ones(observations.shape))
             self.moments = add_weight(self, "moments", initial, trainable=False)

@@ -25,7 +25,8 @@ class NStep:
         if self._n == 1:
             return step | {"discount": self._gamma * ~terminated}
         count = len(terminated)
-        rows = step | {
+        rows: Rows = {
+            **step,
             "reward": np.zeros(count),
             "discount": np.ones(count),
             "env": np.arange(count),

@@ -37,7 +37,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._digests: dict[int, tuple[weakref.ref, list[str]]] = {}
+        self._digests: dict[int, list[str]] = {}  # By the id of a living read-only array.
 
     def save(self, step: int, state: dict[str, Any], keep: int) -> None:
         earlier = atomic.numbered(self.folder)
@@ -109,7 +109,7 @@ def read(path: Path, skipping: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self, folder: Path, previous: Path | None, digests: dict[int, Any]) -> None:
+    def __init__(self, folder: Path, previous: Path | None, digests: dict[int, list[str]]) -> None:
         self._folder, self._previous, self._digests = folder, previous, digests
         self._small = bytearray()
 
@@ -135,12 +135,12 @@ class _Writer:
 
     def _write_blocks(self, array: np.ndarray) -> list[str]:
         blocks = list(_blocks_of(_bytes_of(np.ascontiguousarray(array))))
-        known, names = self._digests.get(id(array), (lambda: None, []))
-        if known() is not array:
+        names = self._digests.get(id(array))
+        if names is None:
             names = [hashlib.sha256(block.data).hexdigest() for block in blocks]
             if not array.flags.writeable:  # It cannot change, so it need not be hashed again.
-                forget = lambda _, key=id(array), all_=self._digests: all_.pop(key, None)  # noqa: E731
-                self._digests[id(array)] = weakref.ref(array, forget), names
+                self._digests[id(array)] = names
+                weakref.finalize(array, self._digests.pop, id(array))
         for name, block in zip(names, blocks, strict=True):
             if not (self._folder / name).exists() and not self._link(name):
                 (self._folder / name).write_bytes(block.data)

@@ -1,8 +1,10 @@
 """A run's folder: claiming it for one writer, and finding things in it."""
 
+import contextlib
 import itertools
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +56,8 @@ class RunFolder:
                 "--logdir."
             )
 
-    def claim(self) -> None:
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator["RunFolder"]:
         """The system releases the lock when its process ends, however that happens."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -65,11 +68,12 @@ class RunFolder:
             ) from None
         except OSError as error:
             raise _unwritable(self.path, error) from None
-        for name in ("", CHECKPOINTS, EXPORT, BEST):
-            atomic.remove_unfinished(self.path / name)
-
-    def release(self) -> None:
-        self._lock.release()
+        try:
+            for name in ("", CHECKPOINTS, EXPORT, BEST):
+                atomic.remove_unfinished(self.path / name)
+            yield self
+        finally:
+            self._lock.release()
 
     def write_config(self, config: Config) -> None:
         atomic.write_file(self.path / CONFIG, config_text(config).encode())

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from tfrl.errors import UsageError
 from tfrl.runs import atomic
 
 EPISODES, EVALUATIONS = "episodes.csv", "evaluations.csv"
@@ -61,8 +62,14 @@ def read_table(path: Path, limit: int | None = None) -> list[Row]:
     for cells in filter(None, lines):
         if len(rows) == limit:
             break
-        row = {name: float(cell or "nan") for name, cell in zip(names, cells, strict=False)}
-        rows.append(row | {name: int(row[name]) for name in _COUNTS if name in row})
+        try:
+            row = {name: float(cell or "nan") for name, cell in zip(names, cells, strict=True)}
+            rows.append(row | {name: int(row[name]) for name in _COUNTS if name in row})
+        except ValueError:
+            raise UsageError(
+                f"{path}, line {lines.line_num}: expected {len(names)} numbers with commas "
+                "between them. Undo the edit, or remove the file."
+            ) from None
     return rows
 
 

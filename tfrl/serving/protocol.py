@@ -100,7 +100,7 @@ def _by_name(value: Any, leaves: dict[str, Leaf]) -> dict[str, Any]:
 
 
 def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
-    """Checks shape and type itself: NumPy would read true as 1, and pad numbers to a text's size."""
+    """Checks shape and type first: NumPy would read true as 1, and pad numbers to text."""
     values = rows
     for axis, size in enumerate(leaf.shape, 1):
         if any(type(item) is not list or len(item) != size for item in values):

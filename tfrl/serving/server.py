@@ -117,7 +117,7 @@ async def serve(
         await web.TCPSite(runner, host, port, backlog=MAX_WAITING_REQUESTS).start()
     except OSError as error:
         raise UsageError(
-            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --port or --host."
+            f"Cannot listen on {host} port {port}: {error.strerror}. Change --port or --host."
         ) from None
     received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):

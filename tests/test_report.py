@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli, config_for
+
+from tfrl.config.files import config_text
+from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability_of_improvement
+
+
+def write_run(name, score, **settings):
+    path = Path("runs", name)
+    path.mkdir(parents=True)
+    (path / "config.yaml").write_text(config_text(config_for(**settings)))
+    (path / "episodes.csv").write_text("step,return,length,wall_seconds\n5,1.0,5,0.1\n9,2.0,4,0.")
+    rows = "" if score is None else f"5,99.0,0.0,0.1\n10,{score},0.0,0.2\n"
+    (path / "evaluations.csv").write_text(f"step,mean_return,std_return,wall_seconds\n{rows}")
+
+
+def test_the_statistics_by_hand():
+    assert interquartile_mean([np.array([0, 1, 2, 900]), np.array([-900, 3, 4, 5])]) == 2.5
+    ours, theirs = [np.array([1, 3]), np.array([9])], [np.array([1, 2]), np.array([0, 0])]
+    assert probability_of_improvement(ours, theirs) == pytest.approx((2.5 / 4 + 1) / 2)
+
+
+def test_the_bootstrap_draws_within_each_task():
+    assert bootstrap(interquartile_mean, [np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+    assert bootstrap(interquartile_mean, [np.array([0, 2])]) == (1, 0, 2)
+
+
+def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
+    for env in ("A-v0", "<script>$x_$"):
+        for seed, score in enumerate([1, 3]):
+            write_run(f"{env}/a{seed}", score, agent="dqn", env=env, seed=seed, threads=seed + 1)
+        write_run(f"{env}/b", 2, agent="dqn", env=env, gamma=0.5)
+    write_run("young", None, env="A-v0")
+    done = cli("report", "runs", "runs/A-v0", "--output=out/r.html")
+    page = Path("out/r.html").read_text()
+    assert "young has no evaluation yet" in done.stderr
+    assert "<td>dqn gamma=0.99</td><td>2.0 [1.0, 3.0]</td><td>0: 1.0, 1: 3.0</td>" in page
+    assert "<td>0.50 [0.00, 1.00]</td>" in page
+    assert "<td>threads</td>" in page
+    assert "All tasks" in page
+    assert "<script>" not in page
+    assert len(list(Path("out").glob("r-*.png"))) == page.count("data:image/png") == 2

@@ -1,0 +1,77 @@
+"""Finds runs, and sorts them into groups that differ only in their seed."""
+
+import collections
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfrl.config.files import read_config
+from tfrl.config.settings import ABOUT
+from tfrl.errors import UsageError
+from tfrl.runs.folder import CONFIG
+from tfrl.runs.tables import EPISODES, EVALUATIONS, Row, read_table
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    path: Path
+    settings: dict[str, Any]
+    episodes: list[Row]
+    evaluations: list[Row]
+
+    @property
+    def task(self) -> str:
+        kwargs = self.settings.get("env_kwargs")
+        return self.settings["env"] + (f" {kwargs}" if kwargs else "")
+
+    @property
+    def score(self) -> float:
+        """The last policy's, never the best checkpoint's."""
+        return self.evaluations[-1]["mean_return"]
+
+
+Study = dict[str, dict[str, list[Record]]]  # By task, then by label.
+
+
+def read_study(folders: Sequence[Path]) -> Study:
+    by_agent = collections.defaultdict(list)
+    for path in sorted({run.resolve() for folder in folders for run in _runs_in(folder)}):
+        logs = read_table(path / EPISODES), read_table(path / EVALUATIONS)
+        record = Record(path, read_config(path / CONFIG).values, *logs)
+        if record.evaluations:
+            by_agent[record.task, record.settings["agent"]].append(record)
+        else:
+            warnings.warn(f"{path} has no evaluation yet, and is left out.", stacklevel=1)
+    if not by_agent:
+        raise UsageError("None of these runs has an evaluation yet.")
+    study: Study = {}
+    for (task, agent), records in sorted(by_agent.items()):
+        # What may change on a resume, such as threads, does not make a different method.
+        names = [
+            name for name in differing(records) if not ABOUT[name].resumable or name == "steps"
+        ]
+        for record in records:
+            label = " ".join([agent, *(f"{name}={record.settings.get(name)}" for name in names)])
+            study.setdefault(task, {}).setdefault(label, []).append(record)
+    return study
+
+
+def differing(records: Iterable[Record]) -> list[str]:
+    """The settings, other than the seed, on which these runs do not all agree."""
+    settings = [record.settings for record in records]
+    names = [name for name in ABOUT if len({repr(one.get(name)) for one in settings}) > 1]
+    return [name for name in names if name != "seed"]
+
+
+def _runs_in(folder: Path) -> Iterator[Path]:
+    found = False
+    for parent, children, files in os.walk(folder):
+        if CONFIG in files and EVALUATIONS in files:
+            children.clear()
+            found = True
+            yield Path(parent)
+    if not found:
+        raise UsageError(f"{folder} holds no run. Give run folders, or folders that hold them.")
