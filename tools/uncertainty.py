@@ -120,9 +120,10 @@ def deep_sea(options: argparse.Namespace) -> None:
     for agent in options.agents if options.some_agents else (*AGENTS, "dqn"):
         for size in options.sizes:
             began = time.monotonic()
-            episodes = [
-                episodes_to_solve(agent, size, seed, **options.settings) for seed in options.seeds
-            ]
+            episodes: list[int | None] = []
+            for seed in options.seeds:
+                if None not in episodes:  # A size counts only if every seed solves it.
+                    episodes.append(episodes_to_solve(agent, size, seed, **options.settings))
             seconds = (time.monotonic() - began) / len(episodes)
             shown = ", ".join(str(count or "unsolved") for count in episodes)
             print_row((agent, size, shown, f"{seconds:.0f}"))
@@ -201,7 +202,7 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--agents", nargs="+")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[201, 202, 203])
     parser.add_argument("--sizes", nargs="+", type=int, default=[5, 10, 20, 30])
     parser.add_argument(
         "--settings", type=yaml.safe_load, default={}, help="for truth and deep_sea"

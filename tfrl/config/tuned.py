@@ -37,9 +37,8 @@ _TUNED: dict[str, dict[str, Settings]] = {
             _SMALL_Q,
             steps=60_000,
             # Near balance both actions are worth the same; a smooth Q keeps the cart central.
-            activation="silu",
-            layer_norm=True,
-            l2=1e-4,
+            activation="elu",
+            l2=1e-3,
             updates_per_cycle=32,
             learning_rate=2e-3,
             batch_size=128,
