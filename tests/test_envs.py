@@ -191,6 +191,7 @@ def test_deep_sea():
     ("spelling", "sticky"),
     [
         ("pong", 0),
+        ("ale_py:ALE/Pong-v5", 0.25),
         ("ALE/Pong-v5", 0.25),
         ("PongNoFrameskip-v4", 0),
         ("Pong-v4", 0),

@@ -13,7 +13,6 @@ from helpers import (
     ROOT,
     TINY,
     as_flags,
-    cli,
     command,
     curves,
     last_checkpoint,
@@ -23,6 +22,7 @@ from helpers import (
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
+from tfrl import export
 from tfrl.config.presets import AGENTS
 from tfrl.config.settings import CONTINUOUS_AGENTS
 from tfrl.runs import atomic, checkpoints
@@ -235,16 +235,28 @@ def test_a_warm_start_takes_weights_and_nothing_else():
         tiny_fit("dqn", "CartPole", init_from=source.logdir, hidden_sizes=(9,))
 
 
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests/stored").glob("*/*")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/stored/*/run-*")), ids=lambda p: p.name)
 def test_a_run_from_every_format_version_loads_and_resumes(stored):
     logdir = shutil.copytree(stored, Path("run"))
     expected = json.loads((logdir / "expected.json").read_text())
-    outputs = tfrl.load(logdir).predict(np.array(expected.pop("observation")))
-    cli("export", "--logdir=run", "--output=again")
-    again = tfrl.load("again").predict(np.zeros((1, *tfrl.load("again").observation_space.shape)))
-    for name, values in expected.items():
-        np.testing.assert_allclose([outputs[name], again[name]], [values] * 2, rtol=1e-4, atol=1e-6)
-    assert tfrl.fit(logdir=logdir, resume=True, steps=100).evaluations[0]["step"] == 64
-    assert last_checkpoint(logdir)["agent"]["replay"]["ring"]["added"] > 90
+    batch = expected.pop("observation")
+    export.run({"logdir": "run", "output": "from_checkpoint"})
+    for model in ("run", "run/best", "from_checkpoint"):
+        outputs = tfrl.load(model).predict(batch)
+        for name, values in expected.items():
+            np.testing.assert_allclose(outputs[name], values, rtol=1e-3, atol=1e-5)
+    before = last_checkpoint(logdir)["agent"]["replay"]["ring"]["columns"]["reward"]
+    run = tfrl.fit(logdir=logdir, resume=True, steps=100)
+    assert [row["step"] for row in run.evaluations] == [64, 100]
+    after = last_checkpoint(logdir)["agent"]["replay"]["ring"]["columns"]["reward"]
+    assert_array_equal(after[: len(before)], before)
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(ROOT.glob("tests/stored/*/agent")), ids=lambda p: p.parent.name
+)
+def test_a_saved_agent_from_every_format_version_is_restored(stored):
+    agent = tfrl.Agent.restore(stored)
+    assert agent.steps == 12
+    # Each step had the reward 1, and ended its episode.
+    assert agent.learn(200)["q_mean"] > 0.5

@@ -55,6 +55,12 @@ class Experiment:
     def step(self) -> int:
         return self._trainee.agent.steps
 
+    @property
+    def is_finished(self) -> bool:
+        goal, last = self.config.stop_at_return, self.evaluation
+        is_solved = goal is not None and last is not None and last["mean_return"] >= goal
+        return is_solved or self.step >= self.config.steps
+
     def stop(self, hurry: bool = False) -> None:
         """Makes `progress` checkpoint, export and end; in a hurry, without an evaluation."""
         self._is_stopping = True
@@ -66,7 +72,7 @@ class Experiment:
         profiler = Profiler(self.folder.path if config.profile else None)
         metrics: dict[str, float] = {}
         with explaining_faults(trainee), contextlib.closing(profiler):
-            while not self._is_over() and time.monotonic() < deadline:
+            while not (self.is_finished or self._is_stopping) and time.monotonic() < deadline:
                 before = self.step
                 with profiler.cycle(agent.updates):
                     actions, learned = agent.learn_and_act(self._observations)
@@ -86,11 +92,6 @@ class Experiment:
                 yield Progress(self.step, [], self._evaluate(), metrics)
             elif not self._exports.has(self.step):
                 self._export({})
-
-    def _is_over(self) -> bool:
-        goal, last = self.config.stop_at_return, self.evaluation
-        is_solved = goal is not None and last is not None and last["mean_return"] >= goal
-        return self._is_stopping or is_solved or self.step >= self.config.steps
 
     def _evaluate(self) -> Row:
         agent = self._trainee.agent

@@ -24,8 +24,7 @@ def run(given: Flags) -> int:
         with contextlib.closing(ProgressDisplay(experiment.step, config.steps)) as display:
             signal = run_to_end(experiment, display)
 
-    is_finished = experiment.step >= config.steps
-    print(f"{'Finished' if is_finished else 'Stopped'} at step {experiment.step:,}.")
+    print(f"{'Finished' if experiment.is_finished else 'Stopped'} at step {experiment.step:,}.")
     if (last := experiment.evaluation) and last["step"] == experiment.step:
         print(
             f"The last policy scores {last['mean_return']:.1f} "
@@ -33,7 +32,7 @@ def run(given: Flags) -> int:
         )
     print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
     print("  Evaluate:", command_line("python", "-m", "tfrl.evaluate", f"--model={logdir}"))
-    if not is_finished:
+    if not experiment.is_finished:
         resume = command_line("python", "-m", "tfrl.train", "--resume", f"--logdir={logdir}")
         print("  Resume:  ", resume)
     return 128 + signal if signal else 0

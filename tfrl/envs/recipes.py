@@ -100,6 +100,7 @@ def find(env: EnvLike, kwargs: dict[str, Any] | None = None, **preprocessing: An
     """The recipe for an id in any letter case, an Atari game, `module:X` or a function."""
     preprocessing = {name: value for name, value in preprocessing.items() if value is not None}
     source: Any
+    env = env.removeprefix("ale_py:") if isinstance(env, str) else env
     if isinstance(env, gym.Env) or not (callable(env) or isinstance(env, str)):
         raise UsageError(
             "env must be an id or a function that makes a new environment, since tfrl needs "
@@ -123,7 +124,7 @@ def find(env: EnvLike, kwargs: dict[str, Any] | None = None, **preprocessing: An
 
 def names_sticky_actions(env: EnvLike) -> bool:
     """Whether `env` is an Atari id whose version says if actions stick; plain `Pong` does not."""
-    game = atari.find_game(env) if isinstance(env, str) else None
+    game = atari.find_game(env.removeprefix("ale_py:")) if isinstance(env, str) else None
     return game is not None and game[0].lower() != str(env).lower()
 
 
@@ -135,8 +136,6 @@ def _find_in_module(env: str) -> tuple[str, Any]:
         return env, getattr(module, attribute)
     if spec := _find_registered(attribute):
         return f"{module_name}:{spec.id}", spec
-    if module_name == "ale_py" and atari.find_game(attribute):
-        raise UsageError(f"Name an Atari game without its module: --env={attribute}.")
     raise UsageError(
         f"Module {module_name} neither defines nor registers '{attribute}'."
         + suggestion(attribute, [*dir(module), *_specs()])
