@@ -1,5 +1,7 @@
 """A command: absl flags of its own, grouped help, and errors as one message and a status."""
 
+import contextlib
+import os
 import re
 import shutil
 import sys
@@ -44,7 +46,8 @@ class Command:
     def main(self, arguments: Sequence[str] | None = None) -> NoReturn:
         arguments = sys.argv[1:] if arguments is None else arguments
         if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-            print(self._help_text())
+            with contextlib.suppress(BrokenPipeError):  # As in `--help | head`.
+                os.write(sys.stdout.fileno(), f"{self._help_text()}\n".encode())
             sys.exit(0)
         warnings.showwarning = lambda message, *_, **__: terminal.say(f"warning: {message}")
         try:

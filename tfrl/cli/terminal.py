@@ -1,6 +1,7 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
 import collections
+import contextlib
 import os
 import shlex
 import statistics
@@ -18,7 +19,8 @@ _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining
 
 def say(text: str) -> None:
     """Writes to stderr, above the bar if there is one."""
-    tqdm.write(text, file=sys.stderr)
+    with contextlib.suppress(OSError):  # A closed pipe or terminal must not end the run.
+        tqdm.write(text, file=sys.stderr)
 
 
 def command_line(*words: object) -> str:
@@ -31,8 +33,8 @@ class ProgressDisplay:
     def __init__(self, start: int, total: int) -> None:
         self._returns: collections.deque[float] = collections.deque(maxlen=_RECENT_EPISODES)
         self._score = ""
-        self._start, self._total = start, total
-        self._began = self._last_line = time.monotonic()
+        self._total = total
+        self._last_step, self._last_line = start, time.monotonic()
         self._bar = tqdm(
             initial=start,
             total=total,
@@ -63,8 +65,9 @@ class ProgressDisplay:
         return [text for text in (recent, self._score) if text]
 
     def _print_line(self, step: int) -> None:
-        self._last_line = time.monotonic()
-        speed = (step - self._start) / (self._last_line - self._began)
+        now = time.monotonic()
+        speed = (step - self._last_step) / (now - self._last_line)
+        self._last_step, self._last_line = step, now
         left = tqdm.format_interval((self._total - step) / speed if speed else 0)
         parts = f"step {step:,} of {self._total:,}", *self._results(), f"{speed:,.0f} steps/s"
         say(", ".join([*parts, f"{left} left"]))

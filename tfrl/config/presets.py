@@ -26,8 +26,9 @@ AGENTS: dict[str, Settings] = {
     "qr_dqn": dict(head="quantile"),
     "rainbow": dict(_RAINBOW, head="categorical"),
     "quantile_rainbow": dict(_RAINBOW, head="quantile"),
-    "bayes_dqn": dict(_UNCERTAIN, head="gaussian", bayesian=True),
-    "dropout_dqn": dict(_UNCERTAIN, head="gaussian", dropout_rate=0.05, l2=1e-5),
+    # Reweighting the likelihood would shift its balance with the KL term.
+    "bayes_dqn": dict(_UNCERTAIN, head="gaussian", bayesian=True, nll_beta=0.0),
+    "dropout_dqn": dict(_UNCERTAIN, head="gaussian", dropout_rate=0.02, l2=1e-5),
     "bootstrapped_dqn": dict(_UNCERTAIN, members=10, mask_probability=0.5, prior_scale=3.0),
     "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5),
 }
