@@ -18,9 +18,6 @@ from common import joined, print_header, print_row, train
 
 import tfrl
 
-# Lower seeds took part in tuning.
-FIRST_SEED, FIRST_CARTPOLE_SEED = 101, 201
-
 
 class Row(NamedTuple):
     agent: str
@@ -28,6 +25,13 @@ class Row(NamedTuple):
     seeds: int
     statistic: Callable[[Sequence[float]], float] = min
     target: float | None = None
+
+    @property
+    def first_seed(self) -> int:
+        """Lower seeds took part in tuning."""
+        if self.env != "CartPole":
+            return 101
+        return 301 if self.agent in ("c51", "rainbow") else 201
 
 
 median = statistics.median
@@ -51,7 +55,7 @@ ROWS = [
 
 def measure(row: Row, folder: Path, first_seed: int | None) -> bool:
     if first_seed is None:
-        first_seed = FIRST_CARTPOLE_SEED if row.env == "CartPole" else FIRST_SEED
+        first_seed = row.first_seed
     scores, seconds = [], []
     for seed in range(first_seed, first_seed + row.seeds):
         logdir = folder / f"{row.agent}-{row.env}-{seed}"

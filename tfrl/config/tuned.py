@@ -49,6 +49,9 @@ _TUNED: dict[str, dict[str, Settings]] = {
             value_min=0.0,
             value_max=10.0,
         ),
+        # A cross-entropy's gradients are smaller, so the same penalty would outweigh them.
+        "c51": dict(l2=2e-4),
+        "rainbow": dict(l2=2e-4),
     },
     "Acrobot": {
         "q": dict(
