@@ -58,7 +58,7 @@ def test_learning_from_pixels(agent):
 
 @pytest.mark.parametrize("agent", ["bayes_dqn", "ensemble_dqn"])
 def test_uncertainty_on_a_known_truth(agent):
-    run = tfrl.fit(agent, toys.NoisyBandit, steps=12_000, eval_every_steps=0)
+    run = tfrl.fit(agent, toys.NoisyBandit, steps=40_000, eval_every_steps=0)
     inside = np.linspace(-0.9, 0.9, 19)[:, None]
     near, far = run.policy.predict(inside), run.policy.predict(inside + 8)
     assert np.abs(near["q_values"] - [1, 0] * inside).mean() < 0.15
