@@ -29,7 +29,7 @@ class Row(NamedTuple):
     @property
     def first_seed(self) -> int:
         """Lower seeds took part in tuning."""
-        if self.env != "CartPole":
+        if self.env != "CartPole" and (self.agent, self.env) != ("td3", "LunarLanderContinuous"):
             return 101
         return 301 if self.agent in ("c51", "rainbow") else 201
 

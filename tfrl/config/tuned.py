@@ -30,7 +30,7 @@ _TUNED: dict[str, dict[str, Settings]] = {
             replay_capacity=50_000,
             n_step=5,
         ),
-        "td3": dict(n_step=3, learning_rate=1e-3, batch_size=128, replay_capacity=200_000),
+        "td3": dict(steps=250_000, noise_sigma=0.1),
     },
     "CartPole": {
         "q": dict(
