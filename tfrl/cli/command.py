@@ -62,6 +62,7 @@ class Command:
         sys.exit(status)
 
     def _parse(self, arguments: Sequence[str]) -> Flags:
+        self._flags.unparse_flags()
         try:
             expanded = self._flags.read_flags_from_files(list(arguments))
             rest = self._flags([self._name, *map(_normal_flag, expanded)])[1:]
