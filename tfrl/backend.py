@@ -34,17 +34,34 @@ def quietly() -> Iterator[None]:
             sys.stderr.write(held.read().decode(errors="replace"))
 
 
+@contextlib.contextmanager
+def _without_keras_3() -> Iterator[None]:
+    """TensorFlow preloads Keras 3 if it can, a third of its import. `tf.keras` loads it anyway."""
+    preloaded = "keras.src.optimizers"
+    is_hidden = preloaded not in sys.modules
+    if is_hidden:
+        sys.modules[preloaded] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del sys.modules[preloaded]
+
+
 _is_ours = "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ
 if _is_ours:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 _was_collecting = gc.isenabled()
 gc.disable()  # Collecting among the million objects that the import makes slows it by a fifth.
 try:
-    with quietly():
+    with quietly(), _without_keras_3():
         import tensorflow as tf
         import tf_keras as keras
         from tensorflow.core.protobuf import saved_model_pb2
 finally:
+    if not gc.get_freeze_count():  # Moves them to the oldest generation without a visit.
+        gc.freeze()
+        gc.unfreeze()
     if _was_collecting:
         gc.enable()
 if _is_ours:

@@ -134,7 +134,7 @@ class BatchAgent:
             if self.config.bayesian:
                 batches["replay_size"] = np.full(updates, len(self.replay), np.float32)
             if self._moments:
-                self.learner.set_moments(self._moments.mean, self._moments.std)
+                batches["moments"] = np.array([self._moments.mean, self._moments.std], np.float32)
         if observations is not None:
             acting["current"] = observations
             if self.config.exploration == "thompson":

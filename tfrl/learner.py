@@ -16,6 +16,7 @@ from tfrl.algorithms.q_learning import QLearning
 from tfrl.algorithms.sac import SoftActorCritic
 from tfrl.algorithms.uncertainty import REFERENCE_STATES
 from tfrl.backend import tf
+from tfrl.calls import on_arrays
 from tfrl.config.settings import Config
 from tfrl.envs.actions import DiscreteActions
 from tfrl.envs.interface import Interface
@@ -58,21 +59,21 @@ class Learner:
         self.weights: Variables = self.algorithm.weights | {"encoder": self._encoder.weights}
         self.variables: Variables = self.weights | self.algorithm.training_state
         self.variables["counters"] = [self._updates, self._acts]
-        self._compiled: dict[tuple[Any, ...], Callable[..., Tensors]] = {}
+        self._compiled: dict[tuple[Any, ...], Callable[[Rows], Rows]] = {}
         self.traces = 0
 
     def run(self, batches: Rows, acting: Rows) -> Result:
         """Learns from `batches` (`[K, batch, ...]`), then acts. Either part may be empty.
 
-        `acting` holds `current` observations and, for Thompson sampling, `episode_draws`.
+        `batches` may also hold the normaliser's new `moments`. `acting` holds `current`
+        observations and, for Thompson sampling, `episode_draws`.
         """
         inputs = batches | acting
-        key = (*inputs, len(batches.get("reward", ())))
+        key = tuple((name, array.shape) for name, array in inputs.items())
         with device_scope(self._config):
-            tensors = [tf.constant(array) for array in inputs.values()]
             if key not in self._compiled:
-                self._compiled[key] = self._compile(list(inputs), tensors)
-            outputs = {name: out.numpy() for name, out in self._compiled[key](*tensors).items()}
+                self._compiled[key] = self._compile(inputs)
+            outputs = self._compiled[key](inputs)
         values = outputs["metrics"].tolist() if batches else ()
         metrics = dict(zip(self.algorithm.metric_names, values, strict=False))
         return Result(metrics, outputs.get("priorities"), outputs.get("actions"))
@@ -97,8 +98,7 @@ class Learner:
 
     def predict(self, inputs: Rows) -> Rows:
         with device_scope(self._config):
-            outputs = self.serving_function(**{k: tf.constant(v) for k, v in inputs.items()})
-        return {name: output.numpy() for name, output in outputs.items()}
+            return self._serve(inputs)
 
     def calibrate(self, observations: np.ndarray) -> dict[str, float]:
         """Makes these states the yardstick for `novelty`, and returns their mean uncertainty."""
@@ -115,9 +115,6 @@ class Learner:
         outputs = self.predict(space.unpack(observations))
         chosen = np.arange(len(observations)), [actions.from_env(one) for one in outputs["action"]]
         return {name: outputs[name][chosen] for name in ("q_std", "noise_std") if name in outputs}
-
-    def set_moments(self, mean: np.ndarray, std: np.ndarray) -> None:
-        self._encoder.moments.assign(np.array([mean, std], np.float32), read_value=False)
 
     def state(self, weights_only: bool = False) -> dict[str, list[np.ndarray]]:
         groups = self.weights if weights_only else self.variables
@@ -137,9 +134,14 @@ class Learner:
             for variable, value in zip(group, state.get(name, ()), strict=True):
                 variable.assign(value, read_value=False)
 
-    def _compile(self, names: list[str], examples: list[tf.Tensor]) -> Callable[..., Tensors]:
-        def cycle(*tensors: tf.Tensor) -> Tensors:
-            inputs = dict(zip(names, tensors, strict=True))
+    @functools.cached_property
+    def _serve(self) -> Callable[[Rows], Rows]:
+        return on_arrays(self.serving_function)
+
+    def _compile(self, examples: Rows) -> Callable[[Rows], Rows]:
+        def cycle(**inputs: tf.Tensor) -> Tensors:
+            if "moments" in inputs:
+                self._encoder.moments.assign(inputs.pop("moments"), read_value=False)
             current, draws = inputs.pop("current", None), inputs.pop("episode_draws", None)
             outputs = self._learn(inputs) if inputs else {}
             if current is not None:
@@ -147,11 +149,16 @@ class Learner:
                 outputs["actions"] = self.algorithm.explore(self._encoder(current), seed, draws)
             return outputs
 
+        def eagerly(inputs: Rows) -> Rows:
+            outputs = cycle(**{name: tf.constant(array) for name, array in inputs.items()})
+            return {name: output.numpy() for name, output in outputs.items()}
+
         if self._config.execution == "eager":
-            return cycle
+            return eagerly
         self.traces += 1
         function = tf.function(cycle, jit_compile=self._config.execution == "xla", autograph=False)
-        return function.get_concrete_function(*examples)
+        specs = {name: tf.TensorSpec(array.shape, array.dtype) for name, array in examples.items()}
+        return on_arrays(function.get_concrete_function(**specs))
 
     def _learn(self, batches: Tensors) -> Tensors:
         updates, rows = batches["reward"].shape

@@ -98,21 +98,20 @@ class SavedFunction:
 
     def __init__(self, path: Path) -> None:
         from tfrl.backend import tf
+        from tfrl.calls import on_arrays
 
         try:
             with _without_wildcards(path) as plain:
                 self._model = tf.saved_model.load(plain)  # Owns the signature's variables.
-            self.signature = self._model.signatures["serving_default"]
+            self._call = on_arrays(self._model.signatures["serving_default"])
         except Exception as error:  # TensorFlow raises a dozen types for a damaged file.
             cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise UsageError(
                 f"{path} is damaged ({cause}). Write it again with tfrl.export."
             ) from None
-        self._to_tensor = tf.constant
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        outputs = self.signature(**{name: self._to_tensor(x) for name, x in inputs.items()})
-        return {name: output.numpy() for name, output in sorted(outputs.items())}
+        return self._call(inputs)
 
 
 @contextlib.contextmanager

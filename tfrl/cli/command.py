@@ -1,6 +1,8 @@
 """A command: absl flags of its own, grouped help, and errors as one message and a status."""
 
+import atexit
 import contextlib
+import gc
 import os
 import re
 import shutil
@@ -50,6 +52,7 @@ class Command:
                 os.write(sys.stdout.fileno(), f"{self._help_text()}\n".encode())
             sys.exit(0)
         warnings.showwarning = lambda message, *_, **__: terminal.say(f"warning: {message}")
+        atexit.register(gc.freeze)  # Collecting TensorFlow's modules would delay the exit.
         try:
             status = self._run(self._parse(arguments)) or 0
         except (UsageError, RunError) as error:

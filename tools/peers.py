@@ -1,0 +1,83 @@
+"""One run of Stable-Baselines3 or SBX for benchmark.py, in the peers' own environment.
+
+Takes a JSON job as its argument and prints a JSON result. The peers write no logs.
+"""
+
+import importlib
+import json
+import math
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common import env_util, evaluation, noise, vec_env
+
+
+def make_envs(env: str, count: int, seed: int) -> Any:
+    if "NoFrameskip" not in env:
+        return env_util.make_vec_env(env, count, seed)
+    importlib.import_module("ale_py")
+    return vec_env.VecFrameStack(env_util.make_atari_env(env, count, seed), 4)
+
+
+def make_model(job: dict[str, Any]) -> Any:
+    settings = dict(job["settings"])
+    envs = make_envs(job["env"], job["num_envs"], job["seed"])
+    if job["library"] == "stable_baselines3":
+        importlib.import_module("torch").set_num_threads(job["threads"])
+    elif "policy_kwargs" in settings and job["agent"] != "dqn":
+        settings["qf_learning_rate"] = settings["learning_rate"]
+    if sigma := settings.pop("noise_sigma", None):
+        zeros = np.zeros(envs.action_space.shape)
+        settings["action_noise"] = noise.NormalActionNoise(zeros, zeros + sigma)
+    agent = getattr(importlib.import_module(job["library"]), job["agent"].upper())
+    policy = "CnnPolicy" if len(envs.observation_space.shape) == 3 else "MlpPolicy"
+    return agent(policy, envs, seed=job["seed"], **settings)
+
+
+def steady(job: dict[str, Any]) -> dict[str, float]:
+    """Steps a second for `seconds`, from step `timed_from` on."""
+    model = make_model(job)
+    marks: list[tuple[float, int]] = []
+
+    def watch(*_: Any) -> bool:
+        if model.num_timesteps >= job["timed_from"]:
+            marks.append((time.time(), model.num_timesteps))
+        return not marks or marks[-1][0] - marks[0][0] < job["seconds"]
+
+    model.learn(10**7, watch)
+    (began, first), (ended, last) = marks[0], marks[-1]
+    return {"steps_per_second": (last - first) / (ended - began), "ready_at": began}
+
+
+def solve(job: dict[str, Any]) -> dict[str, Any]:
+    """Trains until a frozen evaluation of 10 episodes reaches the goal, or the steps run out."""
+    model = make_model(job)
+    envs = make_envs(job["env"], 10, job["seed"] + 1_000)
+    score = -math.inf
+
+    def watch(*_: Any) -> bool:
+        nonlocal score
+        step = model.num_timesteps
+        if step > model.learning_starts and step % job["eval_every_steps"] == 0:
+            score = evaluation.evaluate_policy(model, envs, 10)[0]
+        return bool(score < job["goal"])
+
+    model.learn(job["steps"], watch)
+    return {"is_solved": bool(score >= job["goal"]), "steps": model.num_timesteps}
+
+
+def act(job: dict[str, Any]) -> dict[str, float]:
+    model = make_model(job)
+    observation, times = model.observation_space.sample(), []
+    for _ in range(2_000):
+        began = time.perf_counter()
+        model.predict(observation, deterministic=True)
+        times.append(time.perf_counter() - began)
+    return {"seconds": float(np.median(times))}
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.argv[1])
+    print(json.dumps({"steady": steady, "solve": solve, "act": act}[request["task"]](request)))

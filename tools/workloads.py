@@ -1,0 +1,165 @@
+"""What benchmark.py runs, in tfrl's settings and in those of Stable-Baselines3 and SBX."""
+
+import itertools
+from typing import Any, NamedTuple
+
+
+class Workload(NamedTuple):
+    """The same networks, batch, environments and updates per cycle for all three libraries."""
+
+    agent: str
+    env: str
+    hidden_sizes: tuple[int, ...]
+    batch_size: int
+    num_envs: int
+    updates_per_cycle: int
+    floors: tuple[float, float | None]  # The ratios that tfrl aims for, over SB3 and over SBX.
+
+    @property
+    def is_atari(self) -> bool:
+        return "NoFrameskip" in self.env
+
+    @property
+    def warmup_steps(self) -> int:
+        return 208
+
+    @property
+    def timed_from(self) -> int:
+        """By this step every library has compiled its update."""
+        return self.warmup_steps + 4 * max(self.num_envs, 8)
+
+    def flags(self) -> dict[str, Any]:
+        """The peers have none of the extras that tfrl's presets switch on, so they are off."""
+        flags: dict[str, Any] = dict(
+            agent=self.agent,
+            env=self.env,
+            hidden_sizes=",".join(map(str, self.hidden_sizes)),
+            batch_size=self.batch_size,
+            num_envs=self.num_envs,
+            updates_per_step=self.updates_per_cycle / self.num_envs,
+            warmup_steps=self.warmup_steps,
+            replay_capacity=20_000,
+            activation="relu",
+            layer_norm=False,
+            n_step=1,
+            l2=0,
+            final_learning_rate_fraction=1,
+        )
+        if self.agent == "dqn":
+            flags |= dict(epsilon_decay_steps=1, loss="huber", target_period_updates=500)
+        return flags if self.is_atari else flags | dict(normalize_observations=False)
+
+    def peer_job(self) -> dict[str, Any]:
+        settings: dict[str, Any] = dict(
+            learning_rate=2.5e-4 if self.is_atari else 1e-3,
+            batch_size=self.batch_size,
+            train_freq=1,
+            gradient_steps=self.updates_per_cycle,
+            learning_starts=self.warmup_steps,
+            buffer_size=20_000,
+        )
+        if not self.is_atari:  # Both default to the Nature network.
+            settings["policy_kwargs"] = {"net_arch": list(self.hidden_sizes)}
+        if self.agent == "ddpg":
+            settings["noise_sigma"] = 0.2
+        if self.agent == "dqn":
+            period = 500 * self.num_envs // self.updates_per_cycle
+            settings |= dict(exploration_fraction=1e-9, target_update_interval=period)
+        return dict(agent=self.agent, env=self.env, num_envs=self.num_envs, settings=settings)
+
+    def flops_per_step(self) -> float:
+        """Of the matrix products and convolutions in ddpg's updates on Pendulum, or dqn's on Pong.
+
+        A backward pass costs one forward pass for the weights and one for the inputs, except that
+        nothing needs the gradient of an observation.
+        """
+        if self.is_atari:
+            first = 20 * 20 * 32 * 8 * 8 * 4
+            whole = first + 9 * 9 * 64 * 4 * 4 * 32 + 7 * 7 * 64 * 3 * 3 * 64 + 3136 * 512 + 512 * 6
+            multiply_adds = 4 * whole - first  # The target, then forward and backward.
+        else:
+            sizes = (4, *self.hidden_sizes, 1)
+            whole = sum(before * after for before, after in itertools.pairwise(sizes))
+            # Two targets; each network forward and backward; the critic forward and to its input.
+            multiply_adds = (2 + 3 + 3 + 2) * whole
+        return 2 * multiply_adds * self.batch_size * self.updates_per_cycle / self.num_envs
+
+
+WORKLOADS = {
+    "ddpg-small": Workload("ddpg", "Pendulum-v1", (64, 64), 64, 16, 16, (10, 1.2)),
+    "ddpg-single": Workload("ddpg", "Pendulum-v1", (64, 64), 64, 1, 1, (3, 1.0)),
+    "ddpg-large": Workload("ddpg", "Pendulum-v1", (256, 256), 256, 16, 16, (2.2, 1.1)),
+    "sac-large": Workload("sac", "Pendulum-v1", (256, 256), 256, 16, 16, (2, 1.0)),
+    "dqn-small": Workload("dqn", "CartPole-v1", (64, 64), 64, 16, 8, (6, 2)),
+    "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", (512,), 32, 8, 2, (1.5, None)),
+}
+
+
+class Task(NamedTuple):
+    """A score to reach: tfrl on its defaults, the peers on rl-baselines3-zoo's tuned settings."""
+
+    agent: str
+    env: str
+    goal: float
+    steps: int
+    eval_every_steps: int  # The peers', more often than tfrl's so that they never wait for one.
+    settings: dict[str, Any]
+
+
+TASKS = {
+    "Pendulum": Task(
+        "ddpg",
+        "Pendulum-v1",
+        -200,
+        20_000,
+        500,
+        dict(
+            learning_rate=1e-3,
+            gamma=0.98,
+            buffer_size=200_000,
+            learning_starts=10_000,
+            noise_sigma=0.1,
+            train_freq=1,
+            gradient_steps=1,
+            policy_kwargs={"net_arch": [400, 300]},
+        ),
+    ),
+    "CartPole": Task(
+        "dqn",
+        "CartPole-v1",
+        475,
+        50_000,
+        2_000,
+        dict(
+            learning_rate=2.3e-3,
+            batch_size=64,
+            buffer_size=100_000,
+            learning_starts=1_000,
+            target_update_interval=10,
+            train_freq=256,
+            gradient_steps=128,
+            exploration_fraction=0.16,
+            exploration_final_eps=0.04,
+            policy_kwargs={"net_arch": [256, 256]},
+        ),
+    ),
+    "LunarLander": Task(
+        "dqn",
+        "LunarLander-v3",
+        200,
+        100_000,
+        5_000,
+        dict(
+            learning_rate=6.3e-4,
+            batch_size=128,
+            buffer_size=50_000,
+            learning_starts=0,
+            target_update_interval=250,
+            train_freq=4,
+            gradient_steps=4,
+            exploration_fraction=0.12,
+            exploration_final_eps=0.1,
+            policy_kwargs={"net_arch": [256, 256]},
+        ),
+    ),
+}
