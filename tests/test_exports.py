@@ -176,3 +176,14 @@ def test_loading_never_imports_a_recorded_module(dropout_run, tmp_path):
 def test_mistakes_with_a_policy_are_named(dropout_run, call, message):
     with pytest.raises(tfrl.UsageError, match=message):
         call(dropout_run.policy)
+
+
+def test_inputs_reach_their_own_tensors_whatever_their_names():
+    space = spaces.Dict({key: spaces.Box(-1, 1, (1,)) for key in ("b", "B", "a_", "aa", "Z")})
+    agent = tfrl.Agent("dqn", space, spaces.Discrete(2), execution="graph")
+    agent.export("model")
+    values = {key: np.float32([[index]]) for index, key in enumerate(space)}
+    named = {f"observation_{key}": tf.constant(value) for key, value in values.items()}
+    model = tf.saved_model.load("model")
+    expected = model.signatures["serving_default"](**named)["q_values"]
+    assert tfrl.load("model").predict(values)["q_values"].tolist() == expected.numpy().tolist()

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from helpers import config_for, learner_for, random_batches
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import stats
@@ -241,3 +242,20 @@ def test_no_variable_would_stay_on_the_host_of_a_gpu():
     assert_equal(
         {variable.dtype.name for group in groups for variable in group}, {"float32", "int64"}
     )
+
+
+@pytest.mark.parametrize(("agent", "execution"), [("td3", "xla"), ("dqn", "graph")])
+def test_mixed_precision_is_close_in_training_and_absent_from_exports(agent, execution):
+    continuous, options = agent == "td3", dict(execution=execution)
+    batches = random_batches(3, continuous)
+    if not continuous:
+        options |= dict(observation_space=spaces.Box(0, 255, (9, 9, 3), np.uint8), torso="nips")
+        images = np.random.default_rng(0).integers(256, size=(2, 3, 8, 9, 9, 3), dtype=np.uint8)
+        batches["observation"], batches["next_observation"] = images
+    full, mixed = (learner_for(agent, mixed_precision=on, **options) for on in (False, True))
+    inputs = {"observation": batches["observation"][0]}
+    assert_equal(mixed.predict(inputs), full.predict(inputs))
+    expected, found = (learner.run(batches, {}).metrics for learner in (full, mixed))
+    assert found != expected
+    assert found == pytest.approx(expected, rel=0.05, abs=0.01)
+    assert all(v.dtype == np.float32 for group in mixed.state(True).values() for v in group)

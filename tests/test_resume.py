@@ -260,3 +260,13 @@ def test_a_saved_agent_from_every_format_version_is_restored(stored):
     assert agent.steps == 12
     # Each step had the reward 1, and ended its episode.
     assert agent.learn(200)["q_mean"] > 0.5
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_where_checkpoints_fall_changes_nothing(overlap):
+    settings = dict(overlap=overlap, updates_per_cycle=3, n_step=2, log_every_steps=14)
+    rarely, always = (
+        outcome(tiny_fit("per_dqn", "CartPole", checkpoint_every_steps=period, **settings))
+        for period in (0, 2)
+    )
+    assert_equal(rarely, always)

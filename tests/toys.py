@@ -85,6 +85,11 @@ class Faulty(Counter):
         return observation, reward, *rest
 
 
+class Unlucky(Faulty):
+    def __init__(self):
+        super().__init__("raise", at=3)
+
+
 class Unseeded(Counter):
     """Ignores its seed, as a real robot would."""
 

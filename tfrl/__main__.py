@@ -11,6 +11,7 @@ COMMANDS = {
     "evaluate": "score a trained policy",
     "export": "write a model from a run's checkpoint",
     "serve": "answer TensorFlow Serving's REST protocol",
+    "sweep": "train many agents, environments and seeds, or search for settings",
     "report": "draw curves and compute statistics over runs",
 }
 

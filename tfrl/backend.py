@@ -58,6 +58,8 @@ try:
         import tensorflow as tf
         import tf_keras as keras
         from tensorflow.core.protobuf import saved_model_pb2
+        from tensorflow.python.eager import context as eager_context
+        from tensorflow.python.eager import executor as eager_executor
 finally:
     if not gc.get_freeze_count():  # Moves them to the oldest generation without a visit.
         gc.freeze()
@@ -78,4 +80,12 @@ def distributions() -> Any:
     return tfp.distributions
 
 
-__all__ = ["distributions", "keras", "quietly", "saved_model_pb2", "tf"]
+__all__ = [
+    "distributions",
+    "eager_context",
+    "eager_executor",
+    "keras",
+    "quietly",
+    "saved_model_pb2",
+    "tf",
+]

@@ -1,6 +1,7 @@
 """An agent for N streams of experience. The run loop and `tfrl.Agent` both drive this one."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,24 +35,32 @@ class BatchAgent:
         # The replay ratio counts from here, so that a refilled replay owes no updates.
         self._warm_at_step, self._warm_at_update = config.warmup_steps, 0
         self._acts_at_random = config.init_from is None
+        # With `overlap`: the updates that may still be running, and the metrics of finished ones.
+        self._running: Callable[[], Result] | None = None
+        self._unreported: dict[str, float] = {}
 
     def learn_and_act(self, observations: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
         """Runs the updates that are due and picks actions, in one call where it can."""
-        calls = self.calls_due()
+        if self.config.prioritized:  # What is drawn and stored next depends on the new priorities.
+            self._settle()
+        calls, updates = self.calls_due(), self.config.updates_per_cycle
         if not calls:
             return self.act(observations), {}
         for _ in range(calls - 1):
-            self.learn(self.config.updates_per_cycle)
-        result = self._run(self.config.updates_per_cycle, observations)
+            self.learn(updates)
+        if self.config.overlap:
+            return self._act_and_start_learning(observations)
+        result = self._start(updates, observations)()
         return self._perturbed(result), result.metrics
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         if self._acts_at_random and self.steps < self.config.warmup_steps:
             return self.explorer.random_actions()
-        return self._perturbed(self._run(0, observations))
+        return self._perturbed(self._start(0, observations)())
 
     def learn(self, updates: int) -> dict[str, float]:
-        return self._run(updates, None).metrics
+        self._settle()
+        return self._start(updates, None)().metrics
 
     def calls_due(self) -> int:
         config = self.config
@@ -63,10 +72,11 @@ class BatchAgent:
         """Counts the replay ratio from here on, for a caller that decides itself when to learn."""
         self._warm_at_step, self._warm_at_update = max(self.steps, self._warm_at_step), self.updates
 
-    def observe(self, observations: np.ndarray, actions: np.ndarray, step: Step) -> None:
-        self.replay.add(
-            observations, actions, step.rewards, step.next_observations, step.terminated, step.ended
-        )
+    def observe(
+        self, observations: np.ndarray, actions: np.ndarray, step: Step, actor: int
+    ) -> None:
+        outcome = step.rewards, step.next_observations, step.terminated, step.ended
+        self.replay.add(observations, actions, *outcome, actor)
         self.explorer.end_episodes(step.ended)
         if self._moments:
             self._moments.add(observations)
@@ -88,6 +98,7 @@ class BatchAgent:
 
     def prepare_to_store(self) -> None:
         """Refuses poisoned weights, and brings `novelty`'s yardstick up to date."""
+        self._settle()
         for name, values in self.learner.state().items():
             if not all(np.isfinite(value).all() for value in values):
                 raise self._diverged(f"the {name} weights are no longer finite")
@@ -101,6 +112,7 @@ class BatchAgent:
             "steps": self.steps,
             "updates": self.updates,
             "warm_at": [self._warm_at_step, self._warm_at_update],
+            "unreported": self._unreported,
             "learner": self.learner.state(),
             "explorer": self.explorer.state(),
             "moments": self._moments and self._moments.state(),
@@ -110,6 +122,7 @@ class BatchAgent:
     def restore(self, state: dict[str, Any]) -> None:
         self.steps, self.updates = state["steps"], state["updates"]
         self._warm_at_step, self._warm_at_update = state["warm_at"]
+        self._unreported = state["unreported"]
         self.learner.restore(state["learner"])
         self.explorer.restore(state["explorer"])
         if self._moments:
@@ -126,9 +139,24 @@ class BatchAgent:
         if self._moments:
             self._moments.restore(state["moments"])
 
-    def _run(self, updates: int, observations: np.ndarray | None) -> Result:
+    def _act_and_start_learning(
+        self, observations: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        """Queues both behind the last cycle's updates, whose metrics it returns."""
+        acting = self._start(0, observations)
+        learning = self._start(self.config.updates_per_cycle, None)
+        self._settle()
+        self._running, metrics, self._unreported = learning, self._unreported, {}
+        return self._perturbed(acting()), metrics
+
+    def _settle(self) -> None:
+        if self._running:
+            self._unreported, self._running = self._running().metrics, None
+
+    def _start(self, updates: int, observations: np.ndarray | None) -> Callable[[], Result]:
         batches: Rows = {}
         acting: Rows = {}
+        slots = None
         if updates:
             slots, batches = self.replay.sample(updates, self._beta())
             if self.config.bayesian:
@@ -139,8 +167,11 @@ class BatchAgent:
             acting["current"] = observations
             if self.config.exploration == "thompson":
                 acting["episode_draws"] = self.explorer.episode_draws
-        result = self.learner.run(batches, acting)
+        fetch = self.learner.start(batches, acting)
         self.updates += updates
+        return lambda: self._take_in(fetch(), slots)
+
+    def _take_in(self, result: Result, slots: Any) -> Result:
         # XLA lets NaN through its own checks, so the host looks.
         for name, value in result.metrics.items():
             if not math.isfinite(value):

@@ -3,13 +3,11 @@
 import contextlib
 import dataclasses
 import time
-import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from tfrl.envs.batch import Batch
+from tfrl.collecting import Collector
 from tfrl.envs.checked import EnvFault
 from tfrl.errors import RunError
 from tfrl.evaluation import Evaluator
@@ -37,19 +35,18 @@ class Experiment:
         self,
         folder: RunFolder,
         trainee: Trainee,
-        envs: Batch,
+        collector: Collector,
         evaluator: Evaluator,
-        saved_envs: list[dict[str, Any]] | None,
+        is_resumed: bool,
     ) -> None:
         from tfrl.runs.exporter import Exports
 
         self.folder, self.config = folder, trainee.config
         self.evaluation: Row | None = next(reversed(read_table(folder.path / EVALUATIONS)), None)
-        self._trainee, self._envs, self._evaluator = trainee, envs, evaluator
+        self._trainee, self._collector, self._evaluator = trainee, collector, evaluator
         self._exports = Exports(folder.path, self.config.keep_exports)
-        self._checkpointed_step = self.step if saved_envs else None
+        self._checkpointed_step = self.step if is_resumed else None
         self._is_stopping = self._is_hurried = False
-        self._observations = self._restore(saved_envs) if saved_envs else envs.reset()
 
     @property
     def step(self) -> int:
@@ -75,11 +72,8 @@ class Experiment:
             while not (self.is_finished or self._is_stopping) and time.monotonic() < deadline:
                 before = self.step
                 with profiler.cycle(agent.updates):
-                    actions, learned = agent.learn_and_act(self._observations)
-                    step = self._envs.step(actions)
-                    trainee.log_learning(learned)
-                    episodes = trainee.observe(self._observations, actions, step)
-                self._observations, metrics = step.observations, learned or metrics
+                    episodes, learned = self._collector.advance()
+                metrics = learned or metrics
                 evaluation = None
                 if is_due(config.eval_every_steps, before, self.step) or self.step >= config.steps:
                     evaluation = self._evaluate()
@@ -108,23 +102,9 @@ class Experiment:
 
     def _checkpoint(self) -> None:
         if self._checkpointed_step != self.step:
-            state = self._trainee.state() | {"envs": self._envs.state()}
+            state = self._trainee.state() | {"envs": self._collector.state()}
             self.folder.checkpoints.save(self.step, state, self.config.keep_checkpoints)
             self._checkpointed_step = self.step
-
-    def _restore(self, saved_envs: list[dict[str, Any]]) -> np.ndarray:
-        observations, closed = self._envs.restore(saved_envs)
-        broken = np.array([episode is not None for episode in closed])
-        if broken.any():
-            self._trainee.agent.close_episodes(broken)
-            self._trainee.logs.episodes(self.step, [one for one in closed if one and one["length"]])
-            warnings.warn(
-                f"{broken.sum()} of {len(broken)} environments did not return to their place when "
-                "their actions were replayed, so their episodes were closed as truncated. The "
-                "run goes on, but not bit for bit as an unbroken one would.",
-                stacklevel=1,
-            )
-        return observations
 
 
 @contextlib.contextmanager

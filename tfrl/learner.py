@@ -16,11 +16,12 @@ from tfrl.algorithms.q_learning import QLearning
 from tfrl.algorithms.sac import SoftActorCritic
 from tfrl.algorithms.uncertainty import REFERENCE_STATES
 from tfrl.backend import tf
-from tfrl.calls import on_arrays
+from tfrl.calls import ArrayFunction, Background
 from tfrl.config.settings import Config
 from tfrl.envs.actions import DiscreteActions
 from tfrl.envs.interface import Interface
 from tfrl.errors import UsageError
+from tfrl.networks import precision
 from tfrl.networks.factory import Networks
 from tfrl.networks.seeds import Seed
 from tfrl.networks.torsos import TorsoFunction
@@ -36,6 +37,7 @@ _ALGORITHMS: dict[str, Callable[[Config, Networks], Algorithm]] = {
     "sac": SoftActorCritic,
 }
 _CALIBRATION_BATCH = 128
+_FOR_ACTING = ("encoder", "actor", "online", "prior")
 
 
 class Result(NamedTuple):
@@ -59,7 +61,8 @@ class Learner:
         self.weights: Variables = self.algorithm.weights | {"encoder": self._encoder.weights}
         self.variables: Variables = self.weights | self.algorithm.training_state
         self.variables["counters"] = [self._updates, self._acts]
-        self._compiled: dict[tuple[Any, ...], Callable[[Rows], Rows]] = {}
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+        self._background = Background() if config.overlap else None
         self.traces = 0
 
     def run(self, batches: Rows, acting: Rows) -> Result:
@@ -68,15 +71,24 @@ class Learner:
         `batches` may also hold the normaliser's new `moments`. `acting` holds `current`
         observations and, for Thompson sampling, `episode_draws`.
         """
+        return self.start(batches, acting)()
+
+    def start(self, batches: Rows, acting: Rows) -> Callable[[], Result]:
+        """As `run`, but with `overlap` it does not wait. Returns what fetches the result."""
         inputs = batches | acting
         key = tuple((name, array.shape) for name, array in inputs.items())
         with device_scope(self._config):
             if key not in self._compiled:
                 self._compiled[key] = self._compile(inputs)
-            outputs = self._compiled[key](inputs)
-        values = outputs["metrics"].tolist() if batches else ()
-        metrics = dict(zip(self.algorithm.metric_names, values, strict=False))
-        return Result(metrics, outputs.get("priorities"), outputs.get("actions"))
+            fetch = self._compiled[key](inputs)
+
+        def result() -> Result:
+            outputs = fetch()
+            values = outputs["metrics"].tolist() if batches else ()
+            metrics = dict(zip(self.algorithm.metric_names, values, strict=False))
+            return Result(metrics, outputs.get("priorities"), outputs.get("actions"))
+
+        return result
 
     @functools.cached_property
     def serving_function(self) -> Any:
@@ -97,6 +109,7 @@ class Learner:
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
     def predict(self, inputs: Rows) -> Rows:
+        self._wait()
         with device_scope(self._config):
             return self._serve(inputs)
 
@@ -117,8 +130,8 @@ class Learner:
         return {name: outputs[name][chosen] for name in ("q_std", "noise_std") if name in outputs}
 
     def state(self, weights_only: bool = False) -> dict[str, list[np.ndarray]]:
-        groups = self.weights if weights_only else self.variables
-        return {name: [np.asarray(v.numpy()) for v in group] for name, group in groups.items()}
+        self._wait()
+        return _values(self.weights if weights_only else self.variables)
 
     def restore(self, state: dict[str, list[np.ndarray]], weights_only: bool = False) -> None:
         groups = self.weights if weights_only else self.variables
@@ -130,15 +143,26 @@ class Learner:
                     f"{needed}, and theirs has {stored or 'none'}. Use the same agent, spaces "
                     "and network settings."
                 )
-        for name, group in groups.items():
-            for variable, value in zip(group, state.get(name, ()), strict=True):
+        self.assign({name: state.get(name, []) for name in groups})
+
+    def acting_weights(self) -> dict[str, list[np.ndarray]]:
+        return _values({name: self.weights[name] for name in _FOR_ACTING if name in self.weights})
+
+    def assign(self, state: dict[str, list[np.ndarray]]) -> None:
+        for name, values in state.items():
+            for variable, value in zip(self.variables[name], values, strict=True):
                 variable.assign(value, read_value=False)
 
-    @functools.cached_property
-    def _serve(self) -> Callable[[Rows], Rows]:
-        return on_arrays(self.serving_function)
+    def _wait(self) -> None:
+        if self._background:
+            self._background.wait()
 
-    def _compile(self, examples: Rows) -> Callable[[Rows], Rows]:
+    @functools.cached_property
+    def _serve(self) -> ArrayFunction:
+        return ArrayFunction(self.serving_function)
+
+    def _compile(self, examples: Rows) -> Callable[[Rows], Callable[[], Rows]]:
+        @precision.mixed(self._config.mixed_precision)
         def cycle(**inputs: tf.Tensor) -> Tensors:
             if "moments" in inputs:
                 self._encoder.moments.assign(inputs.pop("moments"), read_value=False)
@@ -149,16 +173,19 @@ class Learner:
                 outputs["actions"] = self.algorithm.explore(self._encoder(current), seed, draws)
             return outputs
 
-        def eagerly(inputs: Rows) -> Rows:
+        def eagerly(inputs: Rows) -> Callable[[], Rows]:
             outputs = cycle(**{name: tf.constant(array) for name, array in inputs.items()})
-            return {name: output.numpy() for name, output in outputs.items()}
+            return lambda: {name: output.numpy() for name, output in outputs.items()}
 
         if self._config.execution == "eager":
             return eagerly
         self.traces += 1
         function = tf.function(cycle, jit_compile=self._config.execution == "xla", autograph=False)
         specs = {name: tf.TensorSpec(array.shape, array.dtype) for name, array in examples.items()}
-        return on_arrays(function.get_concrete_function(**specs))
+        traced = ArrayFunction(function.get_concrete_function(**specs))
+        if self._background:
+            return functools.partial(self._background.start, traced)
+        return traced.start
 
     def _learn(self, batches: Tensors) -> Tensors:
         updates, rows = batches["reward"].shape
@@ -193,3 +220,7 @@ class Learner:
         )
         scaled = tf.minimum(tf.maximum(centre + radius * tf.cast(action, dtype), low), high)
         return tf.reshape(tf.cast(scaled, action_dtype), [-1, *actions.space.shape])
+
+
+def _values(groups: Variables) -> dict[str, list[np.ndarray]]:
+    return {name: [np.asarray(v.numpy()) for v in group] for name, group in groups.items()}

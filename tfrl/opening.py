@@ -3,13 +3,15 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrl.collecting import Collector, LocalCollector
 from tfrl.config.files import Layer
 from tfrl.config.values import parse_settings
-from tfrl.envs.batch import BatchPlan
+from tfrl.distributed.actors import ActorCollector
+from tfrl.distributed.cluster import connected
 from tfrl.envs.workers import open_batch
 from tfrl.errors import UsageError
 from tfrl.evaluation import Evaluator
@@ -25,6 +27,7 @@ def open_experiment(
     config_file: str | Path | None = None,
     logdir: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    address: str | None = None,
 ) -> Iterator[Experiment]:
     if resume and not logdir:
         raise UsageError("--resume needs the --logdir of the run to continue.")
@@ -35,32 +38,44 @@ def open_experiment(
         if resume and not settings and not config_file:
             raise UsageError(f"{named.path} holds no run to resume. Check --logdir.")
     plan = plan_run(settings, config_file, stored)
-    assert plan.recipe and plan.eval_recipe
+    assert plan.eval_recipe
+    config = plan.config
+    if address and not config.num_actors:
+        raise UsageError("--address has no effect without --num_actors. Remove it.")
 
     with contextlib.ExitStack() as parts:
         saved = None
         if named and stored:
             folder = parts.enter_context(named.claimed())
             saved = _checkpoint_to_resume(folder, plan)
-        config = plan.config
-        batch = BatchPlan(
-            plan.recipe, plan.interface, config.seed, config.info_keys, config.terminal_on_life_loss
-        )
-        envs = open_batch(batch, config.num_envs, config.env_workers)
-        parts.callback(envs.close)
+        collector_for = _open_source(plan, saved, address, parts)
         evaluator = Evaluator(plan.eval_recipe, plan.interface, plan.protocol)
         parts.callback(evaluator.close)
         trainee = Trainee(plan, saved)
         if not stored:
-            folder = parts.enter_context((named or RunFolder.new(config)).claimed())
+            folder = parts.enter_context(
+                (named or RunFolder.new(config.agent, config.env)).claimed()
+            )
             folder.refuse_unless_free()  # Another run may have come and gone meanwhile.
         with explaining_faults(trainee):
             folder.write_config(trainee.config)
             trainee.open_logs(folder.path, saved["logs"] if saved else None)
             parts.callback(trainee.logs.close)
-            saved_envs = saved["envs"] if saved else None
-            experiment = Experiment(folder, trainee, envs, evaluator, saved_envs)
+            experiment = Experiment(folder, trainee, collector_for(trainee), evaluator, bool(saved))
         yield experiment
+
+
+def _open_source(
+    plan: Plan, saved: dict[str, Any] | None, address: str | None, parts: contextlib.ExitStack
+) -> Callable[[Trainee], Collector]:
+    """Starts Ray or the environments, which may be refused, ahead of the learner."""
+    config = plan.config
+    if config.num_actors:
+        ray = parts.enter_context(connected(address, "num_actors"))
+        return lambda trainee: parts.enter_context(contextlib.closing(ActorCollector(ray, trainee)))
+    envs = open_batch(plan.batch, config.num_envs, config.env_workers)
+    parts.callback(envs.close)
+    return lambda trainee: LocalCollector(trainee, envs, saved["envs"] if saved else None)
 
 
 def _checkpoint_to_resume(folder: RunFolder, plan: Plan) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tfrl.config.resolve import merged, resolve, resolve_resumed
 from tfrl.config.settings import Config
 from tfrl.config.values import BUILT_IN_TORSOS, parse_settings
 from tfrl.envs import recipes
+from tfrl.envs.batch import BatchPlan
 from tfrl.envs.interface import Interface
 from tfrl.errors import UsageError
 from tfrl.evaluation import Protocol
@@ -21,6 +23,7 @@ from tfrl.runs.tables import COLUMNS
 
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso")
 Functions = dict[str, Callable[..., Any]]
+ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,14 @@ class Plan:
     def protocol(self) -> Protocol:
         config = self.config
         return Protocol(config.eval_epsilon, config.eval_max_episode_steps, config.info_keys)
+
+    @property
+    def batch(self) -> BatchPlan:
+        assert self.recipe
+        config = self.config
+        return BatchPlan(
+            self.recipe, self.interface, config.seed, config.info_keys, config.terminal_on_life_loss
+        )
 
     def record(self) -> dict[str, Any]:
         """What an export says about itself."""
@@ -72,7 +83,7 @@ def stored_config(description: dict[str, Any], changes: list[Layer]) -> Config:
 
 
 def read_layers(
-    settings: Mapping[str, Any], config_file: str | Path | None
+    settings: Mapping[str, Any], config_file: ConfigFile
 ) -> tuple[list[Layer], Functions]:
     """Parses a user's settings. A function is kept apart, and its name stands in for it."""
     functions = {
@@ -85,12 +96,14 @@ def read_layers(
     ):
         raise UsageError("torso must be a function from the observation spec to a Keras model.")
     names = {name: importing.name_of(function) for name, function in functions.items()}
-    from_file = [] if config_file is None else [read_config(Path(config_file).expanduser())]
+    if isinstance(config_file, str | os.PathLike):
+        config_file = read_config(Path(config_file).expanduser())
+    from_file = [config_file] if config_file else []
     return [*from_file, Layer(parse_settings({**settings, **names}))], functions
 
 
 def plan_run(
-    settings: Mapping[str, Any], config_file: str | Path | None, stored: Layer | None = None
+    settings: Mapping[str, Any], config_file: ConfigFile, stored: Layer | None = None
 ) -> Plan:
     """`stored` holds the settings of the run that is being resumed, if one is."""
     layers, functions = read_layers(settings, config_file)

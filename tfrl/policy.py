@@ -98,12 +98,12 @@ class SavedFunction:
 
     def __init__(self, path: Path) -> None:
         from tfrl.backend import tf
-        from tfrl.calls import on_arrays
+        from tfrl.calls import ArrayFunction
 
         try:
             with _without_wildcards(path) as plain:
                 self._model = tf.saved_model.load(plain)  # Owns the signature's variables.
-            self._call = on_arrays(self._model.signatures["serving_default"])
+            self._call = ArrayFunction(self._model.signatures["serving_default"])
         except Exception as error:  # TensorFlow raises a dozen types for a damaged file.
             cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise UsageError(

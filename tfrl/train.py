@@ -17,7 +17,7 @@ from tfrl.opening import open_experiment
 
 def run(given: Flags) -> int:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
-    with open_experiment(settings_among(given), *where) as experiment:
+    with open_experiment(settings_among(given), *where, given.get("address")) as experiment:
         config, logdir = experiment.config, experiment.folder.path
         doing = f"Resuming at step {experiment.step:,}:" if experiment.step else "Training"
         say(f"{doing} {config.agent} on {config.env} for {config.steps:,} steps, in {logdir}")
@@ -33,8 +33,11 @@ def run(given: Flags) -> int:
     print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
     print("  Evaluate:", command_line("python", "-m", "tfrl.evaluate", f"--model={logdir}"))
     if not experiment.is_finished:
-        resume = command_line("python", "-m", "tfrl.train", "--resume", f"--logdir={logdir}")
-        print("  Resume:  ", resume)
+        flags = [
+            f"--logdir={logdir}",
+            *[f"--address={given.get('address')}"] * ("address" in given),
+        ]
+        print("  Resume:  ", command_line("python", "-m", "tfrl.train", "--resume", *flags))
     return 128 + signal if signal else 0
 
 
@@ -42,6 +45,7 @@ COMMAND = Command("train", __doc__, run)
 COMMAND.flag("logdir", "The run's folder. Default: a new one under runs/.", "FOLDER")
 COMMAND.flag("config", "A YAML file of settings, such as a run's config.yaml.", "FILE")
 COMMAND.switch("resume", "Continue the run in --logdir, or start it if there is none.")
+COMMAND.flag("address", "The Ray cluster for --num_actors. Default: one on loopback.", "HOST:PORT")
 add_setting_flags(COMMAND)
 
 if __name__ == "__main__":

@@ -38,10 +38,12 @@ class Trainee:
         actions = self.plan.interface.actions.size if self.config.is_q_learning else 0
         self.logs = Logs(self.config, folder, actions, state)
 
-    def observe(self, observations: np.ndarray, actions: np.ndarray, step: Step) -> list[Row]:
+    def observe(
+        self, observations: np.ndarray, actions: np.ndarray, step: Step, actor: int = 0
+    ) -> list[Row]:
         """Stores and logs a step, and returns the rows of the episodes that it ended."""
         agent, before = self.agent, self.agent.steps
-        agent.observe(observations, actions, step)
+        agent.observe(observations, actions, step, actor)
         self.logs.actions(actions)
         rows = self.logs.episodes(agent.steps, step.episodes)
         if is_due(self.config.log_every_steps, before, agent.steps):

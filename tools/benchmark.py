@@ -165,7 +165,9 @@ def print_steady(bench: Bench, names: list[str]) -> None:
     results = {}
     for name in names:
         results[name] = runs = bench.steady(WORKLOADS[name])
-        speeds = {library: sorted(one.steps_per_second for one in runs[library]) for library in runs}
+        speeds = {
+            library: sorted(one.steps_per_second for one in runs[library]) for library in runs
+        }
         cells = [f"{median(s):,.0f} ({s[0]:,.0f} to {s[-1]:,.0f})" for s in speeds.values()]
         for peer, floor in zip(PEERS, WORKLOADS[name].floors, strict=True):
             cells.append(f"{median(speeds['tfrl']) / median(speeds[peer]):.2f} ({floor or 'none'})")

@@ -3,11 +3,14 @@
 python tools/store_fixtures.py tests/stored/VERSION
 """
 
+import contextlib
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+from common import command
 from gymnasium import spaces
 
 import tfrl
@@ -38,6 +41,15 @@ def main(folder: Path) -> None:
     for step in range(12):
         agent.observe(images.sample(), step % 2, 1.0, images.sample(), terminated=True)
     agent.save(folder / "agent")
+
+    space = Path(__file__).parent.parent / "configs" / "search_dqn.yaml"
+    flags = dict(agent="dqn", env="CartPole", steps=32, search=space, trials=1, final_seeds=2)
+    subprocess.run(command("sweep", logdir=folder / "sweep", **flags), check=True)
+    # The runs above cover a run's formats; a sweep itself reads only its runs' evaluations.
+    for path in sorted((folder / "sweep").rglob("*"), reverse=True):
+        if path.name not in ("sweep.json", "evaluations.csv"):
+            with contextlib.suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
 
 
 if __name__ == "__main__":

@@ -28,26 +28,30 @@ class Layer:
         return UsageError(f"{self.places[name]}: {message}" if name in self.places else message)
 
 
-def read_config(path: Path) -> Layer:
+def entries(path: Path) -> list[tuple[str, yaml.Node, str]]:
+    """Each top-level key with its value, and its place for messages."""
     root = yaml_text.compose(yaml_text.read_text(path), path)
-    layer = Layer({})
     if root is None:
-        return layer
+        return []
     if not isinstance(root, yaml.MappingNode):
         raise UsageError(
             f"{path}, line {root.start_mark.line + 1}: expected one 'name: value' on each line, "
             "with a space after the colon."
         )
-    for key, node in root.value:
-        place = f"{path}, line {key.start_mark.line + 1}"
+    return [(k.value, node, f"{path}, line {k.start_mark.line + 1}") for k, node in root.value]
+
+
+def read_config(path: Path) -> Layer:
+    layer = Layer({})
+    for key, node, place in entries(path):
         try:
-            if key.value == "format_version":
-                check_format("The file", parse_count(key.value, node.value), FORMAT_VERSION)
-            elif key.value != "versions":
-                name = setting_name(key.value)
+            if key == "format_version":
+                check_format("The file", parse_count(key, node.value), FORMAT_VERSION)
+            elif key != "versions":
+                name = setting_name(key)
                 if name in layer.values:
                     raise UsageError(f"{name} is set twice; keep one.")
-                layer.values[name] = parse(name, _as_typed(node, name))
+                layer.values[name] = parse(name, as_typed(node, name))
                 layer.places[name] = place
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
@@ -65,10 +69,10 @@ def config_text(config: Config) -> str:
     return yaml_text.dump(recorded)
 
 
-def _as_typed(node: yaml.Node, name: str) -> Any:
+def as_typed(node: yaml.Node, name: str) -> Any:
     """Scalars stay text, so that the setting's type decides what `no` or `010` means."""
     if isinstance(node, yaml.ScalarNode):
         return node.value
     if isinstance(node, yaml.SequenceNode):
-        return [_as_typed(item, name) for item in node.value]
+        return [as_typed(item, name) for item in node.value]
     return yaml_text.construct(node, name)

@@ -35,6 +35,7 @@ AGENTS: dict[str, Settings] = {
 
 _CONTINUOUS_VECTOR: Settings = dict(
     steps=50_000,
+    overlap=True,
     hidden_sizes=(128, 128),
     normalize_observations=True,
     final_learning_rate_fraction=0.1,
@@ -50,6 +51,7 @@ _CONTINUOUS_IMAGE: Settings = dict(
     tau=0.01,
 )
 _Q_VECTOR: Settings = dict(
+    overlap=True,
     hidden_sizes=(64, 64),
     batch_size=64,
     updates_per_step=0.5,

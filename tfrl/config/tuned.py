@@ -52,6 +52,10 @@ _TUNED: dict[str, dict[str, Settings]] = {
         # A cross-entropy's gradients are smaller, so the same penalty would outweigh them.
         "c51": dict(l2=2e-4),
         "rainbow": dict(l2=2e-4),
+        # The noise is near its floor here, where a plain likelihood would drown the penalty.
+        "dropout_dqn": dict(nll_beta=1.0),
+        "ensemble_dqn": dict(nll_beta=1.0),
+        "bayes_dqn": dict(nll_beta=1.0, kl_weight=1e-7),  # Reweighted by the same variance.
     },
     "Acrobot": {
         "q": dict(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend import distributions, keras, tf
+from tfrl.networks.precision import product
 from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
@@ -40,10 +41,10 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """Takes `x` as `[members, batch, in]`, or as `[1, batch, in]` if the members share it."""
     members = kernel.shape[0]
     if members == 1:  # Outside XLA a plain matmul is faster than a batch of one.
-        return tf.matmul(tf.squeeze(x, 0), tf.squeeze(kernel, 0))[None] + bias
+        return product(tf.matmul, tf.squeeze(x, 0), tf.squeeze(kernel, 0))[None] + bias
     if x.shape[0] == 1:
         x = tf.tile(x, [members, 1, 1])
-    return tf.matmul(x, kernel) + bias
+    return product(tf.matmul, x, kernel) + bias
 
 
 class Dense(keras.layers.Layer):
@@ -104,6 +105,11 @@ class VariationalDense(keras.layers.Layer):
 
     def _sample(self, seed: Seed) -> tf.Tensor:
         return self.kernel + tf.exp(self.log_sigma) * seed.normal(self.kernel.shape)
+
+
+class Convolution(keras.layers.Conv2D):
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return product(super().convolution_op, inputs, kernel)
 
 
 class LayerNorm(keras.layers.Layer):

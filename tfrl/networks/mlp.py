@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.backend import keras, tf
 from tfrl.config.settings import Config
-from tfrl.networks import layers
+from tfrl.networks import layers, precision
 from tfrl.networks.seeds import Seed, branch
 
 
@@ -75,7 +75,10 @@ class MLP(keras.layers.Layer):
             x = self._activation(norm(x, training=training) if norm else x)
             if self._dropout_rate and seed is not None:
                 x = layers.dropout(x, self._dropout_rate, seed / depth / "dropout", training)
-        return self.last(x, seed=branch(seed, "last")) if self.last else x
+        if not self.last:
+            return x
+        with precision.mixed(False):  # Three digits cannot tell close values apart.
+            return self.last(x, seed=branch(seed, "last"))
 
 
 def for_members(x: tf.Tensor, members: int) -> tf.Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from tfrl.backend import keras, tf
 from tfrl.config.settings import Config
 from tfrl.errors import UsageError
-from tfrl.networks.layers import fixed, initial_kernel
+from tfrl.networks.layers import Convolution, fixed, initial_kernel
 
 TorsoFunction = Callable[[tf.TensorSpec], Any]
 
@@ -60,7 +60,7 @@ def _convolutions(config: Config, spec: tf.TensorSpec, rng: np.random.Generator)
         # A stride made for 84 x 84 would leave nothing of a small image, such as a board.
         is_small = min(height, width) < size + stride
         model.add(
-            keras.layers.Conv2D(
+            Convolution(
                 filters,
                 size,
                 strides=1 if is_small else stride,

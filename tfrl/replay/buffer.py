@@ -26,12 +26,13 @@ class Replay:
     def __init__(self, config: Config, interface: Interface) -> None:
         self._config = config
         self._rng = generator(config.seed, "replay")
-        self._window = NStep(config.n_step, config.gamma)
+        actors = config.num_actors or 1
+        self._windows = [NStep(config.n_step, config.gamma) for _ in range(actors)]
         self._ring = Ring(config.replay_capacity, _layout(config, interface))
         self._frames = None
         if interface.observations.is_image:
             shape, planes = interface.observations.shape, _planes(interface)
-            self._frames = Frames(shape, planes, config.num_envs, config.replay_capacity)
+            self._frames = Frames(shape, planes, actors * config.num_envs, config.replay_capacity)
         self._priorities = None
         if config.prioritized:
             self._priorities = Priorities(config.replay_capacity, config.priority_alpha)
@@ -47,27 +48,31 @@ class Replay:
         next_observations: np.ndarray,
         terminated: np.ndarray,
         ended: np.ndarray,
+        actor: int = 0,
     ) -> None:
-        """Takes one step of every environment, with raw rewards."""
+        """Takes one step of each of an actor's environments, with raw rewards."""
         rewards = rewards * self._config.reward_scale
         if (limit := self._config.reward_clip) is not None:
             rewards = np.clip(rewards, -limit, limit)
-        frames = self._frames
+        frames, first = self._frames, actor * len(actions)
         chunks_before = frames.chunks_started if frames else 0
+        if frames:
+            observations = frames.add(observations, first)
+            next_observations = frames.add(next_observations, first)
         step = {
-            "observation": frames.add(observations) if frames else observations,
+            "observation": observations,
             "action": actions,
             "reward": rewards,
-            "next_observation": frames.add(next_observations) if frames else next_observations,
+            "next_observation": next_observations,
         }
-        self._store(self._window.add(step, terminated, ended))
+        self._store(self._windows[actor].add(step, terminated, ended))
         if frames and frames.chunks_started > chunks_before:
-            holders = filter(None, (self._ring.filled(), self._window.open))
+            holders = filter(None, (self._ring.filled(), *(w.open for w in self._windows)))
             frames.keep_only([rows[name] for rows in holders for name in _OBSERVATIONS])
 
-    def close_episodes(self, envs: np.ndarray) -> None:
+    def close_episodes(self, envs: np.ndarray, actor: int = 0) -> None:
         """Marks a break in the masked environments, which no transition may span."""
-        self._store(self._window.close(envs))
+        self._store(self._windows[actor].close(envs))
 
     def sample(self, batches: int, beta: float = 1.0) -> tuple[np.ndarray, Rows]:
         """Returns the slots drawn and their transitions, as `[batches, batch_size, ...]`."""
@@ -96,7 +101,7 @@ class Replay:
     def state(self) -> dict[str, Any]:
         return {
             "rng": self._rng.bit_generator.state,
-            "window": self._window.state(),
+            "windows": [window.state() for window in self._windows],
             "ring": self._ring.state(),
             "frames": self._frames and self._frames.state(),
             "priorities": self._priorities and self._priorities.state(len(self)),
@@ -104,7 +109,8 @@ class Replay:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self._window.restore(state["window"])
+        for window, stored in zip(self._windows, state["windows"], strict=True):
+            window.restore(stored)
         self._ring.restore(state["ring"])
         if self._frames:
             self._frames.restore(state["frames"])

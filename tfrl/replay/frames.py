@@ -32,16 +32,16 @@ class Frames:
     def nbytes(self) -> int:
         return sum(chunk.nbytes for chunk in self._chunks.values())
 
-    def add(self, observations: np.ndarray) -> np.ndarray:
+    def add(self, observations: np.ndarray, first_env: int = 0) -> np.ndarray:
         """Takes each environment's next observation; returns frame numbers `[envs, planes]`."""
-        for env, observation in enumerate(observations):
+        for env, observation in enumerate(observations, first_env):
             frames, latest = observation.reshape(self._planes, -1), self._latest[env]
             if latest and self._match(latest[1:], frames[:-1]) and self._planes > 1:
                 is_repeat = self._match(latest, frames)
                 self._latest[env] = latest if is_repeat else [*latest[1:], self._append(frames[-1])]
             elif not latest or not self._match(latest, frames):
                 self._latest[env] = self._append_distinct(frames)
-        return np.array(self._latest)
+        return np.array(self._latest[first_env : first_env + len(observations)])
 
     def gather(self, numbers: np.ndarray) -> np.ndarray:
         """From `[..., planes]` frame numbers to `[..., *shape]` observations."""
@@ -52,7 +52,7 @@ class Frames:
         """Drops the chunks that hold none of `numbers` and no environment's latest frames."""
         needed = np.zeros(self.chunks_started, bool)
         needed[-1] = True
-        for some in (*numbers, np.array(self._latest)):
+        for some in (*numbers, *(np.array(latest, np.int64) for latest in self._latest)):
             needed[some // self._chunk_frames] = True
         self._chunks = {index: chunk for index, chunk in self._chunks.items() if needed[index]}
 

@@ -26,9 +26,8 @@ class RunFolder:
         self._lock = filelock.FileLock(path / _LOCK, timeout=0, thread_local=False)
 
     @classmethod
-    def new(cls, config: Config) -> "RunFolder":
-        task = re.sub(r"[^\w.-]+", "_", config.env).strip("_")
-        name = f"{config.agent}-{task}-{time.strftime('%Y%m%d-%H%M%S')}"
+    def new(cls, *words: str) -> "RunFolder":
+        name = folder_name(*words, time.strftime("%Y%m%d-%H%M%S"))
         for attempt in itertools.count(1):
             path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
             try:
@@ -57,11 +56,11 @@ class RunFolder:
             )
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator["RunFolder"]:
+    def claimed(self, seconds_to_wait: float = 0) -> Iterator["RunFolder"]:
         """The system releases the lock when its process ends, however that happens."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
+            self._lock.acquire(seconds_to_wait)
         except filelock.Timeout:
             raise UsageError(
                 f"Another process is writing {self.path}. Wait for it, or choose another --logdir."
@@ -77,6 +76,10 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         atomic.write_file(self.path / CONFIG, config_text(config).encode())
+
+
+def folder_name(*words: str) -> str:
+    return "-".join(re.sub(r"[^\w.-]+", "_", word).strip("_") for word in words)
 
 
 def read_weights(path: Path) -> dict[str, Any]:

@@ -6,6 +6,9 @@ seed: 0
 device: auto
 threads: 1
 execution: graph
+overlap: true
+num_actors: 0
+mixed_precision: false
 init_from: null
 stop_at_return: null
 max_seconds: null
@@ -59,12 +62,12 @@ bayesian: true
 posterior_sigma: 0.02
 weight_prior: gaussian
 weight_prior_sigma: 1.0
-kl_weight: null
+kl_weight: 1.0e-07
 samples: 2
 train_samples: 1
 fixed_noise_std: null
 min_noise_std: 0.02
-nll_beta: 0.5
+nll_beta: 1.0
 eval_rule: mean
 eval_every_steps: 5000
 eval_episodes: 1
@@ -79,7 +82,7 @@ keep_exports: 3
 save_replay: true
 versions:
   python: 3.11.7
-  tfrl: not installed
+  tfrl: 0.1.0
   tensorflow: 2.22.0
   tf-keras: 2.22.0
   tensorflow-probability: 0.25.0

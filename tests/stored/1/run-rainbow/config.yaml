@@ -6,6 +6,9 @@ seed: 0
 device: auto
 threads: 1
 execution: graph
+overlap: true
+num_actors: 0
+mixed_precision: false
 init_from: null
 stop_at_return: null
 max_seconds: null
@@ -28,7 +31,7 @@ optimizer: adam
 optimizer_epsilon: 1.0e-07
 clip_gradient_norm: 10.0
 clip_gradient_value: null
-l2: 0.001
+l2: 0.0002
 target_period_updates: 50
 tau: 1.0
 reward_scale: 0.1
@@ -75,7 +78,7 @@ keep_exports: 3
 save_replay: true
 versions:
   python: 3.11.7
-  tfrl: not installed
+  tfrl: 0.1.0
   tensorflow: 2.22.0
   tf-keras: 2.22.0
   tensorflow-probability: 0.25.0

@@ -6,6 +6,9 @@ seed: 0
 device: auto
 threads: 1
 execution: graph
+overlap: true
+num_actors: 0
+mixed_precision: false
 init_from: null
 stop_at_return: null
 max_seconds: null
@@ -62,7 +65,7 @@ keep_exports: 3
 save_replay: true
 versions:
   python: 3.11.7
-  tfrl: not installed
+  tfrl: 0.1.0
   tensorflow: 2.22.0
   tf-keras: 2.22.0
   tensorflow-probability: 0.25.0

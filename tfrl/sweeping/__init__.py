@@ -1,0 +1,1 @@
+"""Many runs: a grid of agents, environments and seeds, or a search over settings."""

@@ -1,0 +1,122 @@
+"""Keeps a cluster busy with a sweep's runs, and records how each ends."""
+
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tfrl.config.settings import Config
+from tfrl.distributed.tasks import Share, Tasks, share_out
+from tfrl.runs.tables import EVALUATIONS, read_table
+from tfrl.signals import StopSignals
+from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
+from tfrl.sweeping.trial import ERROR_FILE, STOP_FILE, run_trial
+
+_SECONDS_PER_POLL = 0.3
+_SECONDS_TO_CHECKPOINT = 120
+
+
+class Interrupted(Exception):
+    """A signal came, and the runs in progress have been checkpointed."""
+
+
+class Runner:
+    def __init__(
+        self,
+        sweep: Sweep,
+        folder: Path,
+        tasks: Tasks,
+        parallel: int | None,
+        signals: StopSignals,
+        say: Callable[[str], None],
+    ) -> None:
+        self.sweep, self.folder, self.say = sweep, folder, say
+        self._tasks, self._parallel, self._signals = tasks, parallel, signals
+        self._waiting: list[tuple[str, Config, int]] = []
+        self._cores_in_use: dict[str, int] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._cores_in_use)
+
+    @property
+    def has_room(self) -> bool:
+        return not self._waiting and self._fits(1)
+
+    def scores(self, name: str) -> list[float]:
+        return [row["mean_return"] for row in read_table(self.folder / name / EVALUATIONS)]
+
+    def add(self, name: str, config: Config, among: int) -> None:
+        """Queues a run, one of `among` that share the cluster, unless it has its result."""
+        if self.sweep.outcomes.get(name) not in (FINISHED, PRUNED):
+            self.sweep.outcomes.pop(name, None)
+            self._waiting.append((name, config, among))
+            self._start_what_fits()
+
+    def prune(self, name: str) -> None:
+        self._waiting = [run for run in self._waiting if run[0] != name]
+        if name in self._cores_in_use:
+            (self.folder / name / STOP_FILE).touch()
+        if name not in self.sweep.outcomes:
+            self.record(name, PRUNED)
+
+    def record(self, name: str, outcome: str, cause: str = "") -> None:
+        self.sweep.outcomes[name] = outcome
+        self.sweep.write(self.folder)
+        scores = [f"The last policy scores {score:.1f}." for score in self.scores(name)[-1:]]
+        self.say(" ".join([f"{name} {outcome}.", *([cause] if cause else scores)]))
+
+    def poll(self) -> None:
+        self._collect()
+        if self._signals.received:
+            for name in self._cores_in_use:
+                (self.folder / name / STOP_FILE).touch()
+            deadline = time.monotonic() + _SECONDS_TO_CHECKPOINT
+            while self._cores_in_use and time.monotonic() < deadline:
+                self._collect()
+            raise Interrupted
+        self._start_what_fits()
+
+    def finish(self) -> None:
+        while self.is_busy:
+            self.poll()
+
+    def _collect(self) -> None:
+        for name, result in self._tasks.wait(_SECONDS_PER_POLL).items():
+            del self._cores_in_use[name]
+            (self.folder / name / STOP_FILE).unlink(missing_ok=True)
+            if isinstance(result, Exception):
+                result = FAILED, f"Its process was lost: {str(result).strip().splitlines()[-1]}"
+            if self._signals.received and result[0] != FINISHED:
+                continue  # The signal may have reached Ray's processes too.
+            if name not in self.sweep.outcomes:
+                self.record(name, *result)
+
+    def _fits(self, cores: int) -> bool:
+        if self._parallel:
+            return len(self._cores_in_use) < self._parallel
+        in_use = sum(self._cores_in_use.values())
+        return not in_use or in_use + cores <= self._tasks.total("CPU")
+
+    def _start_what_fits(self) -> None:
+        while self._waiting and not self._signals.received:
+            name, config, among = self._waiting[0]
+            share = self._share(config, among)
+            if not self._fits(share.cores):
+                return
+            del self._waiting[0]
+            logdir = (self.folder / name).absolute()
+            logdir.mkdir(parents=True, exist_ok=True)
+            for stale in (STOP_FILE, ERROR_FILE):
+                (logdir / stale).unlink(missing_ok=True)
+            settings = config.as_dict() | {"threads": share.cores}
+            self._tasks.start(name, share, functools.partial(run_trial, settings, logdir))
+            self._cores_in_use[name] = share.cores
+
+    def _share(self, config: Config, among: int) -> Share:
+        gpus = 0 if config.device == "cpu" else self._tasks.total("GPU")
+        cores, at_once = self._tasks.total("CPU"), min(among, self._parallel or among)
+        if self.sweep.is_given("threads"):
+            share = share_out(cores // config.threads, gpus, at_once, 1)
+            return share._replace(cores=config.threads)
+        return share_out(cores, gpus, at_once, config.threads)

@@ -1,0 +1,146 @@
+"""A search with Optuna, which ends by training its winner on seeds that it has not seen.
+
+The study lives in memory. A resume rebuilds it from `sweep.json` and the runs' own logs.
+"""
+
+import dataclasses
+import json
+import statistics
+from typing import Any
+
+from tfrl.config import yaml_text
+from tfrl.config.settings import Config
+from tfrl.config.values import parse_settings
+from tfrl.errors import RunError, UsageError, import_extra
+from tfrl.runs import atomic
+from tfrl.seeding import derive_seed
+from tfrl.sweeping.grid import print_scores, run_name
+from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
+from tfrl.sweeping.runner import Runner
+from tfrl.sweeping.space import corner
+
+WINNER_FOLDER, WINNER_CONFIG = "winner", "winner.yaml"
+_TRIALS_BEFORE_PRUNING = 3
+_TRIALS_AT_RANDOM = 6
+
+
+class Search:
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
+        self._config(corner(sweep.space))
+        self._optuna = optuna = import_extra("optuna", "A search", "cluster")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._distributions = {name: self._distribution(one) for name, one in sweep.space.items()}
+        # A resumed sampler must not draw its first points again.
+        seed = derive_seed(sweep.seeds[0], "search", len(sweep.candidates))
+        self._study = optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=_TRIALS_AT_RANDOM, seed=seed),
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, n_warmup_steps=1),
+        )
+        self._open: dict[Any, int] = {}  # Each trial's count of reported evaluations.
+
+    def run(self, runner: Runner) -> bool:
+        """Returns whether the winner's every run finished."""
+        sweep = self._sweep
+        for candidate in list(sweep.candidates):
+            self._study.enqueue_trial({n: self._encode(n, v) for n, v in candidate.items()})
+            self._begin(runner)
+        while self._open or len(sweep.candidates) < sweep.trials:
+            for trial in list(self._open):
+                self._follow(runner, trial)
+            while runner.has_room and len(sweep.candidates) < sweep.trials:
+                self._begin(runner)
+            runner.poll()
+        return self._confirm_winner(runner)
+
+    def _begin(self, runner: Runner) -> None:
+        sweep, trial = self._sweep, self._study.ask(self._distributions)
+        is_new = trial.number == len(sweep.candidates)
+        if is_new:
+            sweep.candidates.append({n: self._decode(n, v) for n, v in trial.params.items()})
+            sweep.write(runner.folder)
+            runner.say(f"{_group(trial.number)} tries {_shown(sweep.candidates[-1])}")
+        self._open[trial] = 0
+        names = self._runs(trial)
+        if {sweep.outcomes.get(name) for name in names} & {FAILED, PRUNED}:
+            self._follow(runner, trial)
+            return
+        try:
+            config = self._config(sweep.candidates[trial.number])
+        except (UsageError, RunError) as error:
+            runner.record(names[0], FAILED, str(error))
+            return
+        for name, seed in zip(names, sweep.seeds, strict=True):
+            runner.add(name, dataclasses.replace(config, seed=seed), sweep.trials * len(names))
+
+    def _follow(self, runner: Runner, trial: Any) -> None:
+        """A candidate's score is the mean over its seeds, as far as all have been evaluated."""
+        names, states = self._runs(trial), self._optuna.trial.TrialState
+        curves = [runner.scores(name) for name in names]
+        means = [statistics.fmean(scores) for scores in zip(*curves, strict=False)]
+        for index in range(self._open[trial], len(means)):
+            trial.report(means[index], index)
+        has_news, self._open[trial] = len(means) > self._open[trial], len(means)
+        outcomes = {self._sweep.outcomes.get(name) for name in names}
+        if outcomes == {FINISHED}:
+            self._study.tell(trial, statistics.fmean(curve[-1] for curve in curves))
+        elif outcomes - {FINISHED, None} or (
+            self._sweep.prune and has_news and trial.should_prune()
+        ):
+            for name in names:
+                runner.prune(name)
+            self._study.tell(trial, state=states.FAIL if FAILED in outcomes else states.PRUNED)
+        else:
+            return
+        del self._open[trial]
+
+    def _confirm_winner(self, runner: Runner) -> bool:
+        """The winner's own score is the highest of many noisy ones, and so too high."""
+        sweep = self._sweep
+        if not self._study.get_trials(states=[self._optuna.trial.TrialState.COMPLETE]):
+            raise RunError("No trial finished, so the search has no winner. See the causes above.")
+        best = self._study.best_trial
+        candidate = sweep.candidates[best.number]
+        config = self._config(candidate)
+        chosen = ["agent", "env", *sweep.file_settings, *sweep.flag_settings, *candidate]
+        settings = {name: value for name, value in config.as_dict().items() if name in chosen}
+        settings.pop("seed", None)
+        atomic.write_file(runner.folder / WINNER_CONFIG, yaml_text.dump(settings).encode())
+        print(f"{_group(best.number)} wins with {best.value:.1f}: {_shown(candidate)}")
+        group = f"{WINNER_FOLDER}/{_group(best.number)}"
+        for seed in sweep.final_seeds:
+            own = dataclasses.replace(config, seed=seed)
+            runner.add(run_name(group, seed), own, len(sweep.final_seeds))
+        runner.finish()
+        return print_scores(runner, group, sweep.final_seeds)
+
+    def _config(self, candidate: dict[str, Any]) -> Config:
+        sweep = self._sweep
+        named = {"env": sweep.envs[0]} | ({"agent": sweep.agents[0]} if sweep.agents else {})
+        return sweep.config(**named | parse_settings(candidate))
+
+    def _runs(self, trial: Any) -> list[str]:
+        return [run_name(_group(trial.number), seed) for seed in self._sweep.seeds]
+
+    def _distribution(self, dimension: Any) -> Any:
+        kinds = self._optuna.distributions
+        if isinstance(dimension, list):  # Optuna's choices must be scalars.
+            return kinds.CategoricalDistribution([json.dumps(choice) for choice in dimension])
+        is_whole = isinstance(dimension["low"], int)
+        return (kinds.IntDistribution if is_whole else kinds.FloatDistribution)(**dimension)
+
+    def _encode(self, name: str, value: Any) -> Any:
+        return json.dumps(value) if isinstance(self._sweep.space[name], list) else value
+
+    def _decode(self, name: str, value: Any) -> Any:
+        return json.loads(value) if isinstance(self._sweep.space[name], list) else value
+
+
+def _group(number: int) -> str:
+    return f"trial{number:03}"
+
+
+def _shown(candidate: dict[str, Any]) -> str:
+    values = {name: f"{v:.3g}" if isinstance(v, float) else v for name, v in candidate.items()}
+    return ", ".join(f"{name}={value}" for name, value in values.items())

@@ -1,0 +1,57 @@
+"""A search space: for each setting, a list of choices or a range."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tfrl.config import yaml_text
+from tfrl.config.files import as_typed, entries
+from tfrl.config.values import parse, parse_switch, setting_name
+from tfrl.errors import UsageError, suggestion
+
+Space = dict[str, Any]  # Each value is a list, or a dict of low, high and log.
+_RANGE_KEYS = ("low", "high", "log")
+_NOT_SEARCHED = ("seed", "env", "threads")
+_FORMS = "a list such as [32, 64], or a range such as {low: 1e-4, high: 1e-2, log: true}"
+
+
+def read_space(path: Path) -> Space:
+    space: Space = {}
+    for key, node, place in entries(path):
+        try:
+            name = setting_name(key)
+            if name in space:
+                raise UsageError(f"{name} is set twice; keep one.")
+            if name in _NOT_SEARCHED:
+                raise UsageError(f"{name} cannot be searched. Give it as a flag.")
+            space[name] = _dimension(name, node)
+        except UsageError as error:
+            raise UsageError(f"{place}: {error}") from None
+    if not space:
+        raise UsageError(f"{path} is empty. Give each setting to search {_FORMS}.")
+    return space
+
+
+def corner(space: Space) -> dict[str, Any]:
+    """One point of the space, with which the other settings can be checked at the start."""
+    return {name: one[0] if isinstance(one, list) else one["high"] for name, one in space.items()}
+
+
+def _dimension(name: str, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.SequenceNode) and node.value:
+        return [parse(name, choice) for choice in as_typed(node, name)]
+    if not isinstance(node, yaml.MappingNode):
+        raise UsageError(f"{name} needs {_FORMS}.")
+    given = {str(key).lower(): value for key, value in yaml_text.construct(node, name).items()}
+    for key in given.keys() - set(_RANGE_KEYS):
+        raise UsageError(f"Unknown key '{key}'.{suggestion(key, _RANGE_KEYS)} Write {_FORMS}.")
+    if given.get("low") is None or given.get("high") is None:
+        raise UsageError(f"{name} needs both low and high.")
+    low, high = parse(name, given["low"]), parse(name, given["high"])
+    if type(low) not in (int, float):
+        raise UsageError(f"{name} is not a number, so it needs a list of choices.")
+    log = parse_switch("log", given.get("log", False))
+    if low >= high or (log and low <= 0):
+        raise UsageError(f"{name} needs low below high, and with log: true, above 0.")
+    return {"low": low, "high": high, "log": log}
