@@ -45,9 +45,9 @@ def learner_for(agent, observation_space=VECTOR, own_torso=None, **settings):
 
     small = dict(hidden_sizes=(8, 8), output_initializer="he", normalize_observations=False)
     settings = small | {"execution": "graph"} | settings
-    config = config_for(
-        agent, "vector" if len(observation_space.shape) < 3 else "image", **settings
-    )
+    if is_image := len(observation_space.shape) == 3:
+        del settings["normalize_observations"]
+    config = config_for(agent, "image" if is_image else "vector", **settings)
     interface = interface_for(observation_space, CHOICE if config.is_q_learning else TORQUE)
     return Learner(config, interface, own_torso)
 

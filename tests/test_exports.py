@@ -179,7 +179,7 @@ def test_mistakes_with_a_policy_are_named(dropout_run, call, message):
 
 
 def test_inputs_reach_their_own_tensors_whatever_their_names():
-    space = spaces.Dict({key: spaces.Box(-1, 1, (1,)) for key in ("b", "B", "a_", "aa", "Z")})
+    space = spaces.Dict({key: spaces.Box(-1, 1, (1,)) for key in ("b", "C", "a_", "aa", "Z")})
     agent = tfrl.Agent("dqn", space, spaces.Discrete(2), execution="graph")
     agent.export("model")
     values = {key: np.float32([[index]]) for index, key in enumerate(space)}
@@ -187,3 +187,5 @@ def test_inputs_reach_their_own_tensors_whatever_their_names():
     model = tf.saved_model.load("model")
     expected = model.signatures["serving_default"](**named)["q_values"]
     assert tfrl.load("model").predict(values)["q_values"].tolist() == expected.numpy().tolist()
+    with pytest.raises(tfrl.UsageError, match="distinct names"):
+        tfrl.Agent("dqn", spaces.Dict(b=VECTOR, B=VECTOR), CHOICE)

@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
         agent.observe(images.sample(), step % 2, 1.0, images.sample(), terminated=True)
     agent.save(folder / "agent")
 
-    space = Path(__file__).parent.parent / "configs" / "search_dqn.yaml"
+    space = Path(__file__).parent.parent / "configs" / "search" / "dqn.yaml"
     flags = dict(agent="dqn", env="CartPole", steps=32, search=space, trials=1, final_seeds=2)
     subprocess.run(command("sweep", logdir=folder / "sweep", **flags), check=True)
     # The runs above cover a run's formats; a sweep itself reads only its runs' evaluations.

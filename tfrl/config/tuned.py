@@ -24,6 +24,7 @@ _TUNED: dict[str, dict[str, Settings]] = {
         "continuous": dict(
             _SMALL_ACTOR_CRITIC,
             steps=150_000,
+            overlap=False,  # These settings were chosen and confirmed without it.
             warmup_steps=5_000,
             updates_per_step=0.5,
             learning_rate=2e-3,
@@ -71,6 +72,7 @@ _TUNED: dict[str, dict[str, Settings]] = {
         "q": dict(
             _SMALL_Q,
             steps=120_000,
+            overlap=False,  # These settings were chosen and confirmed without it.
             num_envs=8,
             learning_rate=3e-3,
             batch_size=128,

@@ -99,8 +99,11 @@ class Observations:
         self.space = space
         self.leaves = tuple(_leaves(space, ()))
         names = [leaf.name for leaf in self.leaves]
-        if len(set(names)) < len(names) or not names:
-            raise UsageError(f"The parts of {space} need distinct names; they give {names}.")
+        if len({name.lower() for name in names}) < len(names) or not names:  # As a SavedModel does.
+            raise UsageError(
+                f"The parts of {space} need distinct names, apart from letter case and "
+                f"punctuation; they give {names}. Rename a key."
+            )
         first = self.leaves[0]
         self.is_image = first.is_image and not first.path
         self.shape = first.shape if self.is_image else (sum(leaf.size for leaf in self.leaves),)
