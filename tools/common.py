@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,14 +18,9 @@ def command(name: str, *arguments: object, **flags: Any) -> list[str]:
     return [sys.executable, "-m", f"tfrl.{name}", *map(str, arguments), *written]
 
 
-def train(logdir: Path, **flags: Any) -> float:
-    """Returns the whole command's seconds. A finished run is kept, with its time."""
-    record = logdir / "seconds.txt"
-    if not record.exists():
-        began = time.monotonic()
-        run(command("train", "--resume", logdir=logdir, **flags))
-        record.write_text(f"{time.monotonic() - began:.1f}")
-    return float(record.read_text())
+def train(logdir: Path, **flags: Any) -> None:
+    """A run that has begun goes on, and a finished one is kept."""
+    run(command("train", "--resume", logdir=logdir, **flags))
 
 
 def run(arguments: Sequence[str], **environment: str) -> str:

@@ -25,30 +25,26 @@ class Row(NamedTuple):
     seeds: int
     statistic: Callable[[Sequence[float]], float] = min
     target: float | None = None
-
-    @property
-    def first_seed(self) -> int:
-        """Lower seeds took part in tuning."""
-        if self.env != "CartPole" and (self.agent, self.env) != ("td3", "LunarLanderContinuous"):
-            return 101
-        return 301 if self.agent in ("c51", "rainbow") else 201
+    first_seed: int = 101  # Lower seeds took part in tuning.
 
 
 median = statistics.median
 _SWITCHES = ("double", "dueling", "noisy", "per", "nstep", "qr")
 _UNCERTAIN = ("bayes_dqn", "dropout_dqn", "bootstrapped_dqn", "ensemble_dqn")
-_FAMILY = (*(f"{switch}_dqn" for switch in _SWITCHES), "c51", "rainbow", "quantile_rainbow")
+_FAMILY = (*(f"{switch}_dqn" for switch in _SWITCHES), "quantile_rainbow")
 ROWS = [
     *(Row(agent, "Pendulum", 5, min, -175) for agent in ("ddpg", "td3", "sac")),
     Row("ddpg", "MountainCarContinuous", 5, median, 90),
-    *(Row(agent, "LunarLanderContinuous", 3, median, 200) for agent in ("td3", "sac")),
+    Row("td3", "LunarLanderContinuous", 3, median, 200, first_seed=201),
+    Row("sac", "LunarLanderContinuous", 3, median, 200),
     Row("sac", "InvertedPendulum", 3, median, 950),
-    Row("dqn", "CartPole", 5, min, 475),
+    Row("dqn", "CartPole", 5, min, 475, first_seed=201),
     Row("dqn", "Acrobot", 5, median, -85),
     Row("dqn", "MountainCar", 5, median, -110),
-    Row("dqn", "LunarLander", 5, median, 200),
-    Row("dqn_nips", "CartPole", 3),
-    *(Row(agent, "CartPole", 3, min, 475) for agent in (*_FAMILY, *_UNCERTAIN)),
+    Row("dqn", "LunarLander", 5, median, 200, first_seed=201),
+    Row("dqn_nips", "CartPole", 3, first_seed=201),
+    *(Row(agent, "CartPole", 3, min, 475, first_seed=201) for agent in (*_FAMILY, *_UNCERTAIN)),
+    *(Row(agent, "CartPole", 3, min, 475, first_seed=301) for agent in ("c51", "rainbow")),
     *(Row(agent, "Acrobot", 3) for agent in _UNCERTAIN),
 ]
 
@@ -56,20 +52,15 @@ ROWS = [
 def measure(row: Row, folder: Path, first_seed: int | None) -> bool:
     if first_seed is None:
         first_seed = row.first_seed
-    scores, seconds = [], []
+    scores = []
     for seed in range(first_seed, first_seed + row.seeds):
         logdir = folder / f"{row.agent}-{row.env}-{seed}"
-        seconds.append(train(logdir, agent=row.agent, env=row.env, seed=seed))
+        train(logdir, agent=row.agent, env=row.env, seed=seed)
         scores.append(tfrl.load(logdir).evaluate(episodes=100, seed=seed).mean_return)
     steps = max(int(path.name) for path in (logdir / "export").iterdir())
     is_met = row.target is None or row.statistic(scores) >= row.target
     goal = f"{row.statistic.__name__} {row.target}: {'met' if is_met else 'missed'}"
-    cells = (
-        f"{steps:,}",
-        joined(scores, ".1f"),
-        goal if row.target else "",
-        f"{median(seconds):.0f}",
-    )
+    cells = f"{steps:,}", first_seed, joined(scores, ".1f"), goal if row.target else ""
     print_row((row.agent, row.env, *cells))
     return is_met
 
@@ -86,7 +77,7 @@ def main() -> None:
     rows = [r for r in ROWS if not wanted or wanted & {r.agent, r.env, f"{r.agent}:{r.env}"}]
     if not rows:
         parser.error("no row has one of these names")
-    print_header("Agent", "Task", "Steps", "Score by seed", "Target", "Seconds")
+    print_header("Agent", "Task", "Steps", "First seed", "Score by seed", "Target")
     results = [measure(row, options.folder, options.first_seed) for row in rows]
     raise SystemExit(0 if all(results) else 1)
 

@@ -54,9 +54,10 @@ _TUNED: dict[str, dict[str, Settings]] = {
         "c51": dict(l2=2e-4),
         "rainbow": dict(l2=2e-4),
         # The noise is near its floor here, where a plain likelihood would drown the penalty.
-        "dropout_dqn": dict(nll_beta=1.0),
+        "dropout_dqn": dict(nll_beta=1.0, l2=3e-3),
         "ensemble_dqn": dict(nll_beta=1.0),
         "bayes_dqn": dict(nll_beta=1.0, kl_weight=1e-7),  # Reweighted by the same variance.
+        "bootstrapped_dqn": dict(prior_scale=1.0),
     },
     "Acrobot": {
         "q": dict(
@@ -89,6 +90,8 @@ _TUNED: dict[str, dict[str, Settings]] = {
         "q": dict(
             _SMALL_Q,
             steps=200_000,
+            layer_norm=True,
+            loss="squared",
             learning_rate=2e-3,
             replay_capacity=50_000,
             epsilon_decay_steps=30_000,
