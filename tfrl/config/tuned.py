@@ -50,6 +50,7 @@ _TUNED: dict[str, dict[str, Settings]] = {
             value_min=0.0,
             value_max=10.0,
         ),
+        "noisy_dqn": dict(noisy_sigma=0.25),
         # A cross-entropy's gradients are smaller, so the same penalty would outweigh them.
         "c51": dict(l2=2e-4),
         "rainbow": dict(l2=2e-4),
