@@ -5,9 +5,11 @@ python tools/uncertainty.py truth cost       # some of: truth, deep_sea, shift, 
 """
 
 import argparse
+import functools
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ import gymnasium as gym
 import numpy as np
 import yaml
 from common import joined, print_header, print_row, train
+from learning import ROWS
+from scipy.signal import lfilter
 from scipy.stats import mannwhitneyu
 
 import tfrl
@@ -152,21 +156,37 @@ def biased_sensor() -> gym.Env:
     return gym.wrappers.TransformObservation(env, lambda state: state + bias, env.observation_space)
 
 
+def novelty_scores(policy: tfrl.Policy, make_env: Callable[[], gym.Env], seed: int) -> np.ndarray:
+    """For each of 30 episodes: its mean novelty, and the peak of the docs' running mean."""
+    envs = dict(enumerate(make_env() for _ in range(30)))
+    states = {index: env.reset(seed=30 * seed + index)[0] for index, env in envs.items()}
+    series: list[list[float]] = [[] for _ in envs]
+    while states:
+        outputs = policy.predict(list(states.values()))
+        for row, index in enumerate(list(states)):
+            series[index].append(outputs["novelty"][row])
+            states[index], _, terminated, truncated, _ = envs[index].step(outputs["action"][row])
+            if terminated or truncated:
+                del states[index]
+    return np.array([(np.mean(one), lfilter([0.1], [1, -0.9], one).max()) for one in series])
+
+
 def shift(options: argparse.Namespace) -> None:
-    """AUROC of an episode's mean novelty, over 30 normal and 30 shifted episodes."""
-    print_header("Agent", "Pole 3 times as long", "Motor 3 times as strong", "Angle off by 0.1 rad")
+    """AUROC for telling shifted episodes from normal ones."""
+    shifts = "Pole 3 times as long", "Motor 3 times as strong", "Angle off by 0.1 rad"
+    print_header("Agent", "Score", *shifts)
+    makers = functools.partial(gym.make, "CartPole-v1"), long_pole, strong_motor, biased_sensor
     for agent in options.agents:
-        areas = []
-        for seed in options.seeds:
+        areas = []  # [seed, shift, score]
+        (row,) = (row for row in ROWS if (row.agent, row.env) == (agent, "CartPole"))
+        for seed in range(row.first_seed, row.first_seed + row.seeds):
             logdir = options.folder / f"{agent}-CartPole-{seed}"
             train(logdir, agent=agent, env="CartPole", seed=seed)
             policy = tfrl.load(logdir)
-            normal, *shifted = (
-                policy.evaluate(env, 30, seed=index).uncertainty["novelty"]
-                for index, env in enumerate((None, long_pole, strong_motor, biased_sensor))
-            )
+            normal, *shifted = (novelty_scores(policy, m, i) for i, m in enumerate(makers))
             areas.append([mannwhitneyu(one, normal).statistic / 30**2 for one in shifted])
-        print_row((agent, *(joined(by_seed, ".2f") for by_seed in zip(*areas, strict=True))))
+        for score, by_shift in zip(("mean", "peak"), np.transpose(areas), strict=True):
+            print_row((agent, score, *(joined(by_seed, ".2f") for by_seed in by_shift)))
 
 
 def cost(options: argparse.Namespace) -> None:
@@ -202,7 +222,9 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--agents", nargs="+")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[201, 202, 203])
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, default=[201, 202, 203], help="for truth and deep_sea"
+    )
     parser.add_argument("--sizes", nargs="+", type=int, default=[5, 10, 20, 30])
     parser.add_argument(
         "--settings", type=yaml.safe_load, default={}, help="for truth and deep_sea"

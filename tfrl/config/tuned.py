@@ -51,13 +51,14 @@ _TUNED: dict[str, dict[str, Settings]] = {
             value_max=10.0,
         ),
         "noisy_dqn": dict(noisy_sigma=0.25),
+        "quantile_rainbow": dict(noisy_sigma=0.25),
         # A cross-entropy's gradients are smaller, so the same penalty would outweigh them.
         "c51": dict(l2=2e-4),
         "rainbow": dict(l2=2e-4),
         # The noise is near its floor here, where a plain likelihood would drown the penalty.
         "dropout_dqn": dict(nll_beta=1.0, l2=3e-3),
         "ensemble_dqn": dict(nll_beta=1.0),
-        "bayes_dqn": dict(nll_beta=1.0, kl_weight=1e-7),  # Reweighted by the same variance.
+        "bayes_dqn": dict(nll_beta=1.0, l2=3e-3, kl_weight=1e-7),  # KL times that variance.
         "bootstrapped_dqn": dict(prior_scale=1.0),
     },
     "Acrobot": {
