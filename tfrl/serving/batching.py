@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ import numpy as np
 from tfrl.evaluation import Arrays
 from tfrl.serving.protocol import MAX_ROWS, Request
 from tfrl.serving.versions import Version
+
+# Handing a prediction to a thread and back costs about as much as one of this length.
+_QUICK_SECONDS = 0.002
+_FEW_ROWS = 32
 
 
 class _Waiting(NamedTuple):
@@ -23,6 +28,7 @@ class Batcher:
     def __init__(self) -> None:
         self._queue: collections.deque[_Waiting] = collections.deque()
         self._worker: asyncio.Task[None] | None = None
+        self._was_quick = False
 
     async def predict(self, version: Version, request: Request) -> Arrays:
         outputs = asyncio.get_running_loop().create_future()
@@ -35,7 +41,10 @@ class Batcher:
         while self._queue:
             batch = self._next_batch()
             try:
-                results: list[Arrays] = await asyncio.to_thread(_run, batch)
+                if self._was_quick and sum(one.request.rows for one in batch) <= _FEW_ROWS:
+                    results = self._timed(batch)
+                else:
+                    results = await asyncio.to_thread(self._timed, batch)
             except Exception as error:
                 for waiting in batch:
                     if not waiting.outputs.cancelled():
@@ -44,6 +53,12 @@ class Batcher:
             for waiting, result in zip(batch, results, strict=True):
                 if not waiting.outputs.cancelled():
                     waiting.outputs.set_result(result)
+
+    def _timed(self, batch: list[_Waiting]) -> list[Arrays]:
+        began = time.monotonic()
+        results = _run(batch)
+        self._was_quick = time.monotonic() - began < _QUICK_SECONDS
+        return results
 
     def _next_batch(self) -> list[_Waiting]:
         queue = self._queue
