@@ -62,6 +62,16 @@ def test_the_q_target_by_hand(double, next_value):
     assert (metrics["td_error"], metrics["loss"]) == (error, error**2 / 2)
 
 
+@pytest.mark.parametrize(("shared_target", "next_value"), [(False, (8 + 6) / 2), (True, 4)])
+def test_members_bootstrap_from_themselves_or_from_their_mean(shared_target, next_value):
+    settings = dict(members=2, hidden_sizes=(), output_initializer="zero")
+    learner = learner_for("dqn", shared_target=shared_target, **settings)
+    learner.weights["target"][1].assign([[[8, 0]], [[0, 6]]])
+    batch = random_batches(1, continuous=False, rows=1)
+    batch["reward"][:], batch["discount"][:] = 1, 0.5
+    assert learner.run(batch, {}).metrics["td_error"] == 1 + 0.5 * next_value
+
+
 def test_twin_critics_bootstrap_from_the_lower_one():
     learner = learner_for("td3", hidden_sizes=(), output_initializer="zero")
     learner.weights["target_critics"][1].assign([[[4]], [[2]]])

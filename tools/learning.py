@@ -31,8 +31,8 @@ class Row(NamedTuple):
 median = statistics.median
 _SWITCHES = ("double", "dueling", "per", "nstep", "qr")
 _UNCERTAIN = ("bayes_dqn", "dropout_dqn", "bootstrapped_dqn", "ensemble_dqn")
-_RETUNED = ("noisy_dqn", "c51", "rainbow", "quantile_rainbow", "bayes_dqn")
-_FAMILY = tuple(f"{switch}_dqn" for switch in _SWITCHES)
+_RETUNED = ("noisy_dqn", "c51", "rainbow", "quantile_rainbow", "bayes_dqn", "ensemble_dqn")
+_FAMILY = tuple(f"{switch}_dqn" for switch in (*_SWITCHES, "dropout", "bootstrapped"))
 ROWS = [
     *(Row(agent, "Pendulum", 5, min, -175) for agent in ("ddpg", "td3", "sac")),
     Row("ddpg", "MountainCarContinuous", 5, median, 90),
@@ -44,7 +44,7 @@ ROWS = [
     Row("dqn", "MountainCar", 5, median, -110),
     Row("dqn", "LunarLander", 5, median, 200, first_seed=201),
     Row("dqn_nips", "CartPole", 3, first_seed=201),
-    *(Row(agent, "CartPole", 3, min, 475, first_seed=201) for agent in (*_FAMILY, *_UNCERTAIN[1:])),
+    *(Row(agent, "CartPole", 3, min, 475, first_seed=201) for agent in _FAMILY),
     *(Row(agent, "CartPole", 3, min, 475, first_seed=301) for agent in _RETUNED),
     *(Row(agent, "Acrobot", 3) for agent in _UNCERTAIN),
 ]

@@ -132,6 +132,8 @@ class QLearning:
         valued = choosing = self._head(self.target, observation)(seed / "target" if noisy else None)
         if self._config.double:
             choosing = self._head(self.online, observation)(seed / "choice" if noisy else None)
+        if self._config.shared_target:
+            valued, choosing = _pooled(valued), _pooled(choosing)
         return _select(valued, tf.argmax(self.returns.mean(choosing), axis=-1))
 
     def _plausible(self, observation: tf.Tensor, noise: Seed | None = None) -> tf.Tensor:
@@ -176,6 +178,11 @@ class QLearning:
             outside = (target < config.value_min - margin) | (target > config.value_max + margin)
             metrics["clipped_targets"] = tf.reduce_mean(tf.cast(outside, tf.float32))
         return metrics
+
+
+def _pooled(outputs: tf.Tensor) -> tf.Tensor:
+    """The members' mean, in each member's place."""
+    return tf.broadcast_to(tf.reduce_mean(outputs, axis=0), tf.shape(outputs))
 
 
 def _select(outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:

@@ -30,7 +30,7 @@ AGENTS: dict[str, Settings] = {
     "bayes_dqn": dict(_UNCERTAIN, head="gaussian", bayesian=True, nll_beta=0.0),
     "dropout_dqn": dict(_UNCERTAIN, head="gaussian", dropout_rate=0.02, l2=1e-5),
     "bootstrapped_dqn": dict(_UNCERTAIN, members=10, mask_probability=0.5, prior_scale=3.0),
-    "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5),
+    "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5, shared_target=True),
 }
 
 _CONTINUOUS_VECTOR: Settings = dict(

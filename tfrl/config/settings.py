@@ -201,6 +201,7 @@ class UncertaintySettings:
     members: int = setting(1, "Networks in the ensemble; they share the torso.", POSITIVE, only=Q)
     mask_probability: float = setting(1.0, "Chance that a member learns from a transition.", POSITIVE_FRACTION, only=MEMBERS)
     prior_scale: float = setting(0.0, "Weight of each member's frozen random network.", NOT_NEGATIVE, only=MEMBERS)
+    shared_target: bool = setting(False, "Members learn from their mean's next value, not each from its own. They then differ only where data is scarce, but explore less deeply.", only=MEMBERS)
     dropout_rate: float = setting(0.0, "Share of hidden units dropped, in acting too.", FRACTION_BELOW_ONE, only=Q)
     bayesian: bool = setting(False, "Dense layers with a Gaussian posterior over weights.", only=Q)
     posterior_sigma: float = setting(0.02, "Initial standard deviation of each weight.", POSITIVE, only=BAYESIAN)
