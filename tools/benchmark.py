@@ -10,6 +10,7 @@ clashes with tfrl's. The libraries take turns, one process at a time.
 import argparse
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -60,12 +61,17 @@ def timed(arguments: list[str], cores: list[int] = CORES) -> Process:
             stderr=subprocess.STDOUT,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        kilobytes = 0
+        while process.poll() is None:
+            # The peak that wait4 reports would include this process's memory, from the fork.
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            kilobytes = max([kilobytes, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+            time.sleep(0.05)
         seconds = time.time() - began
         output.seek(0)
         if process.returncode:
             raise SystemExit(f"{' '.join(arguments)} failed:\n{output.read()}")
-        return Process(output.read(), began, seconds, usage.ru_maxrss / 1024)
+        return Process(output.read(), began, seconds, kilobytes / 1024)
 
 
 class Bench:
@@ -119,7 +125,7 @@ class Bench:
         """The real command, with its logs and checkpoints. The peers evaluate nothing either."""
         flags = dict(steps=10**7, eval_every_steps=0, eval_episodes=1, eval_max_episode_steps=10)
         # max_seconds includes compiling. Points as close as these cost more than the default's.
-        flags |= dict(max_seconds=self._seconds + 3, log_every_steps=workload.timed_from)
+        flags |= dict(max_seconds=self._seconds + 8, log_every_steps=workload.timed_from)
         with tempfile.TemporaryDirectory() as logdir:
             process = timed(command("train", logdir=logdir, **workload.flags() | flags))
             first, *_, last = EventAccumulator(logdir).Reload().Scalars("train/loss")

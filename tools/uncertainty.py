@@ -51,7 +51,8 @@ class KnownTruth(gym.Env):
 
 
 def truth(options: argparse.Namespace) -> None:
-    columns = "noise_std (0.1, 1)", "Error: mean, worst", "q_std: early, final", "Outside / inside"
+    errors = "Error: mean, worst, worst for the better action"
+    columns = "noise_std (0.1, 1)", errors, "q_std: early, final", "Outside / inside"
     print_header("Agent", "Seed", *columns, "90% coverage")
     shown = {}
     for agent in options.agents:
@@ -66,7 +67,8 @@ def truth(options: argparse.Namespace) -> None:
             inside, outside = policy.predict(INSIDE), policy.predict(OUTSIDE)
             error, std = np.abs(inside["q_values"] - true_values(INSIDE)), inside["q_std"]
             noise = joined(inside["noise_std"].mean(axis=0), ".3f") if "noise_std" in inside else ""
-            cells = noise, joined((error.mean(), error.max()), ".3f")
+            better = error[np.arange(len(INSIDE)), true_values(INSIDE).argmax(axis=1)]
+            cells = noise, joined((error.mean(), error.max(), better.max()), ".3f")
             cells += (
                 joined((early_std, std.mean()), ".3f"),
                 f"{outside['q_std'].mean() / std.mean():.1f}",
