@@ -254,13 +254,13 @@ def test_no_variable_would_stay_on_the_host_of_a_gpu():
     )
 
 
-@pytest.mark.parametrize(("agent", "execution"), [("td3", "xla"), ("dqn", "graph")])
+@pytest.mark.parametrize(("agent", "execution"), [("ddpg", "xla"), ("dqn", "graph")])
 def test_mixed_precision_is_close_in_training_and_absent_from_exports(agent, execution):
-    continuous, options = agent == "td3", dict(execution=execution)
-    batches = random_batches(3, continuous)
+    continuous, options = agent == "ddpg", dict(execution=execution)
+    batches = random_batches(1, continuous)  # Over several, Adam magnifies each CPU's own rounding.
     if not continuous:
         options |= dict(observation_space=spaces.Box(0, 255, (9, 9, 3), np.uint8), torso="nips")
-        images = np.random.default_rng(0).integers(256, size=(2, 3, 8, 9, 9, 3), dtype=np.uint8)
+        images = np.random.default_rng(0).integers(256, size=(2, 1, 8, 9, 9, 3), dtype=np.uint8)
         batches["observation"], batches["next_observation"] = images
     full, mixed = (learner_for(agent, mixed_precision=on, **options) for on in (False, True))
     inputs = {"observation": batches["observation"][0]}

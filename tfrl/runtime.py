@@ -1,14 +1,18 @@
 """Starts TensorFlow with a run's device and threads, and picks the way that updates run."""
 
 import contextlib
+import ctypes
 import dataclasses
 import os
+import platform
 import sys
 from typing import Any
 
 from tfrl.config.resolve import available_cores
 from tfrl.config.settings import Config
 from tfrl.errors import UsageError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 def start(config: Config) -> Config:
@@ -20,6 +24,7 @@ def start(config: Config) -> Config:
     if has_convolutions and "tensorflow" not in sys.modules:
         # Read at import. On a CPU, oneDNN's convolutions take two thirds of the time of XLA's.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        _keep_freed_memory()
     from tfrl.backend import quietly, tf
 
     with quietly():
@@ -50,3 +55,11 @@ def device_scope(config: Config) -> Any:
     from tfrl.backend import tf
 
     return tf.device("/CPU:0") if config.device == "cpu" else contextlib.nullcontext()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each update's activations back to the kernel, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)

@@ -6,6 +6,26 @@ from tfrl.backend import keras, tf
 from tfrl.config.settings import Config
 
 
+class _OneKernelAdam(keras.optimizers.Adam):
+    """Keras's Adam makes ten passes over a variable, unless XLA is there to fuse them."""
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
+        index = self._index_dict[self._var_key(variable)]
+        step = tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].handle,
+            v=self._velocities[index].handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=self.learning_rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
+
+
 class Optimizer:
     """A Keras optimiser with the run's schedule and clipping, for one network."""
 
@@ -32,7 +52,8 @@ class Optimizer:
         # The learner compiles whole updates, so the optimiser must not compile its own part.
         options = dict(epsilon=config.optimizer_epsilon, jit_compile=False)
         if config.optimizer == "adam":
-            self._keras = keras.optimizers.Adam(schedule, **options)
+            adam = keras.optimizers.Adam if config.execution == "xla" else _OneKernelAdam
+            self._keras = adam(schedule, **options)
         else:
             rho, momentum = config.rmsprop_decay, config.rmsprop_momentum
             self._keras = keras.optimizers.RMSprop(

@@ -26,9 +26,8 @@ class Encoder(keras.layers.Layer):
 
     def call(self, packed: tf.Tensor) -> tf.Tensor:
         if self._observations.is_image:
-            if self._observations.channels_first:
-                packed = tf.transpose(packed, [0, 2, 3, 1])
-            return tf.cast(packed, tf.float32) * (1 / 255)
+            image = tf.cast(packed, tf.float32) * (1 / 255)  # Floats transpose faster than bytes.
+            return tf.transpose(image, [0, 2, 3, 1]) if self._observations.channels_first else image
         scaled = packed
         if self.moments is not None:
             scaled = (packed - self.moments[0]) / self.moments[1]
