@@ -28,8 +28,9 @@ class ActorCollector:
 
     def __init__(self, ray: Any, trainee: Trainee) -> None:
         self._ray, self._trainee, self._agent = ray, trainee, trainee.agent
-        # Reserving no core lets a replacement start on whatever nodes are left.
-        self._remote = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Actor)
+        # Reserving no core lets a replacement start on whatever nodes are left. But Ray places
+        # an actor that reserves nothing at random, whatever the strategy, so each takes a byte.
+        self._remote = ray.remote(num_cpus=0, memory=1, scheduling_strategy="SPREAD")(Actor)
         self._actors: dict[int, Any] = {}
         self._requests: dict[Any, int] = {}  # The actor of each, oldest first.
         self._moves: collections.deque[tuple[Any, ...]] = collections.deque()
