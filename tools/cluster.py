@@ -151,11 +151,16 @@ def scores(folder: Path) -> None:
 
 
 def side_by_side(folder: Path) -> None:
-    print_header("Runs at once", "Seconds for a sweep of ddpg on Pendulum with 4 seeds")
-    for parallel in (1, 2):
-        began, flags = time.monotonic(), dict(agents="ddpg", envs="Pendulum", seeds="1,2,3,4")
-        run(command("sweep", logdir=folder / str(parallel), parallel=parallel, **flags))
-        print_row((parallel, f"{time.monotonic() - began:.0f}"))
+    print_header("Sweep of 4 seeds on Pendulum", "One at a time, s", "Two at once, s", "Ratio")
+    for agent in ("ddpg", "sac"):
+        alone, paired = (_sweep_seconds(folder, agent, parallel) for parallel in (1, 2))
+        print_row((agent, f"{alone:.0f}", f"{paired:.0f}", f"{alone / paired:.2f}"))
+
+
+def _sweep_seconds(folder: Path, agent: str, parallel: int) -> float:
+    began, flags = time.monotonic(), dict(agents=agent, envs="Pendulum", seeds="1,2,3,4")
+    run(command("sweep", logdir=folder / f"{agent}-{parallel}", parallel=parallel, **flags))
+    return time.monotonic() - began
 
 
 def main() -> None:
