@@ -1,0 +1,83 @@
+format_version: 1
+agent: nstep_dqn
+env: CartPole-v1
+steps: 64
+seed: 0
+device: auto
+threads: 1
+execution: graph
+num_actors: 2
+exploration_spread: 2.0
+mixed_precision: false
+init_from: null
+stop_at_return: null
+max_seconds: null
+profile: false
+env_kwargs: {}
+num_envs: 2
+actions: []
+info_keys: []
+pixels: false
+gamma: 0.99
+learning_rate: 0.002
+final_learning_rate_fraction: 0.01
+learning_rate_decay_steps: 64
+batch_size: 4
+warmup_steps: 16
+updates_per_step: 0.5
+updates_per_cycle: 1
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: 10.0
+clip_gradient_value: null
+l2: 0.001
+target_period_updates: 50
+tau: 1.0
+reward_scale: 0.1
+reward_clip: null
+normalize_observations: true
+replay_capacity: 200000
+n_step: 3
+prioritized: false
+torso: mlp
+hidden_sizes:
+- 4
+- 4
+activation: elu
+layer_norm: false
+initializer: he
+output_initializer: glorot
+target_network: true
+double: false
+dueling: false
+noisy: false
+head: scalar
+loss: squared
+exploration: epsilon
+epsilon_start: 1.0
+epsilon_end: 0.1
+epsilon_decay_steps: 8000
+epsilon_schedule: linear
+members: 1
+dropout_rate: 0.0
+bayesian: false
+eval_every_steps: 5000
+eval_episodes: 1
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.0
+eval_max_episode_steps: null
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+save_replay: true
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

@@ -1,0 +1,81 @@
+format_version: 1
+agent: quantile_rainbow
+steps: 100000
+seed: 0
+device: auto
+threads: 1
+execution: graph
+mixed_precision: false
+init_from: null
+stop_at_return: null
+max_seconds: null
+profile: false
+env_kwargs: {}
+num_envs: 1
+actions: []
+info_keys: []
+pixels: false
+gamma: 0.99
+learning_rate: 0.01
+final_learning_rate_fraction: 0.1
+learning_rate_decay_steps: 100000
+batch_size: 4
+warmup_steps: 4
+updates_per_step: 0.5
+updates_per_cycle: 1
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: 10.0
+clip_gradient_value: null
+l2: 0.0
+target_period_updates: 100
+tau: 1.0
+reward_scale: 1.0
+reward_clip: null
+normalize_observations: true
+replay_capacity: 20
+n_step: 3
+prioritized: true
+priority_alpha: 0.5
+priority_beta: 0.4
+priority_beta_steps: 100000
+torso: mlp
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: false
+initializer: he
+output_initializer: glorot
+target_network: true
+double: true
+dueling: true
+dueling_streams: true
+noisy: true
+noisy_sigma: 0.5
+head: quantile
+quantiles: 3
+exploration: greedy
+members: 1
+dropout_rate: 0.0
+bayesian: false
+eval_every_steps: 10000
+eval_episodes: 10
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.0
+eval_max_episode_steps: null
+log_every_steps: 4
+checkpoint_every_steps: 20000
+keep_checkpoints: 2
+keep_exports: 3
+save_replay: true
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

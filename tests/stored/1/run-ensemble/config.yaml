@@ -1,0 +1,89 @@
+format_version: 1
+agent: ensemble_dqn
+env: Taxi-v4
+steps: 64
+seed: 0
+device: auto
+threads: 1
+execution: graph
+overlap: true
+num_actors: 0
+mixed_precision: false
+init_from: null
+stop_at_return: null
+max_seconds: null
+profile: false
+env_kwargs: {}
+num_envs: 2
+env_workers: 0
+actions: []
+info_keys: []
+pixels: false
+gamma: 0.99
+learning_rate: 0.001
+final_learning_rate_fraction: 0.1
+learning_rate_decay_steps: 64
+batch_size: 4
+warmup_steps: 16
+updates_per_step: 0.5
+updates_per_cycle: 1
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: 10.0
+clip_gradient_value: null
+l2: 0.0
+target_period_updates: 100
+tau: 1.0
+reward_scale: 1.0
+reward_clip: null
+normalize_observations: true
+replay_capacity: 200000
+n_step: 1
+prioritized: false
+torso: mlp
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: true
+initializer: he
+output_initializer: glorot
+target_network: true
+double: false
+dueling: true
+dueling_streams: true
+noisy: false
+head: gaussian
+exploration: thompson
+members: 2
+mask_probability: 1.0
+prior_scale: 0.0
+shared_target: true
+dropout_rate: 0.1
+bayesian: false
+samples: 2
+train_samples: 1
+fixed_noise_std: null
+min_noise_std: 0.02
+nll_beta: 0.5
+eval_rule: mean
+eval_every_steps: 5000
+eval_episodes: 1
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.0
+eval_max_episode_steps: null
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+save_replay: true
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

@@ -1,0 +1,81 @@
+format_version: 1
+agent: td3
+env: Pendulum-v1
+steps: 64
+seed: 0
+device: auto
+threads: 1
+execution: xla
+overlap: true
+num_actors: 0
+mixed_precision: false
+init_from: null
+stop_at_return: null
+max_seconds: null
+profile: false
+env_kwargs: {}
+num_envs: 2
+env_workers: 0
+info_keys: []
+pixels: false
+gamma: 0.98
+learning_rate: 0.002
+final_learning_rate_fraction: 0.1
+learning_rate_decay_steps: 64
+batch_size: 4
+warmup_steps: 16
+updates_per_step: 1.0
+updates_per_cycle: 2
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: null
+clip_gradient_value: null
+l2: 0.0
+target_period_updates: 2
+tau: 0.02
+reward_scale: 0.25
+reward_clip: 1.0
+normalize_observations: true
+replay_capacity: 40
+n_step: 3
+prioritized: true
+priority_alpha: 0.5
+priority_beta: 0.4
+priority_beta_steps: 64
+torso: toys:small_torso
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: false
+initializer: he
+output_initializer: zero
+actor_learning_rate: 0.002
+critics: 2
+action_layer: 1
+actor_period_updates: 2
+batch_norm: false
+target_noise: 0.2
+target_noise_clip: 0.5
+noise: gaussian
+noise_sigma: 0.2
+noise_mean: 0.0
+eval_every_steps: 5000
+eval_episodes: 1
+eval_env: null
+eval_env_kwargs: null
+eval_max_episode_steps: null
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+save_replay: true
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6
