@@ -1,6 +1,12 @@
 """Tiny environments whose right answers are known."""
 
+import ctypes
+import multiprocessing
 import os
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -88,6 +94,38 @@ class Faulty(Counter):
 class Unlucky(Faulty):
     def __init__(self):
         super().__init__("raise", at=3)
+
+
+class Hanging(Counter):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def step(self, action):
+        if self.how == "child":
+            self.child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+        Path("hanging").touch()
+        if self.how == "in C":  # Locking a mutex twice waits for ever, through any signal.
+            mutex, lock = ctypes.create_string_buffer(64), ctypes.CDLL(None).pthread_mutex_lock
+            lock(mutex)
+            lock(mutex)
+        time.sleep(300)
+
+
+class WithAProcess(Counter):
+    def __init__(self):
+        super().__init__()
+        self.process = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300])
+        self.process.start()
+
+    def close(self):
+        time.sleep(0.05)  # A signal that is sent during the fork itself would be lost.
+        self.process.terminate()
+        self.process.join()
+
+
+def from_a_table(table):
+    return Counter(int(table["length"][0]))
 
 
 class Unseeded(Counter):

@@ -122,14 +122,18 @@ class Evaluator:
             playing = still_playing
         return self._summarise([results[index] for index in range(episodes)])
 
+    def info_keys_seen(self) -> list[str]:
+        return sorted({str(key) for env in self._envs for key in env.info_keys_seen})
+
     def close(self) -> None:
         for checked in self._envs:
-            checked.env.close()
+            checked.close()
 
     def _add_env(self) -> None:
         label = f"evaluation environment {len(self._envs)} ({self._recipe.name})"
         env = self._recipe.make(render=self._on_frame is not None)
-        self._envs.append(CheckedEnv(env, self._interface.observations, label))
+        observations, info_keys = self._interface.observations, self._protocol.info_keys
+        self._envs.append(CheckedEnv(env, observations, label, info_keys))
 
     def _begin(self, index: int, env: CheckedEnv, seed: int) -> _Episode:
         env.reset(derive_seed(seed, "evaluation", index))
@@ -154,15 +158,14 @@ class Evaluator:
             return None
         means = {name: total / env.episode_length for name, total in episode.totals.items()}
         return {
-            "episode": env.episode(self._protocol.info_keys),
+            "episode": env.episode(),
             "means": means,
             "capped": is_capped,
         }
 
     def _show(self, checked: CheckedEnv) -> None:
         if self._on_frame:
-            env = checked.env
-            self._on_frame(np.asarray(env.render()), env.metadata.get("render_fps", 30))
+            self._on_frame(checked.frame(), checked.env.metadata.get("render_fps", 30))
 
     def _summarise(self, results: list[dict[str, Any]]) -> Evaluation:
         def column(part: str, name: str) -> list[Any]:
@@ -186,4 +189,4 @@ class Evaluator:
 
 def _mean(values: list[float]) -> float:
     present = [value for value in values if not math.isnan(value)]
-    return statistics.fmean(present) if present else math.nan
+    return sum(present) / len(present) if present else math.nan

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfrl.config.settings import Config
 from tfrl.envs.recipes import EnvLike
+from tfrl.errors import RunError
 from tfrl.experiment import Experiment, Progress
 from tfrl.opening import open_experiment
 from tfrl.policy import Policy, load
@@ -54,19 +55,24 @@ def fit(
     stop. Ctrl-C and SIGTERM take their usual effect once the run is checkpointed and exported.
     """
     named = {name: value for name, value in (("agent", agent), ("env", env)) if value is not None}
-    with open_experiment(named | settings, config, logdir, resume) as experiment:
-        received = run_to_end(experiment, callback)
-    if received:
-        signal.raise_signal(received)
-    return Run(experiment.folder.path, experiment.step, experiment.config)
+    run = None
+    with (
+        StopSignals() as signals,
+        open_experiment(named | settings, config, logdir, resume) as experiment,
+    ):
+        run_to_end(experiment, callback, signals)
+        run = Run(experiment.folder.path, experiment.step, experiment.config)
+    if signals.received:
+        signal.raise_signal(signals.received)
+    if run is None:
+        raise RunError("A signal stopped the run before it could write a checkpoint.")
+    return run
 
 
-def run_to_end(experiment: Experiment, callback: Callback | None) -> int | None:
-    """Returns the signal that stopped the run, if one did."""
-    with StopSignals() as signals:
-        for progress in experiment.progress():
-            if callback and callback(progress):
-                experiment.stop()
-            if signals.received:
-                experiment.stop(hurry=True)
-    return signals.received
+def run_to_end(experiment: Experiment, callback: Callback | None, signals: StopSignals) -> None:
+    signals.defer()
+    for progress in experiment.progress():
+        if callback and callback(progress):
+            experiment.stop()
+        if signals.received:
+            experiment.stop(hurry=True)

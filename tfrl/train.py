@@ -13,16 +13,23 @@ from tfrl.cli.setting_flags import add_setting_flags, settings_among
 from tfrl.cli.terminal import ProgressDisplay, command_line, say
 from tfrl.fitting import run_to_end
 from tfrl.opening import open_experiment
+from tfrl.signals import StopSignals
 
 
 def run(given: Flags) -> int:
+    with StopSignals() as signals:
+        _train(given, signals)
+    return 128 + signals.received if signals.received else 0
+
+
+def _train(given: Flags, signals: StopSignals) -> None:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
     with open_experiment(settings_among(given), *where, given.get("address")) as experiment:
         config, logdir = experiment.config, experiment.folder.path
         doing = f"Resuming at step {experiment.step:,}:" if experiment.step else "Training"
         say(f"{doing} {config.agent} on {config.env} for {config.steps:,} steps, in {logdir}")
         with contextlib.closing(ProgressDisplay(experiment.step, config.steps)) as display:
-            signal = run_to_end(experiment, display)
+            run_to_end(experiment, display, signals)
 
     print(f"{'Finished' if experiment.is_finished else 'Stopped'} at step {experiment.step:,}.")
     if (last := experiment.evaluation) and last["step"] == experiment.step:
@@ -38,7 +45,6 @@ def run(given: Flags) -> int:
             *[f"--address={given.get('address')}"] * ("address" in given),
         ]
         print("  Resume:  ", command_line("python", "-m", "tfrl.train", "--resume", *flags))
-    return 128 + signal if signal else 0
 
 
 COMMAND = Command("train", __doc__, run)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import UsageError, import_extra
+from tfrl.variables import environment_variables
 
 # Despite its name, this alone keeps Ray on loopback, and from probing a public address.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -64,8 +65,10 @@ def _move_in(folder: str) -> None:
 def _start(purpose: str, stack: contextlib.ExitStack) -> Any:
     private = stack.enter_context(private_home())
     # Other users of this machine can reach loopback too. Ray reads the token once per process.
-    stack.enter_context(_environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _token()}))
-    with _environment(private):
+    stack.enter_context(
+        environment_variables({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _token()})
+    )
+    with environment_variables(private):
         ray = import_extra("ray", purpose, "cluster")
         if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
             raise UsageError(
@@ -87,7 +90,7 @@ def _join(address: str, purpose: str, stack: contextlib.ExitStack) -> Any:
                 "`ray start --head` printed, or auto."
             ) from None
     if host in ("localhost", "127.0.0.1") and "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER" not in os.environ:
-        stack.enter_context(_environment(_LOOPBACK_ONLY))
+        stack.enter_context(environment_variables(_LOOPBACK_ONLY))
     ray = import_extra("ray", purpose, "cluster")
     try:
         ray.init(address, logging_level=logging.ERROR)
@@ -103,17 +106,3 @@ def _join(address: str, purpose: str, stack: contextlib.ExitStack) -> Any:
 @functools.cache
 def _token() -> str:
     return secrets.token_hex()
-
-
-@contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

@@ -53,7 +53,9 @@ class _Stream:
 
     def __init__(self, plan: BatchPlan, index: int) -> None:
         label = f"environment {index} ({plan.recipe.name})"
-        self.env = CheckedEnv(plan.recipe.make(), plan.interface.observations, label)
+        self.env = CheckedEnv(
+            plan.recipe.make(), plan.interface.observations, label, plan.info_keys
+        )
         self._plan, self._index = plan, index
         self._steps_per_seed = _ATARI_STEPS_PER_SEED if plan.recipe.is_atari else 0
         self._counts_lives = plan.recipe.is_atari and plan.terminal_on_life_loss
@@ -74,7 +76,7 @@ class _Stream:
         next_observation, episode = env.observation, None
         lost_life = self._counts_lives and env.info["lives"] < lives
         if terminated or truncated:
-            episode = env.episode(self._plan.info_keys)
+            episode = env.episode()
             if len(self._log) >= self._steps_per_seed:
                 self.reseed()
             else:
@@ -149,7 +151,7 @@ class LocalBatch:
 
     def close(self) -> None:
         for stream in self._streams:
-            stream.env.env.close()
+            stream.env.close()
 
     def _observations(self) -> np.ndarray:
         return np.array([stream.env.observation for stream in self._streams])

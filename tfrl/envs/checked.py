@@ -1,14 +1,17 @@
 """One environment whose every answer is checked, and whose faults are named."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from tfrl.envs.observations import BadValue, Observations
+from tfrl.envs.waiting import Call
 from tfrl.errors import RunError
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -21,51 +24,80 @@ class EnvFault(RunError):
 class CheckedEnv:
     """Keeps `raw`, the latest observation as it came, and `observation`, its packed copy."""
 
-    def __init__(self, env: gym.Env, observations: Observations, label: str) -> None:
+    def __init__(
+        self, env: gym.Env, observations: Observations, label: str, info_keys: Sequence[str] = ()
+    ) -> None:
         self.env = env
-        self._observations = observations
-        self._label = label
+        self._observations, self._label, self._info_keys = observations, label, info_keys
+        self._resetting, self._stepping = (Call(f"{label}, in {m}()") for m in ("reset", "step"))
         self.raw: Any = None
         self.observation = np.zeros(observations.shape, observations.dtype)
-        self.info: dict[str, Any] = {}
+        self.info: Mapping[Any, Any] = {}
+        self.info_keys_seen: set[Any] = set()
+        self._last_info_values: dict[str, Any] = {}
         self.episode_return = 0.0
         self.episode_length = 0
 
     def reset(self, seed: int | None) -> None:
         try:
-            answer = self.env.reset(seed=seed)
-            if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
+            with self._resetting:
+                answer = self.env.reset(seed=seed)
+            is_pair = isinstance(answer, tuple) and len(answer) == 2
+            if not (is_pair and isinstance(answer[1], Mapping | None)):
                 raise BadValue("reset() must return (observation, info), as in Gymnasium")
-            self.raw, self.info = answer
+            self.raw, self.info = answer[0], answer[1] or {}
             self.observation = self._observations.pack(self.raw)
         except Exception as error:
             raise self._fault("reset", error) from _users_own(error)
-        self.episode_return, self.episode_length = 0.0, 0
+        self.episode_return, self.episode_length, self._last_info_values = 0.0, 0, {}
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """Returns the reward, and whether the episode terminated or was truncated."""
         try:
-            answer = self.env.step(action)
+            with self._stepping:
+                answer = self.env.step(action)
             if len(answer) != 5:
                 raise BadValue(_old_step(len(answer)))
             self.raw, reward, terminated, truncated, self.info = answer
             self.observation = self._observations.pack(self.raw)
             outcome = checked_reward(reward), bool(terminated), bool(truncated)
+            if self._info_keys and self.info is not None:
+                self._note_info()
         except Exception as error:
             raise self._fault("step", error) from _users_own(error)
         self.episode_return += outcome[0]
         self.episode_length += 1
         return outcome
 
-    def episode(self, info_keys: Sequence[str]) -> dict[str, float]:
-        """The episode so far. A key that `info` lacks is NaN."""
+    def episode(self) -> dict[str, float]:
+        """The episode so far. An info key with no value in it, or with None, is NaN."""
         record = {"return": self.episode_return, "length": self.episode_length}
-        for key in info_keys:
-            value = self.info.get(key, math.nan)
-            if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
-                raise EnvFault(f"{self._label}: info['{key}'] is {value!r}, not a number.")
-            record[key] = float(np.asarray(value).item())
+        for key in self._info_keys:
+            value = self._last_info_values.get(key)
+            number = math.nan if value is None else _one_number(value)
+            if number is None:
+                shown = reprlib.repr(value)
+                raise EnvFault(f"{self._label}: info['{key}'] is {shown}, not a number.")
+            record[key] = number
         return record
+
+    def frame(self) -> np.ndarray:
+        try:
+            return rendered_frame(self.env)
+        except Exception as error:
+            raise self._fault("render", error) from _users_own(error)
+
+    def close(self) -> None:
+        with Call(f"{self._label}, in close()"):
+            self.env.close()
+
+    def _note_info(self) -> None:
+        if not isinstance(self.info, Mapping):
+            raise BadValue(f"info is {reprlib.repr(self.info)}, not a dict")
+        self.info_keys_seen.update(self.info)
+        for key in self._info_keys:
+            if key in self.info:
+                self._last_info_values[key] = self.info[key]
 
     def _fault(self, method: str, error: Exception) -> EnvFault:
         if isinstance(error, BadValue):
@@ -76,15 +108,28 @@ class CheckedEnv:
 
 
 def checked_reward(reward: Any) -> float:
-    if type(reward) is not float:
-        if not isinstance(reward, numbers.Real):
-            if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
-                raise BadValue(f"reward is {reward!r}, not one number")
-            reward = np.asarray(reward).item()
-        reward = float(reward)
-    if not abs(reward) <= _FLOAT32_MAX:
-        raise BadValue(f"reward is {reward}, not a finite float32")
-    return reward
+    number = reward if type(reward) is float else _one_number(reward)
+    if number is None:
+        raise BadValue(f"reward is {reprlib.repr(reward)}, not one number")
+    if not abs(number) <= _FLOAT32_MAX:
+        raise BadValue(f"reward is {number}, not a finite float32")
+    return number
+
+
+def rendered_frame(env: gym.Env) -> np.ndarray:
+    frame: Any = env.render()
+    if np.ndim(frame) not in (2, 3):
+        raise BadValue(f"render() gave {reprlib.repr(frame)}, not an array of RGB pixels")
+    return np.asarray(frame)
+
+
+def _one_number(value: Any) -> float | None:
+    if isinstance(value, numbers.Real):
+        return float(value)
+    with contextlib.suppress(ValueError):  # It is ragged, or has several elements.
+        if (array := np.asarray(value)).dtype.kind in "biuf":
+            return float(array.item())
+    return None
 
 
 def _users_own(error: Exception) -> Exception | None:

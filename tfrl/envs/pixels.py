@@ -6,6 +6,8 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
+from tfrl.envs.checked import rendered_frame
+
 
 class Pixels(gym.Wrapper):
     """A uint8 `[stack, size, size]` of grey frames, oldest first and zero-padded, as on Atari."""
@@ -25,7 +27,7 @@ class Pixels(gym.Wrapper):
         return self._observe(), *outcome
 
     def _observe(self) -> np.ndarray:
-        grey = Image.fromarray(np.asarray(self.env.render())).convert("L")
+        grey = Image.fromarray(rendered_frame(self.env)).convert("L")
         frame = grey.resize(self._frames.shape[1:], Image.Resampling.BOX)
         self._frames = np.concatenate([self._frames[1:], np.asarray(frame)[None]])
         return self._frames

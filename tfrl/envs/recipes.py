@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from tfrl import importing
 from tfrl.envs import atari
+from tfrl.envs.waiting import Call
 from tfrl.errors import RunError, UsageError, import_extra, missing_extra, suggestion
 
 EnvLike = str | Callable[..., gym.Env]
@@ -49,7 +50,8 @@ class Recipe:
         draws = render or self.pixels
         kwargs = self.kwargs | ({"render_mode": "rgb_array"} if draws else {})
         try:
-            env = self._build(kwargs, draws)
+            with Call(f"{self.name}, which is being made"):
+                env = self._build(kwargs, draws)
         except UsageError:
             raise
         except Exception as error:

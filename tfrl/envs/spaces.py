@@ -10,7 +10,8 @@ from tfrl.errors import UsageError
 
 def describe(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, describe(part)] for key, part in space.items()]}
+        keys = [key.item() if isinstance(key, np.generic) else key for key in space]
+        return {"type": "Dict", "spaces": [[key, describe(space[key])] for key in keys]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [describe(part) for part in space]}
     if isinstance(space, spaces.MultiBinary):

@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import multiprocessing
-import signal
+import os
+import threading
+import time
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +13,13 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from tfrl.envs import waiting
 from tfrl.envs.batch import Batch, BatchPlan, LocalBatch, Step
 from tfrl.envs.checked import EnvFault
+from tfrl.variables import environment_variables
 
 _SECONDS_TO_EXIT = 2
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 
 class WorkerTraceback(Exception):
@@ -28,16 +33,21 @@ def open_batch(plan: BatchPlan, num_envs: int, workers: int) -> Batch:
 class WorkerBatch:
     def __init__(self, plan: BatchPlan, num_envs: int, workers: int) -> None:
         context = multiprocessing.get_context("spawn")  # Forking after TensorFlow starts hangs.
-        self._name = plan.recipe.name
         self._shares = [
             range(share[0], share[-1] + 1) for share in np.array_split(range(num_envs), workers)
+        ]
+        self._calls = [
+            waiting.Call(f"the worker for environments {s[0]} to {s[-1]} ({plan.recipe.name})")
+            for s in self._shares
         ]
         self._pipes, self._processes = [], []
         for share in self._shares:
             ours, theirs = context.Pipe()
             make = CloudpickleWrapper(lambda share=share: LocalBatch(plan, share))  # type: ignore
-            process = context.Process(target=_work, args=(theirs, make), daemon=True)
-            process.start()
+            # Not a daemon, since a daemon may start no process of its own.
+            process = context.Process(target=_work, args=(theirs, make))
+            with environment_variables(NO_GPU):
+                process.start()
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
@@ -59,9 +69,13 @@ class WorkerBatch:
     def close(self) -> None:
         for pipe in self._pipes:
             pipe.close()
+        deadline = time.monotonic() + _SECONDS_TO_EXIT
         for process in self._processes:
-            process.join(_SECONDS_TO_EXIT)
-            process.kill()
+            process.join(max(0, deadline - time.monotonic()))
+            if process.is_alive():
+                waiting.kill_descendants(process.pid)
+                process.kill()
+                process.join()
 
     def _call(self, method: str, *per_env: Sequence[Any] | np.ndarray) -> list[Any]:
         for pipe, share in zip(self._pipes, self._shares, strict=True):
@@ -71,13 +85,14 @@ class WorkerBatch:
 
     def _answer(self, worker: int) -> Any:
         try:
-            answer, fault = self._pipes[worker].recv()
+            with self._calls[worker]:
+                answer, fault = self._pipes[worker].recv()
         except (EOFError, OSError):
-            process, share = self._processes[worker], self._shares[worker]
+            process = self._processes[worker]
             process.join(_SECONDS_TO_EXIT)
             raise EnvFault(
-                f"the worker for environments {share[0]} to {share[-1]} ({self._name}) died "
-                f"with exit code {process.exitcode}. Try env_workers=0 to see why."
+                f"{self._calls[worker].description} died with exit code {process.exitcode}. "
+                "Try env_workers=0 to see why."
             ) from None
         if fault:
             raise EnvFault(answer) from WorkerTraceback(fault)
@@ -85,18 +100,31 @@ class WorkerBatch:
 
 
 def _work(pipe: Any, make: CloudpickleWrapper) -> None:
-    # A signal to the whole process group is the learner's to handle: it still needs our state.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_learner, daemon=True).start()
     batch = None
-    with contextlib.suppress(EOFError, OSError):  # The learner has closed its end, or died.
-        while True:
-            method, arguments = pipe.recv()
-            try:
-                batch = batch or make()
-                answer: tuple[Any, str | None] = getattr(batch, method)(*arguments), None
-            except Exception as error:
-                answer = str(error), "\n" + traceback.format_exc()
-            pipe.send(answer)
-    if batch:
-        batch.close()
+    # A signal to the whole process group is the learner's to handle: it still needs our state.
+    with waiting.handling_stop_signals(lambda *_: None):
+        with contextlib.suppress(EOFError, OSError):  # The learner has closed its end, or died.
+            while True:
+                method, arguments = pipe.recv()
+                try:
+                    batch = batch or make()
+                    answer: tuple[Any, str | None] = getattr(batch, method)(*arguments), None
+                except Exception as error:
+                    answer = str(error), "\n" + traceback.format_exc()
+                pipe.send(answer)
+        try:
+            if batch:
+                batch.close()
+        finally:
+            waiting.kill_descendants()
+
+
+def _end_with_the_learner() -> None:
+    """A worker that hangs in its environment would never notice that the learner was killed."""
+    learner = multiprocessing.parent_process()
+    assert learner
+    learner.join()
+    time.sleep(_SECONDS_TO_EXIT)
+    waiting.kill_descendants()
+    os._exit(1)
