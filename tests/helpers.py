@@ -1,8 +1,10 @@
+import importlib
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 import tfrl
@@ -15,6 +17,7 @@ from tfrl.envs.observations import Observations
 from tfrl.runs import atomic, checkpoints
 
 ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored"
 VECTOR = spaces.Box(-1, 1, (3,))
 CHOICE = spaces.Discrete(2)
 TORQUE = spaces.Box(-1, 1, (2,))
@@ -69,6 +72,27 @@ def random_batches(updates, continuous, rows=8, seed=0):
 
 def tiny_fit(agent, env, **settings):
     return tfrl.fit(agent, env, **TINY | settings)
+
+
+OFTEN = dict(steps=120, checkpoint_every_steps=40, log_every_steps=14)
+
+
+class Crash(Exception):
+    pass
+
+
+def crashed_run(agent="dqn", env="CartPole", at=100, **settings):
+    def crash(progress):
+        if progress.step >= at:
+            raise Crash
+
+    with pytest.raises(Crash):
+        tiny_fit(agent, env, logdir="run", callback=crash, **OFTEN | settings)
+
+
+def run_command(name, **flags):
+    """Runs a command in this process, which spares TensorFlow's import."""
+    return importlib.import_module(f"tfrl.{name}").run(flags)
 
 
 def as_flags(**settings):

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 import toys
 from helpers import (
+    OFTEN,
     ROOT,
     TINY,
     as_flags,
     command,
+    crashed_run,
     curves,
     last_checkpoint,
     tiny_fit,
@@ -26,25 +28,6 @@ from tfrl import export
 from tfrl.config.presets import AGENTS
 from tfrl.config.settings import CONTINUOUS_AGENTS
 from tfrl.runs import atomic, checkpoints
-
-OFTEN = dict(steps=120, checkpoint_every_steps=40, log_every_steps=14)
-
-
-class Crash(Exception):
-    pass
-
-
-def crash_at(step):
-    def callback(progress):
-        if progress.step >= step:
-            raise Crash
-
-    return callback
-
-
-def crashed_run(agent="dqn", env="CartPole", at=100, **settings):
-    with pytest.raises(Crash):
-        tiny_fit(agent, env, logdir="run", callback=crash_at(at), **OFTEN | settings)
 
 
 def outcome(run):

@@ -51,7 +51,7 @@ class InstantTasks:
                 log.read_text() if log.exists() else "step,mean_return,std_return,wall_seconds\n"
             )
             score = -abs(math.log10(settings["learning_rate"]) + 3)
-            if (logdir / ".stop").exists():
+            if (logdir / ".tfrl-stop").exists():
                 ended[name] = "stopped", ""
             elif lines.count("\n") == 6:
                 ended[name] = "finished", ""

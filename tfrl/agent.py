@@ -17,7 +17,7 @@ from tfrl.envs.interface import Interface
 from tfrl.envs.observations import BadValue, Observations
 from tfrl.errors import UsageError
 from tfrl.plan import Plan, plan_own_loop
-from tfrl.runs import atomic, checkpoints
+from tfrl.runs import atomic, checkpoints, models
 from tfrl.runs.folder import RunFolder
 from tfrl.trainee import Trainee
 
@@ -54,9 +54,10 @@ class Agent:
         Given the `logdir` that the saved agent had, its logs go on from the save.
         """
         folder = Path(path).expanduser()
+        atomic.finish(folder)
         if not (folder / checkpoints.STATE_FILE).is_file():
             raise UsageError(f"{folder} holds no saved agent. Give the path that save() was given.")
-        state = checkpoints.read(folder)
+        state = checkpoints.read_what_is_sound(folder)
         if "stream" not in state:
             raise UsageError(f"{folder} is a run's checkpoint. Use Agent(..., init_from=path).")
         agent = cls.__new__(cls)
@@ -133,18 +134,17 @@ class Agent:
     def save(self, path: PathLike) -> None:
         """Writes everything, replay included, to a folder; an earlier save there is replaced."""
         folder = Path(path).expanduser().resolve()
-        is_earlier_save = (folder / checkpoints.STATE_FILE).is_file()
-        if folder.is_file() or (atomic.has_content(folder) and not is_earlier_save):
-            raise UsageError(f"{folder} exists and is not a saved agent. Choose a new folder.")
         checkpoints.write(folder, self._trainee.state() | {"stream": self._stream})
 
     def export(self, path: PathLike) -> None:
         """Writes the policy as a SavedModel, for `tfrl.load` or TensorFlow Serving."""
         from tfrl.runs.exporter import write_saved_model
 
+        folder = Path(path).expanduser().resolve()
+        atomic.refuse_unless_own(folder, models.own_files, "a tfrl export")
         self._trainee.agent.prepare_to_store()
         record = self._trainee.plan.record() | {"step": self.steps}
-        write_saved_model(self._trainee.agent.learner, Path(path).expanduser().resolve(), record)
+        write_saved_model(self._trainee.agent.learner, folder, record)
 
     def _begin(self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None) -> None:
         self._interface = plan.interface

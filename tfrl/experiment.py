@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import math
 import time
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 from tfrl.collecting import Collector
 from tfrl.envs.checked import EnvFault
-from tfrl.errors import RunError
+from tfrl.errors import RunError, suggestion
 from tfrl.evaluation import Evaluator
 from tfrl.profiling import Profiler
 from tfrl.runs.folder import RunFolder
@@ -47,6 +49,7 @@ class Experiment:
         self._exports = Exports(folder.path, self.config.keep_exports)
         self._checkpointed_step = self.step if is_resumed else None
         self._is_stopping = self._is_hurried = False
+        self._unseen_info_keys = set(self.config.info_keys)
 
     @property
     def step(self) -> int:
@@ -74,6 +77,7 @@ class Experiment:
                 with profiler.cycle(agent.updates):
                     episodes, learned = self._collector.advance()
                 metrics = learned or metrics
+                self._note_info_keys(episodes)
                 evaluation = None
                 if is_due(config.eval_every_steps, before, self.step) or self.step >= config.steps:
                     evaluation = self._evaluate()
@@ -94,7 +98,20 @@ class Experiment:
         result = self._evaluator.run(agent.learner.predict, self.config.eval_episodes, seed)
         self.evaluation = self._trainee.logs.evaluation(self.step, result.scores())
         self._export({"mean_return": result.mean_return})
+        self._note_info_keys([self.evaluation])
+        seen = self._evaluator.info_keys_seen()
+        for key in sorted(self._unseen_info_keys):
+            warnings.warn(
+                f"info_keys: no episode so far had a value for '{key}'.{suggestion(key, seen)} "
+                f"The keys of info are: {', '.join(seen) or 'none'}.",
+                stacklevel=1,
+            )
+        self._unseen_info_keys.clear()
         return self.evaluation
+
+    def _note_info_keys(self, rows: list[Row]) -> None:
+        for row in rows if self._unseen_info_keys else ():
+            self._unseen_info_keys -= {key for key, x in row.items() if not math.isnan(x)}
 
     def _export(self, scores: Row) -> None:
         record = self._trainee.plan.record() | {"step": self.step, **scores}
@@ -103,7 +120,7 @@ class Experiment:
     def _checkpoint(self) -> None:
         if self._checkpointed_step != self.step:
             state = self._trainee.state() | {"envs": self._collector.state()}
-            self.folder.checkpoints.save(self.step, state, self.config.keep_checkpoints)
+            self.folder.save_checkpoint(self.step, state, self.config.keep_checkpoints)
             self._checkpointed_step = self.step
 
 

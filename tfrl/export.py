@@ -9,7 +9,8 @@ from pathlib import Path
 from tfrl.cli.command import Command, Flags, required
 from tfrl.errors import RunError, UsageError, suggestion
 from tfrl.plan import Plan
-from tfrl.runs.folder import read_weights
+from tfrl.runs import atomic, models
+from tfrl.runs.weights import find_weights
 from tfrl.trainee import Trainee
 
 _FORMATS = ("savedmodel", "tflite")
@@ -24,21 +25,42 @@ def run(given: Flags) -> None:
         raise UsageError(f"Unknown format '{kind}'.{hint}")
     if kind == "tflite" and output.is_dir():
         raise UsageError(f"{output} is a folder. Name a file, such as policy.tflite.")
-    state = read_weights(logdir)
-    torso = {"torso": given["torso"]} if "torso" in given else {}
-    plan = Plan.from_description(state["plan"], device="cpu", **torso)
+    weights, target = find_weights(logdir), output.resolve()
+    if kind == "tflite":
+        atomic.refuse_unless_own(target, atomic.file_if(models.is_own_lite), "a tfrl export")
+    else:
+        atomic.refuse_unless_own(target, models.own_files, "a tfrl export")
+    try:
+        if isinstance(weights, Path):
+            step = _convert(weights, target, kind)
+        else:
+            step = _export(weights, target, kind, given.get("torso"))
+    except OSError as error:
+        raise RunError(f"Cannot write {output}: {error}.") from None
+    print(f"Wrote the policy of step {step:,} to {output}")
+
+
+def _convert(model: Path, output: Path, kind: str) -> int:
+    step = models.read_record(model)["step"]
+    if kind == "tflite":
+        from tfrl.runs.exporter import convert_to_lite
+
+        convert_to_lite(model, output)
+    else:
+        models.copy_export(model, output)
+    return step
+
+
+def _export(state: dict, output: Path, kind: str, torso: str | None) -> int:
+    plan = Plan.from_description(state["plan"], device="cpu", **({"torso": torso} if torso else {}))
     agent = Trainee(plan, state).agent
     from tfrl.runs.exporter import write_lite, write_saved_model
 
-    try:
-        if kind == "tflite":
-            write_lite(agent.learner, output)
-        else:
-            record = state["plan"]["record"] | {"step": agent.steps}
-            write_saved_model(agent.learner, output.resolve(), record)
-    except OSError as error:
-        raise RunError(f"Cannot write {output}: {error}.") from None
-    print(f"Wrote the policy of step {agent.steps:,} to {output}")
+    if kind == "tflite":
+        write_lite(agent.learner, output)
+    else:
+        write_saved_model(agent.learner, output, state["plan"]["record"] | {"step": agent.steps})
+    return agent.steps
 
 
 COMMAND = Command("export", __doc__, run)

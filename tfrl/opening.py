@@ -47,7 +47,9 @@ def open_experiment(
         saved = None
         if named and stored:
             folder = parts.enter_context(named.claimed())
-            saved = _checkpoint_to_resume(folder, plan)
+            saved = folder.checkpoint_to_resume(stored.values)
+        if saved:
+            _check_resume(saved, plan)
         collector_for = _open_source(plan, saved, address, parts)
         evaluator = Evaluator(plan.eval_recipe, plan.interface, plan.protocol)
         parts.callback(evaluator.close)
@@ -78,11 +80,7 @@ def _open_source(
     return lambda trainee: LocalCollector(trainee, envs, saved["envs"] if saved else None)
 
 
-def _checkpoint_to_resume(folder: RunFolder, plan: Plan) -> dict[str, Any] | None:
-    newest = folder.checkpoints.load_newest()
-    if newest is None:
-        return None
-    path, saved = newest
+def _check_resume(saved: dict[str, Any], plan: Plan) -> None:
     config, step = plan.config, saved["agent"]["steps"]
     # The checkpoint has its own copy of the settings, which catches an edited config.yaml.
     stored_config(saved["plan"], [Layer(parse_settings(config.as_dict()))])
@@ -102,5 +100,3 @@ def _checkpoint_to_resume(folder: RunFolder, plan: Plan) -> dict[str, Any] | Non
             f"{config.warmup_steps:,} steps.",
             stacklevel=1,
         )
-    folder.checkpoints.discard_after(path)
-    return saved

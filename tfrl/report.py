@@ -3,7 +3,6 @@
 python -m tfrl.report runs/ --output=report.html
 """
 
-import re
 from pathlib import Path
 
 from tfrl.cli.command import Command, Flags
@@ -20,21 +19,14 @@ def run(given: Flags) -> None:
     study = read_study([Path(folder).expanduser() for folder in given["folders"]])
     import_extra("matplotlib", "A report", "report")
     from tfrl.reporting import curves, page
+    from tfrl.reporting.files import write_report
 
     figures = {task: curves.draw(task, groups) for task, groups in study.items()}
-    files = {output: page.render(study, figures).encode()}
-    for task, png in figures.items():
-        name = output.stem + "-" + re.sub(r"[^\w-]+", "_", task).strip("_")[:80]
-        while output.with_name(f"{name}.png") in files:
-            name += "_"
-        files[output.with_name(f"{name}.png")] = png
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        for path, content in files.items():
-            path.write_bytes(content)
+        for path in write_report(output, page.render(study, figures), figures):
             print(f"Wrote {path}")
     except OSError as error:
-        raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from None
+        raise UsageError(f"Cannot write {output}: {error.strerror}.") from None
 
 
 COMMAND = Command("report", __doc__, run, positional="folders")

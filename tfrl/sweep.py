@@ -6,6 +6,7 @@
 Each run is an ordinary run folder. The flags of train apply to all of them.
 """
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -29,17 +30,17 @@ def run(given: Flags) -> int:
     sweep = requested_sweep(given, _stored_sweep(named, given.get("resume", False)))
     parallel = positive_count("parallel", given["parallel"]) if "parallel" in given else None
     study = Search(sweep) if sweep.space else Grid(sweep)
+    is_whole = False
     with (
         connected(given.get("address"), "A sweep") as ray,
         (RunFolder(named) if named else RunFolder.new("sweep")).claimed() as folder,
         StopSignals() as signals,
+        contextlib.suppress(Interrupted),
     ):
+        signals.defer()
         sweep.write(folder.path)
         say(f"Sweeping in {folder.path}")
-        try:
-            is_whole = study.run(Runner(sweep, folder.path, Tasks(ray), parallel, signals, say))
-        except Interrupted:
-            is_whole = False
+        is_whole = study.run(Runner(sweep, folder.path, Tasks(ray), parallel, signals, say))
 
     if not is_whole:
         flags = [f"--{name}={given[name]}" for name in ("address", "parallel") if name in given]

@@ -10,8 +10,8 @@ import numpy as np
 from tfrl import runtime
 from tfrl.envs.batch import Step
 from tfrl.plan import Plan
-from tfrl.runs.folder import read_weights
 from tfrl.runs.tables import Row
+from tfrl.runs.weights import find_weights
 
 # The share of categorical targets outside the value range that earns a warning.
 _MANY_CLIPPED_TARGETS = 0.2
@@ -21,7 +21,7 @@ class Trainee:
     def __init__(self, plan: Plan, state: dict[str, Any] | None = None) -> None:
         """Starts TensorFlow and builds the agent, from a checkpoint's `state` if there is one."""
         source = plan.config.init_from
-        initial = read_weights(Path(source).expanduser()) if source and not state else None
+        initial = find_weights(Path(source).expanduser()) if source and not state else None
         self.config = runtime.start(plan.config)
         self.plan = dataclasses.replace(plan, config=self.config)
         from tfrl.batch_agent import BatchAgent
@@ -29,7 +29,7 @@ class Trainee:
         self.agent = BatchAgent(self.config, plan.interface, plan.torso)
         if state:
             self.agent.restore(state["agent"])
-        elif initial:
+        elif isinstance(initial, dict):
             self.agent.warm_start(initial["agent"])
 
     def open_logs(self, folder: Path | None, state: dict[str, Any] | None) -> None:

@@ -11,6 +11,7 @@ from tfrl.reporting.statistics import mean_band
 from tfrl.reporting.study import Record
 from tfrl.runs.tables import Row
 
+SOFTWARE = "tfrl report"  # Marks a picture as one that a later report may replace.
 _POINTS = 60
 _AXES = {"step": "environment steps", "wall_seconds": "wall time (s)"}
 _STYLES = ("-", "--", ":")
@@ -36,7 +37,7 @@ def draw(task: str, groups: dict[str, list[Record]]) -> bytes:
         axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=min(len(groups), 4), frameon=False)
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=90, metadata={"Software": None})
+    figure.savefig(png, format="png", dpi=90, metadata={"Software": SOFTWARE})
     return png.getvalue()
 
 

@@ -15,6 +15,7 @@ from tfrl.reporting.statistics import (
 )
 from tfrl.reporting.study import Record, Study, differing
 
+TITLE = "<title>tfrl report</title>"  # Marks a page as one that a later report may replace.
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>tfrl report</title>

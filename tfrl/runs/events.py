@@ -1,7 +1,8 @@
 """TensorBoard's event files, written directly so that a resume can cut them at a known byte."""
 
+import hashlib
 import json
-import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,18 +16,23 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tfrl.runs import atomic
 
 _PREFIX = "events.out.tfevents."
+_OWN_NAME = re.compile(re.escape(_PREFIX) + r"\d+\.tfrl\d{4,}")
+
+
+def event_files(folder: Path) -> list[Path]:
+    """Those that tfrl wrote."""
+    return [path for path in folder.glob(f"{_PREFIX}*") if _OWN_NAME.fullmatch(path.name)]
 
 
 class Events:
     def __init__(self, folder: Path, settings: Mapping[str, Any], keep: Mapping[str, int]) -> None:
         """`keep` gives the earlier files' sizes at the checkpoint; what came later would fold."""
-        self._earlier = {}
-        for path in [path for path in folder.iterdir() if path.name.startswith(_PREFIX)]:
-            if path.name in keep:
-                os.truncate(path, min(keep[path.name], path.stat().st_size))
-                self._earlier[path.name] = keep[path.name]
-            elif ".tfrl" in path.name:
-                path.unlink()
+        self._earlier = dict(keep)
+        for path in event_files(folder):
+            if path.name not in keep:
+                atomic.remove(path, lambda path: [path])
+            elif path.stat().st_size > keep[path.name]:
+                atomic.write_file(path, path.read_bytes()[: keep[path.name]])
         self._path = folder / f"{_PREFIX}{int(time.time())}.tfrl{len(keep):04}"
         self._file = self._path.open("wb")
         self._records = RecordWriter(self._file)
@@ -36,7 +42,9 @@ class Events:
                 name: value if isinstance(value, bool | int | float | str) else json.dumps(value)
                 for name, value in settings.items()
             }
-            summary = hparams.hparams_pb(plain, trial_id=folder.resolve().name)
+            # TensorBoard takes runs with one id for one trial, and a name alone may recur.
+            place = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:8]
+            summary = hparams.hparams_pb(plain, trial_id=f"{folder.resolve().name}-{place}")
             self._write(summary=Summary.FromString(summary.SerializeToString()))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:

@@ -1,10 +1,11 @@
-"""A run's folder: claiming it for one writer, and finding things in it."""
+"""A run's folder: knowing it by what tfrl wrote there, and claiming it for one writer."""
 
 import contextlib
 import itertools
+import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,16 @@ import filelock
 
 from tfrl.config.files import Layer, config_text, read_config
 from tfrl.config.settings import Config
-from tfrl.errors import UsageError
-from tfrl.runs import atomic, checkpoints
+from tfrl.errors import UsageError, check_format
+from tfrl.runs import atomic, checkpoints, events, models
+from tfrl.runs.tables import EPISODES, EVALUATIONS, read_table
 
-CONFIG, CHECKPOINTS, EXPORT, BEST = "config.yaml", "checkpoints", "export", "best"
+CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
+FORMAT_VERSION = 2
 _LOCK = ".lock"
+# Marks the folder as a run, and remembers that it had a checkpoint. Format 1 has no such file.
+_RECORD = ".tfrl-run.json"
+_FOLDERS = (CHECKPOINTS, models.EXPORT, models.BEST)
 
 
 class RunFolder:
@@ -39,17 +45,30 @@ class RunFolder:
                 raise _unwritable(path, error) from None
         return cls(path)
 
+    def holds_a_run(self) -> bool:
+        """A `config.yaml` alone proves nothing: people type their own, and copy a run's."""
+        return (self.path / CONFIG).is_file() and bool(
+            (self.path / _RECORD).is_file()
+            or events.event_files(self.path)
+            or self.checkpoints.paths()
+        )
+
     def stored_config(self) -> Layer | None:
-        return read_config(self.path / CONFIG) if (self.path / CONFIG).is_file() else None
+        return read_config(self.path / CONFIG) if self.holds_a_run() else None
 
     def refuse_unless_free(self) -> None:
-        if (self.path / CONFIG).exists():
+        if self.holds_a_run():
             raise UsageError(
                 f"{self.path} already holds a run. Add --resume to continue it, or choose "
                 "another --logdir."
             )
-        taken = (CHECKPOINTS, EXPORT, BEST, "episodes.csv", "evaluations.csv")
-        if in_the_way := [name for name in taken if (self.path / name).exists()]:
+        if (self.path / CONFIG).exists():
+            raise UsageError(
+                f"{self.path} holds no run, only a {CONFIG} that a run would overwrite. Train "
+                f"with --config={self.path / CONFIG} and another --logdir."
+            )
+        taken = [name for name in (*_FOLDERS, EPISODES, EVALUATIONS) if (self.path / name).exists()]
+        if in_the_way := [*taken, *(path.name for path in events.event_files(self.path))]:
             raise UsageError(
                 f"{self.path} holds {in_the_way[0]}, which a run would overwrite. Choose another "
                 "--logdir."
@@ -68,29 +87,60 @@ class RunFolder:
         except OSError as error:
             raise _unwritable(self.path, error) from None
         try:
-            for name in ("", CHECKPOINTS, EXPORT, BEST):
-                atomic.remove_unfinished(self.path / name)
+            for name in ("", *_FOLDERS):
+                atomic.clear_drafts(self.path / name)
             yield self
         finally:
             self._lock.release()
 
     def write_config(self, config: Config) -> None:
+        if not (self.path / _RECORD).exists():
+            self._write_record(has_checkpoint=bool(self.checkpoints.paths()))
         atomic.write_file(self.path / CONFIG, config_text(config).encode())
+
+    def save_checkpoint(self, step: int, state: dict[str, Any], keep: int) -> None:
+        self.checkpoints.save(step, state, keep)
+        self._write_record(has_checkpoint=True)
+
+    def checkpoint_to_resume(self, stored: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None only for a run that never had a checkpoint, which may start again."""
+        try:
+            return self.checkpoints.newest_whole()
+        except checkpoints.CorruptCheckpoint as error:
+            if not self.checkpoints.paths() and not self._had_a_checkpoint(stored):
+                return None
+            raise UsageError(
+                f"{error} Starting again would wipe this run's logs and exports. Restore its "
+                f"checkpoints from a backup, or go on from its last policy with "
+                f"--init_from={self.path} and a new --logdir."
+            ) from None
+
+    def _write_record(self, has_checkpoint: bool) -> None:
+        record = {"format_version": FORMAT_VERSION, "has_checkpoint": has_checkpoint}
+        atomic.write_file(self.path / _RECORD, json.dumps(record).encode())
+
+    def _had_a_checkpoint(self, stored: Mapping[str, Any]) -> bool:
+        with contextlib.suppress(OSError, json.JSONDecodeError, KeyError):
+            record = json.loads((self.path / _RECORD).read_bytes())
+            check_format(f"The run {self.path}", record["format_version"], FORMAT_VERSION)
+            return record["has_checkpoint"]
+        # Without the record, the run's outputs show whether it passed a checkpoint or ended.
+        exports = models.exported_by_a_run(self.path / models.EXPORT).values()
+        exported = [record["step"] for record in exports]
+        logged = [
+            row["step"] for log in (EPISODES, EVALUATIONS) for row in read_table(self.path / log)
+        ]
+        period, evaluation_period = stored["checkpoint_every_steps"], stored["eval_every_steps"]
+        return (period > 0 and max([*exported, *logged], default=0) > period) or any(
+            step >= stored["steps"]
+            or not evaluation_period
+            or step % evaluation_period >= stored["num_envs"]
+            for step in exported
+        )
 
 
 def folder_name(*words: str) -> str:
     return "-".join(re.sub(r"[^\w.-]+", "_", word).strip("_") for word in words)
-
-
-def read_weights(path: Path) -> dict[str, Any]:
-    """The state, without replay, of a run's newest checkpoint, one checkpoint or a saved agent."""
-    if (path / checkpoints.STATE_FILE).is_file():
-        return checkpoints.read(path, skipping=("replay",))
-    folder = path / CHECKPOINTS if (path / CHECKPOINTS).is_dir() else path
-    newest = checkpoints.Checkpoints(folder).load_newest(skipping=("replay",))
-    if newest is None:
-        raise UsageError(f"{path} holds no checkpoint. Give a run's folder or a saved agent.")
-    return newest[1]
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:

@@ -1,24 +1,50 @@
 """Finding SavedModels and reading what is recorded beside them, without TensorFlow."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import UsageError, check_format
 from tfrl.runs import atomic
-from tfrl.runs.folder import CONFIG, EXPORT
 
 FORMAT_VERSION = 1
 RECORD = Path("assets.extra", "tfrl.json")
+EXPORT, BEST = "export", "best"
+VARIABLES = Path("variables", "variables")
+# The graph goes first and the record last, so that half an export is no model but is still known.
+_FILES = (
+    *("saved_model.pb", "fingerprint.pb", "assets"),
+    *(f"{VARIABLES}.index", f"{VARIABLES}.data-00000-of-00001", RECORD),
+)
 
 
 def is_saved_model(path: Path) -> bool:
+    atomic.finish(path)
     return (path / "saved_model.pb").is_file()
+
+
+def own_files(model: Path) -> list[Path]:
+    """The files of the export at `model`, if its record shows that tfrl wrote one there."""
+    try:
+        read_record(model)
+    except UsageError:
+        return []
+    return [model / name for name in _FILES]
+
+
+def is_own_lite(content: bytes) -> bool:
+    """A Lite file keeps no record, but has the names of tfrl's signature."""
+    return all(name in content for name in (b"TFL3", b"serving_default_observation", b"action"))
+
+
+def is_run(path: Path) -> bool:
+    return (path / EXPORT).is_dir() or (path / "config.yaml").is_file()
 
 
 def versions_folder(path: Path) -> Path:
     """Where the numbered versions of a run, or of a folder of versions, are."""
-    return path / EXPORT if (path / EXPORT).is_dir() or (path / CONFIG).is_file() else path
+    return path / EXPORT if is_run(path) else path
 
 
 def find_model(path: Path) -> Path:
@@ -27,7 +53,7 @@ def find_model(path: Path) -> Path:
         return path
     if versions := [one for one in atomic.numbered(versions_folder(path)) if is_saved_model(one)]:
         return versions[-1]
-    if (path / CONFIG).is_file():
+    if is_run(path):
         raise UsageError(f"The run {path} has no export yet. Wait for its first evaluation.")
     problem = "holds no SavedModel" if path.exists() else "does not exist"
     raise UsageError(
@@ -47,3 +73,17 @@ def read_record(model: Path) -> dict[str, Any]:
         ) from None
     check_format(f"The export {model}", version, FORMAT_VERSION)
     return record
+
+
+def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
+    """The records of the versions that a run wrote in `folder`, lowest first."""
+    records = {path: read_record(path) for path in atomic.numbered(folder) if own_files(path)}
+    return {path: record for path, record in records.items() if str(record["step"]) == path.name}
+
+
+def copy_export(model: Path, path: Path) -> None:
+    with atomic.replacing(path, own_files) as draft:
+        for file in filter(Path.is_file, own_files(model)):
+            copy = draft / file.relative_to(model)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)

@@ -10,7 +10,7 @@ from tfrl.distributed.tasks import Share, Tasks, share_out
 from tfrl.runs.tables import EVALUATIONS, read_table
 from tfrl.signals import StopSignals
 from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
-from tfrl.sweeping.trial import ERROR_FILE, STOP_FILE, run_trial
+from tfrl.sweeping.trial import ask_to_stop, run_trial, withdraw_stop
 
 _SECONDS_PER_POLL = 0.3
 _SECONDS_TO_CHECKPOINT = 120
@@ -56,7 +56,7 @@ class Runner:
     def prune(self, name: str) -> None:
         self._waiting = [run for run in self._waiting if run[0] != name]
         if name in self._cores_in_use:
-            (self.folder / name / STOP_FILE).touch()
+            ask_to_stop(self.folder / name)
         if name not in self.sweep.outcomes:
             self.record(name, PRUNED)
 
@@ -70,7 +70,9 @@ class Runner:
         self._collect()
         if self._signals.received:
             for name in self._cores_in_use:
-                (self.folder / name / STOP_FILE).touch()
+                ask_to_stop(self.folder / name)
+            if self._cores_in_use:
+                self.say(f"Waiting for {', '.join(self._cores_in_use)} to checkpoint.")
             deadline = time.monotonic() + _SECONDS_TO_CHECKPOINT
             while self._cores_in_use and time.monotonic() < deadline:
                 self._collect()
@@ -84,7 +86,7 @@ class Runner:
     def _collect(self) -> None:
         for name, result in self._tasks.wait(_SECONDS_PER_POLL).items():
             del self._cores_in_use[name]
-            (self.folder / name / STOP_FILE).unlink(missing_ok=True)
+            withdraw_stop(self.folder / name)
             if isinstance(result, Exception):
                 result = FAILED, f"Its process was lost: {str(result).strip().splitlines()[-1]}"
             if self._signals.received and result[0] != FINISHED:
@@ -107,8 +109,7 @@ class Runner:
             del self._waiting[0]
             logdir = (self.folder / name).absolute()
             logdir.mkdir(parents=True, exist_ok=True)
-            for stale in (STOP_FILE, ERROR_FILE):
-                (logdir / stale).unlink(missing_ok=True)
+            withdraw_stop(logdir)
             settings = config.as_dict() | {"threads": share.cores}
             self._tasks.start(name, share, functools.partial(run_trial, settings, logdir))
             self._cores_in_use[name] = share.cores

@@ -3,9 +3,11 @@
 The study lives in memory. A resume rebuilds it from `sweep.json` and the runs' own logs.
 """
 
+import contextlib
 import dataclasses
 import json
 import statistics
+import warnings
 from typing import Any
 
 from tfrl.config import yaml_text
@@ -103,10 +105,7 @@ class Search:
         best = self._study.best_trial
         candidate = sweep.candidates[best.number]
         config = self._config(candidate)
-        chosen = ["agent", "env", *sweep.file_settings, *sweep.flag_settings, *candidate]
-        settings = {name: value for name, value in config.as_dict().items() if name in chosen}
-        settings.pop("seed", None)
-        atomic.write_file(runner.folder / WINNER_CONFIG, yaml_text.dump(settings).encode())
+        self._write_winner(runner, candidate)
         print(f"{_group(best.number)} wins with {best.value:.1f}: {_shown(candidate)}")
         group = f"{WINNER_FOLDER}/{_group(best.number)}"
         for seed in sweep.final_seeds:
@@ -114,6 +113,28 @@ class Search:
             runner.add(run_name(group, seed), own, len(sweep.final_seeds))
         runner.finish()
         return print_scores(runner, group, sweep.final_seeds)
+
+    def _write_winner(self, runner: Runner, candidate: dict[str, Any]) -> None:
+        """A file that holds no candidate's settings has been edited, and is the user's now."""
+
+        def is_ours(content: bytes) -> bool:
+            for earlier in self._sweep.candidates:
+                with contextlib.suppress(UsageError, RunError):
+                    if content == self._config_text(earlier):
+                        return True
+            return False
+
+        path = runner.folder / WINNER_CONFIG
+        try:
+            atomic.write_file(path, self._config_text(candidate), atomic.file_if(is_ours))
+        except UsageError as error:
+            warnings.warn(f"{error} Then resume, to have the winner's settings.", stacklevel=1)
+
+    def _config_text(self, candidate: dict[str, Any]) -> bytes:
+        sweep = self._sweep
+        chosen = {"agent", "env", *sweep.file_settings, *sweep.flag_settings, *candidate} - {"seed"}
+        settings = self._config(candidate).as_dict()
+        return yaml_text.dump({n: value for n, value in settings.items() if n in chosen}).encode()
 
     def _config(self, candidate: dict[str, Any]) -> Config:
         sweep = self._sweep

@@ -1,18 +1,24 @@
 """One run of a sweep, as its worker process makes it."""
 
-import time
+import contextlib
+import signal
+import threading
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrl.experiment import Progress
+from tfrl.errors import UsageError
 from tfrl.fitting import run_to_end
 from tfrl.opening import open_experiment
+from tfrl.runs import atomic
 from tfrl.runs.folder import RunFolder
+from tfrl.signals import StopSignals
 from tfrl.sweeping.record import FAILED, FINISHED, STOPPED
 
-STOP_FILE = ".stop"  # The sweep's request to checkpoint and end.
-ERROR_FILE = "error.txt"
+STOP_FILE = ".tfrl-stop"  # The sweep's request to checkpoint and end.
+_ERROR_FILE = "error.txt"
+_OWN_ERROR_FILE = atomic.file_if(lambda content: b", in run_trial\n" in content)
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_FOR_A_LOST_PROCESS_TO_END = 60
 
@@ -21,23 +27,49 @@ def run_trial(settings: dict[str, Any], logdir: Path) -> tuple[str, str]:
     """Returns the outcome and, for a failure, its cause."""
     if not logdir.is_dir():
         return FAILED, f"Its node cannot see {logdir}. Put --logdir on shared storage."
-    looked_at, was_asked = 0.0, False
-
-    def stop_if_asked(progress: Progress) -> None:
-        nonlocal looked_at, was_asked
-        if time.monotonic() - looked_at > _SECONDS_BETWEEN_LOOKS:
-            looked_at = time.monotonic()
-            if (logdir / STOP_FILE).exists():
-                was_asked = True
-                run.stop(hurry=True)
-
+    atomic.remove(logdir / _ERROR_FILE, _OWN_ERROR_FILE)
     try:
-        folder = RunFolder(logdir)
-        with folder.claimed(_SECONDS_FOR_A_LOST_PROCESS_TO_END):
-            has_begun = folder.stored_config() is not None
-        with open_experiment({} if has_begun else settings, None, logdir, resume=True) as run:
-            signal = run_to_end(run, stop_if_asked)
+        with StopSignals() as signals, _stopping_when_asked(logdir):
+            folder = RunFolder(logdir)
+            with folder.claimed(_SECONDS_FOR_A_LOST_PROCESS_TO_END):
+                has_begun = folder.holds_a_run()
+            with open_experiment({} if has_begun else settings, None, logdir, resume=True) as run:
+                run_to_end(run, None, signals)
+            return FINISHED if run.is_finished or not signals.received else STOPPED, ""
+        return STOPPED, ""
     except Exception as error:
-        (logdir / ERROR_FILE).write_text(traceback.format_exc(), encoding="utf-8")
-        return FAILED, f"{error} The traceback is in {logdir / ERROR_FILE}."
-    return STOPPED if (signal or was_asked) and not run.is_finished else FINISHED, ""
+        try:
+            atomic.write_file(
+                logdir / _ERROR_FILE, traceback.format_exc().encode(), _OWN_ERROR_FILE
+            )
+        except UsageError:
+            return FAILED, str(error)
+        return FAILED, f"{error} The traceback is in {logdir / _ERROR_FILE}."
+
+
+def ask_to_stop(logdir: Path) -> None:
+    (logdir / STOP_FILE).touch()
+
+
+def withdraw_stop(logdir: Path) -> None:
+    atomic.remove(logdir / STOP_FILE, lambda path: [path])
+
+
+@contextlib.contextmanager
+def _stopping_when_asked(logdir: Path) -> Iterator[None]:
+    """Turns the request into SIGTERM, which also ends a run whose environment hangs."""
+    has_ended = threading.Event()
+
+    def look() -> None:
+        while not has_ended.wait(_SECONDS_BETWEEN_LOOKS):
+            if (logdir / STOP_FILE).exists():
+                signal.raise_signal(signal.SIGTERM)
+                return
+
+    thread = threading.Thread(target=look, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()
