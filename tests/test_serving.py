@@ -3,6 +3,8 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
+import gzip
 import http.client
 import itertools
 import json
@@ -11,46 +13,59 @@ import subprocess
 import time
 import types
 import urllib.parse
+import zlib
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from helpers import CHOICE, TORQUE, VECTOR, cli, command, tiny_fit
+from helpers import CHOICE, VECTOR, cli, command, tiny_fit
 from numpy.testing import assert_allclose
 
 import tfrl
 from tfrl.runs.models import find_model
-from tfrl.serving import protocol, server
+from tfrl.serving import protocol
 from tfrl.serving.batching import Batcher
 
 GOAL = spaces.Dict({"goal": VECTOR, "room": spaces.Discrete(3, start=-1)})
+CARTPOLE, PENDULUM = (
+    (env.observation_space, env.action_space)
+    for env in map(gym.make, ("CartPole-v1", "Pendulum-v1"))
+)
 KINDS = {
-    "continuous": ("sac", VECTOR, TORQUE),
-    "discrete": ("dqn", VECTOR, CHOICE),
-    "uncertainty": ("ensemble_dqn", VECTOR, CHOICE),
+    "continuous": ("sac", *PENDULUM),
+    "discrete": ("dqn", *CARTPOLE),
+    "uncertainty": ("ensemble_dqn", *CARTPOLE),
     "atari": ("dqn_nips", spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(6)),
     "dict": ("dqn", GOAL, CHOICE),
+    "wide": ("dqn", CARTPOLE[0], spaces.Discrete(3000)),
 }
+ROW = [0, 0.1, 0, -0.1]
+ONE_ROW = json.dumps({"instances": [ROW]}).encode()
+GZIP = {"Content-Encoding": "gzip"}
 
 
 class Server:
-    def __init__(self, folder):
-        self.folder, self._numbers = folder, itertools.count(2)
+    def __init__(self, folder, model):
+        self.folder, self._numbers, self._log = folder, itertools.count(2), folder / "stderr"
+        shutil.copytree(model, folder / "1")
         arguments = command("serve", f"--model={folder}", "--port=0", "--name=m")
-        self.process = subprocess.Popen(
-            arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                arguments, stdout=subprocess.PIPE, stderr=log, text=True
+            )
         self.url = self.process.stdout.readline().split()[-1]
         self.address = urllib.parse.urlsplit(self.url).netloc
 
-    def call(self, path="", body=None, **options):
+    def connect(self):
+        return contextlib.closing(http.client.HTTPConnection(self.address, timeout=60))
+
+    def call(self, path="", body=None, root="/v1/models/m", **options):
         if isinstance(body, dict):
             body = json.dumps(body)
-        with contextlib.closing(http.client.HTTPConnection(self.address, timeout=60)) as connection:
-            connection.request(
-                "GET" if body is None else "POST", f"/v1/models/m{path}", body, **options
-            )
+        with self.connect() as connection:
+            connection.request("GET" if body is None else "POST", root + path, body, **options)
             response = connection.getresponse()
             return response.status, json.loads(response.read())
 
@@ -65,35 +80,77 @@ class Server:
         return number
 
     def wait_for(self, number):
-        for _ in range(1200):
-            if self.newest() == number:
-                return number
-            time.sleep(0.05)
-        raise AssertionError(f"version {number} was never served")
+        wait_until(lambda: self.newest() == number)
+        return number
+
+    def stderr(self):
+        return self._log.read_text()
+
+    def verdict_on(self, number):
+        """Waits until a version is served or refused, and returns any warning about it."""
+        start = f"Version {number} is not served"
+        wait_until(lambda: start in self.stderr() or self.newest() == number)
+        return "".join(line for line in self.stderr().splitlines() if start in line)
+
+    def worker(self):
+        """Sends a large request, and returns the process that read it."""
+        assert self.call(":predict", ONE_ROW + b" " * 2**20)[0] == 200
+        children = psutil.Process(self.process.pid).children()
+        (worker,) = (child for child in children if "spawn_main" in " ".join(child.cmdline()))
+        return worker
+
+
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise AssertionError("it never happened")
 
 
 @pytest.fixture(scope="module")
-def exports(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kinds")
-    for kind, (agent, *pair) in KINDS.items():
+def export(tmp_path_factory):
+    @functools.cache
+    def of(kind):
+        path = tmp_path_factory.mktemp(kind) / "model"
         settings = dict(hidden_sizes=(8,), output_initializer="he", replay_capacity=10)
-        tfrl.Agent(agent, *pair, **settings).export(folder / kind)
-    return {kind: folder / kind for kind in KINDS}
+        tfrl.Agent(*KINDS[kind], **settings).export(path)
+        return path
+
+    return of
 
 
 @pytest.fixture(scope="module")
-def served(exports, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("versions")
-    shutil.copytree(exports["discrete"], folder / "1")
-    running = Server(folder)
-    yield running
-    running.process.terminate()
-    assert running.process.wait(60) == 143
+def server_for(export, tmp_path_factory):
+    """Kinds with the same spaces share a server, since one takes seconds to start."""
+    running = {}
+
+    def find(kind):
+        key = str(KINDS[kind][1:])
+        if key not in running:
+            running[key] = Server(tmp_path_factory.mktemp("versions"), export(kind))
+        return running[key]
+
+    yield find
+    for one in running.values():
+        one.process.terminate()
+    assert {one.process.wait(60) for one in running.values()} <= {143}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_export_answers_as_the_saved_model_does(served, exports, kind):
-    number, policy = served.wait_for(served.add(exports[kind])), tfrl.load(exports[kind])
+@pytest.fixture
+def served(server_for):
+    return server_for("discrete")
+
+
+@pytest.fixture
+def serving_goal(server_for):
+    return server_for("dict")
+
+
+@pytest.mark.parametrize("kind", ["continuous", "discrete", "uncertainty", "atari", "dict"])
+def test_every_kind_of_export_answers_as_the_saved_model_does(server_for, export, kind):
+    served, policy = server_for(kind), tfrl.load(export(kind))
+    number = served.wait_for(served.add(export(kind)))
     batch = [policy.observation_space.sample() for _ in range(3)]
     columns = {k: v.tolist() for k, v in policy._interface.observations.inputs(batch).items()}
     rows = [{name: values[row] for name, values in columns.items()} for row in range(3)]
@@ -108,14 +165,6 @@ def test_every_kind_of_export_answers_as_the_saved_model_does(served, exports, k
             else:
                 values = answer[name] if "inputs" in body else [row[name] for row in answer]
             assert_allclose(values, expected, rtol=1e-4, atol=1e-5)
-
-
-@pytest.fixture
-def serving_goal(served, exports):
-    inputs = served.call("/metadata")[1]["metadata"]["signature_def"]["signature_def"]
-    if "observation_goal" not in inputs["serving_default"]["inputs"]:
-        served.wait_for(served.add(exports["dict"]))
-    return served
 
 
 def goal(**changes):
@@ -145,6 +194,11 @@ def test_status_metadata_and_loopback(serving_goal):
         ("x", None, 404, "The model is at /v1/models/m"),
         ("/versions/999:predict", goal(), 404, "Version 999"),
         (":predict", None, 400, "takes POST"),
+        ("/metadata", goal(), 400, "takes GET"),
+        (":classify", goal(), 404, "The model is at /v1/models/m"),
+        ("/labels/stable", None, 400, "version label: stable"),
+        ("/labels/stable/metadata", None, 400, "version label: stable"),
+        ("/Labels/Stable:predict", goal(), 400, "version label: Stable"),
         (":predict", "{", 400, "not JSON"),
         (":predict", goal() | {"instances": []}, 400, "exactly one of"),
         (":predict", goal() | {"signature_name": "x"}, 400, "signature_name 'x'"),
@@ -179,7 +233,7 @@ def test_an_oversized_body_is_refused_declared_or_not(serving_goal):
     )
 
 
-def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal, exports):
+def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal, export):
     served, swapped = serving_goal, []
 
     def client():
@@ -191,10 +245,10 @@ def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal,
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         clients = [pool.submit(client) for _ in range(3)]
         try:
-            before, sound = served.newest(), served.wait_for(served.add(exports["dict"]))
+            before, sound = served.newest(), served.wait_for(served.add(export("dict")))
             for part in ("saved_model.pb", "variables/variables.data-00000-of-00001"):
-                broken = served.add(exports["dict"], damage=part)
-                assert f"Version {broken} is not served" in served.process.stderr.readline()
+                broken = served.add(export("dict"), damage=part)
+                assert served.verdict_on(broken)
             assert served.newest() == sound
             shutil.rmtree(served.folder / str(sound))
             served.wait_for(before)
@@ -203,9 +257,11 @@ def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal,
     assert [one.result() for one in clients] == [{200}] * 3
 
 
-@pytest.mark.parametrize(("agent", "env"), [("ddpg", "Pendulum"), ("dqn", "CartPole")])
-def test_episodes_over_http_score_as_they_do_locally(served, agent, env):
-    run = tiny_fit(agent, env)
+@pytest.mark.parametrize(
+    ("kind", "agent", "env"), [("continuous", "ddpg", "Pendulum"), ("discrete", "dqn", "CartPole")]
+)
+def test_episodes_over_http_score_as_they_do_locally(server_for, kind, agent, env):
+    served, run = server_for(kind), tiny_fit(agent, env)
     served.wait_for(served.add(find_model(run.logdir)))
     result = json.loads(cli("evaluate", f"--model={served.url}", "--episodes=3", "--json").stdout)
     assert result["returns"] == pytest.approx(run.policy.evaluate(episodes=3).returns, rel=1e-6)
@@ -220,7 +276,8 @@ def test_concurrent_requests_share_a_prediction_and_each_gets_its_own_rows():
         return {"y": 2 * inputs["x"]}
 
     async def ask():
-        batcher, version = Batcher(), types.SimpleNamespace(function=double)
+        row_size = types.SimpleNamespace(most_rows=4096)
+        batcher, version = Batcher(), types.SimpleNamespace(function=double, row_size=row_size)
         requests = [protocol.Request({"x": np.full(n, n)}, n, True) for n in (1, 2, 3, 4095)]
         return await asyncio.gather(*(batcher.predict(version, request) for request in requests))
 
@@ -230,9 +287,138 @@ def test_concurrent_requests_share_a_prediction_and_each_gets_its_own_rows():
 
 def test_a_full_queue_refuses_at_once_and_recovers(serving_goal):
     with contextlib.ExitStack() as stack:
-        for _ in range(server.MAX_WAITING_REQUESTS):
+        for _ in range(1024):
             connection = http.client.HTTPConnection(serving_goal.address)
             stack.callback(connection.close)
             connection.request("POST", "/v1/models/m:predict", b"", {"Content-Length": "9"})
         assert any(serving_goal.call(":predict", goal())[0] == 503 for _ in range(200))
     assert any(serving_goal.call(":predict", goal())[0] == 200 for _ in range(200))
+
+
+def test_paths_match_in_any_case_except_for_the_models_name(served):
+    number = served.newest()
+    for path, body in ("", None), ("/metadata", None), (":predict", ONE_ROW):
+        for route in path, f"/versions/{number}{path}":
+            expected = served.call(route, body)
+            assert expected[0] == 200
+            assert served.call(route.upper(), body, root="/V1/Models/m") == expected
+    assert served.call(root="/v1/models/M")[0] == 404
+
+
+@pytest.mark.parametrize(("kind", "rows"), [("discrete", 4096), ("atari", 250)])
+def test_a_large_request_within_the_limits_is_served(server_for, export, kind, rows):
+    served, policy = server_for(kind), tfrl.load(export(kind))
+    number = served.wait_for(served.add(export(kind)))
+    batch = np.stack([policy.observation_space.sample() for _ in range(rows)])
+    answer = served.call(f"/versions/{number}:predict", {"instances": batch.tolist()})[1]
+    values = [row["q_values"] for row in answer["predictions"]]
+    assert_allclose(values, policy.predict(batch)["q_values"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_request_whose_answer_would_be_too_large_is_told_how_many_rows_fit(server_for):
+    served = server_for("wide")
+    for rows in 350, 4096:
+        status, answer = served.call(":predict", {"instances": [ROW] * rows})
+        assert status == 400
+        assert "Send at most 349 rows" in answer["error"]
+    answer = served.call(":predict", {"inputs": [ROW] * 349})[1]
+    assert np.shape(answer["outputs"]["q_values"]) == (349, 3000)
+
+
+@pytest.mark.parametrize(
+    ("start", "entry", "count", "message"),
+    [
+        (b'{"instances": [', b"0,", 5_000_000, "5000001 rows, over the limit of 4096"),
+        (b'{"instances": [', b"[0],", 5_000_000, "JSON values, over the limit of 8388608"),
+        (b'{"instances": [[', b"[],", 9_000_000, "JSON values, over the limit of 8388608"),
+        (b'{"inputs": {"observation": [', b"[0,0,0,0],", 5000, "5001 rows"),
+        (b'{"note": "\\"[[", "instances": [', b'{"a":[0,0],"b":0},', 5000, "5001 rows"),
+    ],
+)
+def test_too_many_rows_or_values_are_refused_before_parsing(served, start, entry, count, message):
+    # The body is left unfinished, so a parser would have another complaint.
+    status, answer = served.call(":predict", start + entry * count)
+    assert status == 400
+    assert message in answer["error"]
+
+
+def test_only_rows_count_towards_the_limit_on_rows(serving_goal):
+    row = {"observation_goal": [0, 0, 0], "observation_room": 0}
+    body = json.dumps({"note": "[" * 50 + "," * 5000, "instances": [row] * 4096})
+    for encoding in "utf-8", "utf-8-sig", "utf-16":
+        assert len(serving_goal.call(":predict", body.encode(encoding))[1]["predictions"]) == 4096
+
+
+@pytest.mark.parametrize("padding", [0, 2**20])
+@pytest.mark.parametrize(
+    ("encoding", "window"), [("gzip", 31), ("deflate", 15), ("deflate", -15)], ids=str
+)
+def test_a_compressed_body_is_read_or_its_damage_is_named(served, encoding, window, padding):
+    body = zlib.compress(ONE_ROW + b" " * padding, wbits=window)
+    headers = {"Content-Encoding": encoding}
+    assert served.call(":predict", body, headers=headers) == served.call(":predict", ONE_ROW)
+    for damaged in b"\xff" + body, body[:-4], body[:10] + b"\xff" * 20:
+        status, answer = served.call(":predict", damaged, headers=headers)
+        assert status == 400
+        assert answer["error"].startswith(f"The body is not valid {encoding}")
+    assert "Traceback" not in served.stderr()
+
+
+def test_a_gzip_bomb_is_inflated_only_as_far_as_the_limit(served):
+    bomb = gzip.compress(b" " * 2**24) * 256 + b"damage that 4 GiB of spaces come before"
+    message = "The body is over the limit of 32 MiB after decompression. Split it."
+    assert served.call(":predict", bomb, headers=GZIP) == (400, {"error": message})
+
+
+def test_small_requests_are_answered_while_large_ones_fill_the_queue(served):
+    worker, large = served.worker(), ONE_ROW.ljust(2**25)
+    with concurrent.futures.ThreadPoolExecutor(9) as pool:
+        worker.suspend()
+        try:
+            calls = [pool.submit(served.call, ":predict", large) for _ in range(9)]
+            assert next(concurrent.futures.as_completed(calls)).result()[0] == 503
+            assert {served.call(":predict", ONE_ROW)[0] for _ in range(20)} == {200}
+        finally:
+            worker.resume()
+    assert {call.result()[0] for call in calls} == {200, 503}
+
+
+def test_answers_that_nobody_reads_count_as_waiting(server_for):
+    served, body = server_for("wide"), json.dumps({"inputs": [ROW] * 349})
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(served.connect()) for _ in range(16)]
+        statuses = []
+        for connection in connections:
+            connection.request("POST", "/v1/models/m:predict", body)
+            statuses.append(stack.enter_context(connection.getresponse()).status)
+        assert (statuses[0], statuses[-1]) == (200, 503)
+        assert served.call(":predict", ONE_ROW)[0] == 200
+    wait_until(lambda: served.call(":predict", body)[0] == 200)
+
+
+def test_a_worker_that_was_killed_is_replaced(served):
+    worker = served.worker()
+    worker.kill()
+    wait_until(lambda: served.call(":predict", ONE_ROW + b" " * 2**20)[0] == 200)
+    assert served.worker().pid != worker.pid
+
+
+def test_sigterm_does_not_wait_for_a_stalled_upload_and_leaves_no_process(export, tmp_path):
+    served = Server(tmp_path, export("discrete"))
+    try:
+        with served.connect() as stalled:
+            stalled.request("POST", "/v1/models/m:predict", b"{", {"Content-Length": "99"})
+            assert served.call(":predict", ONE_ROW + b" " * 2**20)[0] == 200
+            children = psutil.Process(served.process.pid).children()
+            served.process.terminate()
+            assert served.process.wait(30) == 143  # An upload has 60 s.
+    finally:
+        served.process.kill()
+    wait_until(lambda: not any(map(is_alive, children)))
+    assert "Traceback" not in served.stderr()
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

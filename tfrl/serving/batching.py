@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.evaluation import Arrays
-from tfrl.serving.protocol import MAX_ROWS, Request
+from tfrl.serving.protocol import Request
 from tfrl.serving.versions import Version
 
 # Handing a prediction to a thread and back costs about as much as one of this length.
@@ -66,7 +66,7 @@ class Batcher:
         rows = batch[0].request.rows
         while queue and queue[0].version is batch[0].version:
             rows += queue[0].request.rows
-            if rows > MAX_ROWS:
+            if rows > batch[0].version.row_size.most_rows:
                 break
             batch.append(queue.popleft())
         return batch

@@ -1,4 +1,4 @@
-"""Predict requests and their answers, as JSON, within fixed limits."""
+"""Predict requests and their answers, as JSON."""
 
 import itertools
 import json
@@ -10,19 +10,11 @@ import numpy as np
 from tfrl.envs.observations import BadValue, Leaf, Observations
 from tfrl.errors import suggestion
 from tfrl.evaluation import Arrays
+from tfrl.serving import limits
+from tfrl.serving.compression import decompress
+from tfrl.serving.limits import Refusal, RowSize
 
-MAX_BODY_BYTES = 32 << 20
-MAX_ROWS = 4096
-MAX_NESTING = 32
 SIGNATURE = "serving_default"
-
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-
-
-class Refusal(Exception):
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Request(NamedTuple):
@@ -31,8 +23,10 @@ class Request(NamedTuple):
     in_rows: bool  # It came as "instances", and is answered by "predictions".
 
 
-def parse_request(body: bytes, observations: Observations) -> Request:
-    document = _parse_json(body)
+def parse_request(body: bytes, encoding: str, observations: Observations, size: RowSize) -> Request:
+    text = decompress(body, encoding, limits.MAX_BODY_BYTES)
+    limits.check_body_bytes(len(text), " after decompression")
+    document = _parse_json(text, size)
     if not isinstance(document, dict) or ("instances" in document) == ("inputs" in document):
         raise Refusal(
             'The body must be a JSON object with exactly one of "instances" and "inputs".'
@@ -52,28 +46,31 @@ def parse_request(body: bytes, observations: Observations) -> Request:
     return Request(inputs, max(sizes.values()), in_rows)
 
 
-def answer(request: Request, outputs: Arrays) -> dict[str, Any]:
+def answer(outputs: Arrays, in_rows: bool) -> bytes:
+    return json.dumps(_answer_document(outputs, in_rows)).encode()
+
+
+def _answer_document(outputs: Arrays, in_rows: bool) -> dict[str, Any]:
     for name, values in outputs.items():
         if not np.isfinite(values).all():
             raise Refusal(f"The input is so large that the output {name} is not finite.")
     columns = {name: values.tolist() for name, values in outputs.items()}
-    key = "predictions" if request.in_rows else "outputs"
+    key = "predictions" if in_rows else "outputs"
     if len(columns) == 1:  # A single output loses its name.
         return {key: next(iter(columns.values()))}
-    if not request.in_rows:
+    if not in_rows:
         return {key: columns}
     return {
         key: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     }
 
 
-def _parse_json(body: bytes) -> Any:
-    brackets = np.frombuffer(body.translate(None, _NOT_BRACKETS), np.uint8)
-    opens = (brackets == ord("[")) | (brackets == ord("{"))
-    if np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int32).max(initial=0) > MAX_NESTING:
-        raise Refusal(f"The JSON is nested more than {MAX_NESTING} deep.")
+def _parse_json(text: bytes, size: RowSize) -> Any:
     try:
-        return json.loads(body)
+        if (encoding := json.detect_encoding(text)) != "utf-8":  # The check reads only UTF-8.
+            text = text.decode(encoding).encode()
+        limits.check_json(text, size)
+        return json.loads(text.decode())
     except (ValueError, RecursionError) as error:
         raise Refusal(f"The body is not JSON: {error}.") from None
 
@@ -81,8 +78,6 @@ def _parse_json(body: bytes) -> Any:
 def _batch(values: Any, name: str) -> list[Any]:
     if not isinstance(values, list) or not values:
         raise Refusal(f"{name} must be a list with one entry for each observation.")
-    if len(values) > MAX_ROWS:
-        raise Refusal(f"{name} has {len(values)} rows, over the limit of {MAX_ROWS}. Split it.")
     return values
 
 

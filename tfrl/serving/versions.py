@@ -13,6 +13,7 @@ from tfrl.envs.observations import Observations
 from tfrl.errors import UsageError
 from tfrl.policy import SavedFunction
 from tfrl.runs import atomic, models
+from tfrl.serving.limits import RowSize
 from tfrl.serving.protocol import SIGNATURE
 
 # The one before the newest stays, for a client that has just read its number.
@@ -24,6 +25,7 @@ class Version:
     number: int
     function: SavedFunction
     observations: Observations
+    row_size: RowSize
     metadata: dict[str, Any]
 
 
@@ -78,14 +80,16 @@ def _load(number: int, folder: Path) -> Version:
     try:
         observations = Interface.from_record(record).observations
         # The first call is slow, and no request should be the one to find a fault.
-        outputs = function(observations.unpack(np.zeros((1, *observations.shape))))
+        inputs = observations.unpack(np.zeros((1, *observations.shape)))
+        outputs = function(inputs)
         signatures = _signature_defs(folder)
     except Exception as error:
         raise UsageError(f"{folder} fails a trial prediction: {error!r:.200}") from None
     if not all(np.isfinite(values).all() for values in outputs.values()):
         raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.")
     metadata = {"signature_def": {"signature_def": signatures}, "tfrl": record}
-    return Version(number, function, observations, metadata)
+    row_size = RowSize(*(sum(x.size for x in row.values()) for row in (inputs, outputs)))
+    return Version(number, function, observations, row_size, metadata)
 
 
 def _signature_defs(folder: Path) -> dict[str, Any]:

@@ -1,0 +1,96 @@
+"""TensorFlow Serving's routes, as an aiohttp application."""
+
+import reprlib
+import traceback
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from tfrl.serving.limits import Refusal
+from tfrl.serving.predictions import Predictions
+from tfrl.serving.versions import Version, Versions
+
+
+def application(name: str, versions: Versions) -> web.Application:
+    model = _Model(name, versions)
+    app = web.Application(middlewares=[model.errors_as_json])
+    app.on_cleanup.append(model.close)
+    for choice in (
+        "",
+        f"/{_any_case('versions')}/{{version:[0-9]{{1,18}}}}",
+        f"/{_any_case('labels')}/{{label:[^/:]+}}",
+    ):
+        path = f"/{_any_case('v1')}/{_any_case('models')}/{name}{choice}"
+        app.router.add_post(
+            f"{path}:{_any_case('predict')}", model.predict, expect_handler=_leave_to_the_handler
+        )
+        app.router.add_get(path, model.status, allow_head=False)
+        app.router.add_get(f"{path}/{_any_case('metadata')}", model.metadata, allow_head=False)
+    return app
+
+
+def _any_case(word: str) -> str:
+    return f"{{{word}:(?i:{word})}}"
+
+
+async def _leave_to_the_handler(request: web.Request) -> None:
+    """aiohttp's answer to an Expect header would invite a body that is about to be refused."""
+
+
+class _Model:
+    def __init__(self, name: str, versions: Versions) -> None:
+        self._name, self._versions = name, versions
+        self._predictions = Predictions()
+
+    async def status(self, request: web.Request) -> web.Response:
+        sound = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+        statuses = [{"version": str(one.number), **sound} for one in self._find(request)]
+        return web.json_response({"model_version_status": statuses})
+
+    async def metadata(self, request: web.Request) -> web.Response:
+        version = self._find(request)[0]
+        spec = {"name": self._name, "signature_name": "", "version": str(version.number)}
+        return web.json_response({"model_spec": spec, "metadata": version.metadata})
+
+    async def predict(self, request: web.Request) -> web.StreamResponse:
+        return await self._predictions.respond(request, self._find(request)[0])
+
+    async def close(self, app: web.Application) -> None:
+        self._predictions.close()
+
+    @web.middleware
+    async def errors_as_json(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except Refusal as refusal:
+            status, message = refusal.status, str(refusal)
+            # Its frames hold the body, and may be in a cycle that is not collected for long.
+            traceback.clear_frames(refusal.__traceback__)
+        except web.HTTPNotFound:
+            asked = reprlib.repr(request.path)
+            status, message = (
+                404,
+                f"Nothing is at {asked}. The model is at /v1/models/{self._name}.",
+            )
+        except web.HTTPMethodNotAllowed as error:
+            (allowed,) = error.allowed_methods
+            status, message = 400, f"{request.path} takes {allowed}, not {request.method}."
+        except Exception as error:
+            traceback.print_exc()
+            status, message = 500, f"Internal error: {error!r:.300}"
+        return web.json_response({"error": message}, status=status)
+
+    def _find(self, request: web.Request) -> list[Version]:
+        """Newest first."""
+        if label := request.match_info.get("label"):
+            raise Refusal(
+                f"Unrecognized servable version label: {label[:100]}. This server assigns no "
+                "labels. Use /versions/N, or neither for the newest version."
+            )
+        loaded, wanted = self._versions.loaded, request.match_info.get("version")
+        if not loaded:
+            raise Refusal(f"The model {self._name} has no version yet.", 404)
+        numbers = sorted(loaded, reverse=True)
+        if wanted is not None and int(wanted) not in loaded:
+            raise Refusal(f"Version {wanted} is not loaded. These are: {numbers}.", 404)
+        return [loaded[number] for number in (numbers if wanted is None else [int(wanted)])]
