@@ -305,6 +305,20 @@ def test_paths_match_in_any_case_except_for_the_models_name(served):
     assert served.call(root="/v1/models/M")[0] == 404
 
 
+@pytest.mark.parametrize(("kind", "space"), [("dict", "observation"), ("wide", "action")])
+def test_a_version_with_other_spaces_gets_a_warning_and_the_old_one_goes_on(
+    served, export, kind, space
+):
+    before = served.call(), served.call(":predict", ONE_ROW)
+    number = served.add(export(kind))
+    try:
+        assert f"its {space} space is" in served.verdict_on(number)
+        assert (served.call(), served.call(":predict", ONE_ROW)) == before
+    finally:
+        shutil.rmtree(served.folder / str(number))
+    served.wait_for(served.add(export("discrete")))
+
+
 @pytest.mark.parametrize(("kind", "rows"), [("discrete", 4096), ("atari", 250)])
 def test_a_large_request_within_the_limits_is_served(server_for, export, kind, rows):
     served, policy = server_for(kind), tfrl.load(export(kind))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.envs.actions import DiscreteActions
 from tfrl.envs.interface import Interface
-from tfrl.envs.observations import Observations
 from tfrl.errors import UsageError
 from tfrl.policy import SavedFunction
 from tfrl.runs import atomic, models
@@ -24,7 +24,7 @@ _KEPT = 2
 class Version:
     number: int
     function: SavedFunction
-    observations: Observations
+    interface: Interface
     row_size: RowSize
     metadata: dict[str, Any]
 
@@ -44,7 +44,10 @@ class Versions:
             if self._tried.get(number) != seen:
                 self._tried[number] = seen
                 try:
-                    return self._adopt(_load(number, folders[number]))
+                    version = _load(number, folders[number])
+                    if self.loaded:
+                        _check_same_spaces(version, self.loaded[max(self.loaded)])
+                    return self._adopt(version)
                 except UsageError as error:
                     warnings.warn(f"Version {number} is not served: {error}", stacklevel=1)
             if number in self.loaded:
@@ -78,7 +81,8 @@ def _load(number: int, folder: Path) -> Version:
     record = models.read_record(folder)
     function = SavedFunction(folder)
     try:
-        observations = Interface.from_record(record).observations
+        interface = Interface.from_record(record)
+        observations = interface.observations
         # The first call is slow, and no request should be the one to find a fault.
         inputs = observations.unpack(np.zeros((1, *observations.shape)))
         outputs = function(inputs)
@@ -89,7 +93,27 @@ def _load(number: int, folder: Path) -> Version:
         raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.")
     metadata = {"signature_def": {"signature_def": signatures}, "tfrl": record}
     row_size = RowSize(*(sum(x.size for x in row.values()) for row in (inputs, outputs)))
-    return Version(number, function, observations, row_size, metadata)
+    return Version(number, function, interface, row_size, metadata)
+
+
+def _check_same_spaces(new: Version, served: Version) -> None:
+    """Clients are written for the spaces in service, and would fail or act wrongly in others."""
+    old = _spaces(served.interface)
+    for name, space in _spaces(new.interface).items():
+        if space != old[name]:
+            raise UsageError(
+                f"its {name} is {space}, but that of version {served.number} is {old[name]}. "
+                "Restart the server to change spaces."
+            )
+
+
+def _spaces(interface: Interface) -> dict[str, object]:
+    actions = interface.actions
+    return {
+        "observation space": interface.observations.space,
+        "action space": actions.space,
+        "action subset": actions.table.tolist() if isinstance(actions, DiscreteActions) else None,
+    }
 
 
 def _signature_defs(folder: Path) -> dict[str, Any]:
