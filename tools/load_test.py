@@ -2,24 +2,60 @@
 
     python tools/load_test.py RUN    # a run of dqn on CartPole
 
-One client runs for 5 s; then 32 run for 30 s, with a new version arriving half way.
+One client runs for 5 s; then 32 run for 30 s, with a new version arriving half way. Then 32 run for
+20 s more among oversized, stalled and corrupt requests, and SIGTERM comes during a stalled upload.
+It fails if an ordinary request does, if a bad one is not refused for its own reason, or if the
+server passes its memory cap. It reads the peak memory from /proc, so it needs Linux.
 """
 
 import argparse
 import asyncio
 import collections
+import contextlib
+import gzip
+import io
+import re
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
+import urllib.parse
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import numpy as np
+import psutil
 from common import command, print_header, print_row
 
 import tfrl
 from tfrl.runs.models import find_model
+from tfrl.serving.limits import MAX_BODY_BYTES, MAX_BODY_VALUES
+
+MEMORY_CAP_MIB = 2560
+
+
+class BadRequest(NamedTuple):
+    body: bytes
+    reason: str  # Part of the error that it should get.
+    encoding: str = ""
+
+
+def bad_requests() -> dict[str, BadRequest]:
+    def instances(entries: bytes) -> bytes:
+        return b'{"instances": [' + entries + b"0]}"
+
+    # Lists in lists take the most memory for their size, and these stay within every limit.
+    nests = (b"[" * 20 + b"]" * 20 + b",") * (MAX_BODY_VALUES // 21 - 1)
+    return {
+        "5 million rows": BadRequest(instances(b"0," * 5_000_000), "rows, over"),
+        "10 million lists": BadRequest(instances(b"[]," * 10_000_000), "values, over"),
+        "One row of 8 million lists": BadRequest(instances(b"[" + nests + b"0],"), "wrong shape"),
+        "Over 32 MiB": BadRequest(b" " * (MAX_BODY_BYTES + 1), "32 MiB"),
+        "4 GiB as gzip": BadRequest(gzip.compress(b" " * 2**24) * 256, "decompression", "gzip"),
+        "Corrupt gzip": BadRequest(gzip.compress(b"{}")[:10] + b"\xff" * 99, "not valid", "gzip"),
+    }
 
 
 async def client(url: str, body: dict, until: float, statuses: collections.Counter) -> list[float]:
@@ -47,13 +83,72 @@ async def load(url: str, body: dict, clients: int, seconds: float) -> int:
     return statuses[False]
 
 
-async def measure(url: str, body: dict, versions: Path) -> int:
+async def bad_client(url: str, request: BadRequest, until: float) -> collections.Counter:
+    outcomes = collections.Counter()
+    headers = {"Content-Encoding": request.encoding} if request.encoding else {}
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(60)) as session:
+        while time.perf_counter() < until:
+            body = io.BytesIO(request.body)
+            async with session.post(f"{url}:predict", data=body, headers=headers) as response:
+                named = request.reason in (await response.json()).get("error", "")
+                outcomes["named" if named else "busy" if response.status == 503 else "wrong"] += 1
+            await asyncio.sleep(0.5)
+    return outcomes
+
+
+def stalled_upload(url: str, sent: int) -> socket.socket:
+    parts = urllib.parse.urlsplit(url)
+    connection = socket.create_connection((parts.hostname, parts.port), timeout=10)
+    head = f"POST {parts.path}:predict HTTP/1.1\r\nHost: a\r\nContent-Length: {sent + 1}\r\n\r\n"
+    connection.sendall(head.encode() + b" " * sent)
+    return connection
+
+
+async def mixed_load(url: str, body: dict, seconds: float) -> int:
+    """Prints the ordinary clients' row and a table of the rest, and returns the failures."""
+    requests = bad_requests()
+    with contextlib.ExitStack() as stack:
+        for sent in [1] * 100 + [MAX_BODY_BYTES - 1] * 5:
+            stack.enter_context(stalled_upload(url, sent))
+        until = time.perf_counter() + seconds
+        failed, *outcomes = await asyncio.gather(
+            load(url, body, clients=32, seconds=seconds),
+            *(bad_client(url, request, until) for request in requests.values()),
+        )
+    print_header("Bad request", "Refused by name", "Queue full", "Other")
+    for name, counts in zip(requests, outcomes, strict=True):
+        print_row((name, counts["named"], counts["busy"], counts["wrong"]))
+    return failed + sum(counts["wrong"] for counts in outcomes)
+
+
+def peak_mib(pid: int) -> int:
+    """The sum of each process's own peak, which is at least their peak together."""
+    server = psutil.Process(pid)
+    statuses = (Path(f"/proc/{one.pid}/status").read_text() for one in [server, *server.children()])
+    return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) >> 10
+
+
+def seconds_to_stop(server: subprocess.Popen, url: str) -> float:
+    with stalled_upload(url, sent=1):
+        time.sleep(0.2)
+        began = time.perf_counter()
+        server.terminate()
+        server.wait()
+    return time.perf_counter() - began
+
+
+async def measure(url: str, body: dict, versions: Path, pid: int) -> int:
     print_header("Clients", "Requests", "Failed", "Per second", "Median ms", "99% ms", "Worst ms")
     failed = await load(url, body, clients=1, seconds=5)
     asyncio.get_running_loop().call_later(15, (versions / "next").rename, versions / "2")
     failed += await load(url, body, clients=32, seconds=30)
     async with aiohttp.ClientSession() as session, session.get(f"{url}/versions/2") as response:
-        return failed + (response.status != 200)
+        failed += response.status != 200
+    ordinary = peak_mib(pid)
+    failed += await mixed_load(url, body, seconds=20)
+    peak = peak_mib(pid)
+    print(f"\nPeak memory: {ordinary:,} MiB, then {peak:,} MiB. The cap is {MEMORY_CAP_MIB:,} MiB.")
+    return failed + (peak > MEMORY_CAP_MIB)
 
 
 def main() -> None:
@@ -71,7 +166,8 @@ def main() -> None:
         ) as server:
             try:
                 url = server.stdout.readline().split()[-1]
-                failed = asyncio.run(measure(url, body, Path(folder)))
+                failed = asyncio.run(measure(url, body, Path(folder), server.pid))
+                print(f"SIGTERM stopped it in {seconds_to_stop(server, url):.1f} s.")
             finally:
                 server.terminate()
     raise SystemExit(bool(failed))
