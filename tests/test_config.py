@@ -15,6 +15,7 @@ from tfrl.config.resolve import resolve
 from tfrl.config.settings import ABOUT
 from tfrl.config.values import parse, parse_settings
 from tfrl.plan import plan_run
+from tfrl.sweeping.space import read_space
 
 CLEAN = "agent: dqn\nsteps: 1000000\nlearning_rate: 0.0001\nhidden_sizes: [64, 64]\ndouble: false\n"
 MEANT = dict(agent="dqn", steps=10**6, learning_rate=1e-4, hidden_sizes=(64, 64), double=False)
@@ -37,7 +38,13 @@ def read(content):
         CLEAN.replace(": ", ":\t"),
         CLEAN.replace(": ", ":\N{NO-BREAK SPACE}"),
         CLEAN.upper(),
-        f"# caf\xe9\n{CLEAN}".encode("cp1252"),
+        CLEAN.encode("utf-32"),
+        CLEAN.encode("utf-32-le"),
+        f"{CLEAN}\x1a\0\0",
+        f"\ufeff\ufeff{CLEAN}".replace("dqn", "dqn\u200b"),
+        CLEAN.replace("\n", "\t\xa0# note\n\t\n"),
+        CLEAN.replace("[64, 64]", "\n\t-\t64\n  - 64"),
+        CLEAN.replace("[64, 64]", "\n\xa0\xa0-\xa064\n  - 64"),
         CLEAN.replace("0.0001", "1e-4").replace("1000000", "1e6"),
         CLEAN.replace("1000000", "1_000_000").replace("false", "no"),
         CLEAN.replace("[64, 64]", "64,64"),
@@ -47,6 +54,74 @@ def read(content):
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(content):
     assert read(content).values == MEANT
+
+
+WESTERN = ["é", "ÉÉ", "café", "Größe", "São", "£5", "5°C", "µ", "a\xa0b"]
+OTHER = ["€", "“x”", "Ã©", "Łódź", "привет", "学習率", "😀", "é→ü"]
+
+
+def assert_read_back(words, encoding):
+    for word in words:
+        for ending in ("", "\n", "\r\n", f" # {word}\n", "\n# coding: cp1251\n" + CLEAN):
+            assert read(f"env: {word}{ending}".encode(encoding)).values["env"] == word
+            assert read(f"#{word}\nenv: x{word}{ending}".encode(encoding)).values["env"][1:] == word
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_a_short_file_keeps_its_accents(encoding):
+    assert_read_back(WESTERN + OTHER, encoding)
+
+
+@given(st.text(st.characters(categories=["L", "S"], min_codepoint=128), min_size=1, max_size=3))
+def test_utf_8_is_never_taken_for_something_else(word):
+    assert read(f"env: {word}").values == {"env": word}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_western_accents_need_no_mark(encoding):
+    with pytest.warns(UserWarning, match="is not UTF-8"):
+        assert_read_back(WESTERN, encoding)
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("Łódź ť", "cp1250"), ("Ђ привет", "cp1251"), ("学習率、", "cp932")]
+)
+def test_a_comment_in_another_code_page_does_no_harm(word, encoding):
+    with pytest.warns(UserWarning, match="save it as UTF-8"):
+        assert read(f"# {word}\n{CLEAN}".encode(encoding)).values == MEANT
+
+
+def test_a_file_that_is_not_text_is_named():
+    with pytest.raises(UsageError, match="Save it as plain text in UTF-8"):
+        read(b"PK\x03\x04")
+
+
+@pytest.mark.parametrize("blank", ["\t", "\xa0"])
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('"_a_b_"', "_a_b_"),
+        ("'_'", "_"),
+        ("a_b_# note", "a_b"),
+        ("[a_b,_'_']", ["a_b", "_"]),
+        ('"a\n___b"', "a b"),
+        ("|\n    a_b\n    _c_\n", "a_b\n_c_\n"),
+        (">-\n___a_b\n___c\n", "a_b c"),
+    ],
+)
+def test_a_tab_or_no_break_space_is_kept_inside_a_value(typed, meant, blank):
+    values = read("env_kwargs:\n" + f"_sep:_{typed}".replace("_", blank)).values
+    assert repr(values["env_kwargs"]["sep"]) == repr(meant).replace("_", repr(blank)[1:-1])
+
+
+def test_a_search_space_is_read_as_a_config_is():
+    text = "gamma:\r\n\tlow:\xa00.9\r\n\thigh: 0.99\r\nenv_kwargs: [{sep: '\té'}]"
+    Path("space.yaml").write_bytes(text.encode("utf-16"))
+    assert read_space(Path("space.yaml")) == {
+        "gamma": {"low": 0.9, "high": 0.99, "log": False},
+        "env_kwargs": [{"sep": "\té"}],
+    }
 
 
 @pytest.mark.parametrize(

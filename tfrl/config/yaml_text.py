@@ -1,24 +1,18 @@
 """YAML as people save it, read within fixed limits."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from tfrl.config.text import decode
 from tfrl.errors import UsageError
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_VALUES = 20_000  # With every alias expanded.
 MAX_DEPTH = 20
 
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _EXPONENT = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
@@ -26,6 +20,23 @@ class _Loader(yaml.SafeLoader):
     """Reads 1e-4 as a number and a date as text, and stops at deep nesting."""
 
     depth = 0
+    blanks = "\t\N{NO-BREAK SPACE}"
+
+    def peek(self, index: int = 0) -> str:
+        """The scanner finds the layout here, but copies values from the text as it is."""
+        character = super().peek(index)
+        return " " if character in self.blanks else character
+
+    def forward(self, length: int = 1) -> None:
+        for _ in range(length):
+            self.column += super().peek() == "\t"  # A tab indents as far as two spaces.
+            super().forward()
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        self.blanks = "\N{NO-BREAK SPACE}"  # Between quotes, PyYAML reads tabs rightly.
+        token = super().scan_flow_scalar(style)
+        del self.blanks
+        return token
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -56,17 +67,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES // 1024} KiB for settings.")
-    encoding = next((name for mark, name in _ENCODINGS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    text = data.decode(encoding, errors="replace").rstrip("\x1a\0")
-    lines = re.split(r"\r\n|\r|\n", text)
-    for number, line in enumerate(lines, 1):
-        # An accent from an old code page does no harm in a comment.
-        if "\N{REPLACEMENT CHARACTER}" in re.split(r"(?:^|\s)#", line)[0]:
-            raise UsageError(f"{path}, line {number}: this is not UTF-8. Save the file as UTF-8.")
-    text = "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ").replace("\t", "  ")
-    return re.sub("[\ufeff\u200b]", "", text)
+    return re.sub(r"\r\n?", "\n", decode(data, path))
 
 
 def compose(text: str, source: object) -> yaml.Node | None:
@@ -123,6 +124,8 @@ def _problem(text: str, mark: Any) -> yaml.YAMLError:
 
 
 def _usage_error(error: Exception, source: object) -> UsageError:
+    if isinstance(error, yaml.reader.ReaderError):
+        return UsageError(f"{source} holds a control character. Save it as plain text in UTF-8.")
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return UsageError(f"{source} is not YAML: {str(error).splitlines()[0]}.")
     mark = error.context_mark or error.problem_mark
