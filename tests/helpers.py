@@ -3,18 +3,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from gymnasium import spaces
 
 import tfrl
 from tfrl.config.files import Layer
-from tfrl.config.resolve import resolve
-from tfrl.config.values import parse_settings
-from tfrl.envs.actions import actions_for
-from tfrl.envs.interface import Interface
-from tfrl.envs.observations import Observations
-from tfrl.runs import atomic, checkpoints
+from tfrl.spaces.actions import actions_for
+from tfrl.spaces.interface import Interface
+from tfrl.spaces.observations import Observations
+from tfrl.storage import atomic, checkpoints
+from tfrl.training.config import SCHEMA, resolve
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "stored"
@@ -36,38 +34,11 @@ TINY = dict(
 
 
 def config_for(agent="dqn", kind="vector", **settings):
-    return resolve([Layer(parse_settings({"agent": agent, **settings}))], kind)
+    return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], kind)
 
 
 def interface_for(observation_space=VECTOR, action_space=CHOICE):
     return Interface(Observations(observation_space), actions_for(action_space))
-
-
-def learner_for(agent, observation_space=VECTOR, own_torso=None, **settings):
-    from tfrl.learner import Learner
-
-    small = dict(hidden_sizes=(8, 8), output_initializer="he", normalize_observations=False)
-    settings = small | {"execution": "graph"} | settings
-    if is_image := len(observation_space.shape) == 3:
-        del settings["normalize_observations"]
-    config = config_for(agent, "image" if is_image else "vector", **settings)
-    interface = interface_for(observation_space, CHOICE if config.is_q_learning else TORQUE)
-    return Learner(config, interface, own_torso)
-
-
-def random_batches(updates, continuous, rows=8, seed=0):
-    rng = np.random.default_rng(seed)
-
-    def floats(*shape):
-        return rng.uniform(-1, 1, (updates, rows, *shape)).astype(np.float32)
-
-    return {
-        "observation": floats(3),
-        "action": floats(2) if continuous else rng.integers(2, size=(updates, rows)),
-        "reward": floats(),
-        "discount": np.full((updates, rows), 0.9, np.float32),
-        "next_observation": floats(3),
-    }
 
 
 def tiny_fit(agent, env, **settings):
@@ -92,7 +63,7 @@ def crashed_run(agent="dqn", env="CartPole", at=100, **settings):
 
 def run_command(name, **flags):
     """Runs a command in this process, which spares TensorFlow's import."""
-    return importlib.import_module(f"tfrl.{name}").run(flags)
+    return importlib.import_module(f"tfrl.cli.{name}").run(flags)
 
 
 def as_flags(**settings):

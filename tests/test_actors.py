@@ -9,8 +9,8 @@ from helpers import ROOT, TINY, as_flags, cli, config_for, interface_for, last_c
 from numpy.testing import assert_allclose, assert_equal
 
 from tfrl.distributed.actor import Actor, actor_config
-from tfrl.plan import plan_run
-from tfrl.replay.buffer import Replay
+from tfrl.training.plan import plan_run
+from tfrl.experience.replay import Replay
 from tfrl.trainee import Trainee
 
 

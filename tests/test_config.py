@@ -14,7 +14,7 @@ from tfrl.config.presets import AGENTS
 from tfrl.config.resolve import resolve
 from tfrl.config.settings import ABOUT
 from tfrl.config.values import parse, parse_settings
-from tfrl.plan import plan_run
+from tfrl.training.plan import plan_run
 from tfrl.sweeping.space import read_space
 
 CLEAN = "agent: dqn\nsteps: 1000000\nlearning_rate: 0.0001\nhidden_sizes: [64, 64]\ndouble: false\n"

@@ -12,12 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from tfrl import UsageError
 from tfrl.envs import recipes
-from tfrl.envs.actions import actions_for
+from tfrl.spaces.actions import actions_for
 from tfrl.envs.batch import BatchPlan
-from tfrl.envs.interface import Interface
+from tfrl.spaces.interface import Interface
 from tfrl.envs.workers import open_batch
-from tfrl.evaluation import Evaluator, Protocol
-from tfrl.plan import plan_run
+from tfrl.training.evaluation import Evaluator, Protocol
+from tfrl.training.plan import plan_run
 
 
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):

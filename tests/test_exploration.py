@@ -4,7 +4,7 @@ from gymnasium import spaces
 from helpers import config_for
 from numpy.testing import assert_allclose
 
-from tfrl.envs.actions import actions_for
+from tfrl.spaces.actions import actions_for
 from tfrl.exploration import Explorer
 from tfrl.moments import Moments
 

@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import tfrl
 from tfrl.backend import tf
-from tfrl.runs.models import RECORD, find_model
+from tfrl.storage.exports import RECORD, find_model
 
 OFFSET = spaces.Discrete(3, start=-1)
 NESTED = spaces.Dict(

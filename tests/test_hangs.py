@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 IMPATIENT = """
 import contextlib, runpy
 with contextlib.suppress(ImportError):
-    from tfrl import watchdog
+    from tfrl.envs import watchdog
     watchdog.SECONDS_TO_GIVE_UP = watchdog.SECONDS_TO_WARN = 2
 runpy.run_module("tfrl.train", run_name="__main__")
 """

@@ -12,7 +12,7 @@ from helpers import ROOT
 import tfrl
 from tfrl import train
 from tfrl.cli.setting_flags import settings_among
-from tfrl.plan import plan_run
+from tfrl.training.plan import plan_run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrl import UsageError
-from tfrl.plan import plan_run
-from tfrl.replay.buffer import Replay, bytes_needed
-from tfrl.replay.priorities import Priorities, SumTree
+from tfrl.training.plan import plan_run
+from tfrl.experience.replay import Replay, bytes_needed
+from tfrl.experience.priorities import Priorities, SumTree
 
 ENDINGS = st.sampled_from(["", "", "", "terminated", "truncated"])
 

@@ -27,7 +27,7 @@ import tfrl
 from tfrl import export
 from tfrl.config.presets import AGENTS
 from tfrl.config.settings import CONTINUOUS_AGENTS
-from tfrl.runs import atomic, checkpoints
+from tfrl.storage import atomic, checkpoints
 
 
 def outcome(run):

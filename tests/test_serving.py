@@ -24,7 +24,7 @@ from helpers import CHOICE, VECTOR, cli, command, tiny_fit
 from numpy.testing import assert_allclose
 
 import tfrl
-from tfrl.runs.models import find_model
+from tfrl.storage.exports import find_model
 from tfrl.serving import protocol
 from tfrl.serving.batching import Batcher
 

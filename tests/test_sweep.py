@@ -13,8 +13,8 @@ from numpy.testing import assert_equal
 
 import tfrl
 from tfrl.distributed.tasks import share_out
-from tfrl.plan import plan_run
-from tfrl.signals import StopSignals
+from tfrl.training.plan import plan_run
+from tfrl.training.signals import StopSignals
 from tfrl.sweep import run as run_sweep
 from tfrl.sweeping.grid import Grid
 from tfrl.sweeping.record import Sweep

@@ -12,7 +12,7 @@ from helpers import TINY, curves, last_checkpoint, tiny_fit, without_wall_time
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
-from tfrl.opening import open_experiment
+from tfrl.training.opening import open_experiment
 
 ONE_STATE = dict(
     steps=4000, gamma=0.9, learning_rate=0.03, tau=0.2, target_period_updates=1, execution="xla"

@@ -7,15 +7,15 @@ first use, so that `--help` or a mistyped flag does not wait for TensorFlow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfrl.common.errors import RunError, UsageError
 from tfrl.envs import deep_sea
-from tfrl.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from tfrl.agent import Agent
-    from tfrl.evaluation import Evaluation
-    from tfrl.experiment import Progress
-    from tfrl.fitting import Run, fit
-    from tfrl.policy import Policy, load
+    from tfrl.api.agent import Agent
+    from tfrl.api.fit import Run, fit
+    from tfrl.api.policy import Policy, load
+    from tfrl.training.evaluation import Evaluation
+    from tfrl.training.loop import Progress
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,13 +31,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Agent": "agent",
-    "Evaluation": "evaluation",
-    "Policy": "policy",
-    "Progress": "experiment",
-    "Run": "fitting",
-    "fit": "fitting",
-    "load": "policy",
+    "Agent": "api.agent",
+    "Evaluation": "training.evaluation",
+    "Policy": "api.policy",
+    "Progress": "training.loop",
+    "Run": "api.fit",
+    "fit": "api.fit",
+    "load": "api.policy",
 }
 
 deep_sea.register()

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 import tfrl
-from tfrl.errors import suggestion
+from tfrl.common.errors import suggestion
 
 COMMANDS = {
     "train": "train an agent, with evaluation, checkpoints and exports",

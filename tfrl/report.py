@@ -1,36 +1,6 @@
-"""Writes curves and statistics over runs as one HTML page, with each task's PNG beside it.
+"""`python -m tfrl.report`"""
 
-python -m tfrl.report runs/ --output=report.html
-"""
-
-from pathlib import Path
-
-from tfrl.cli.command import Command, Flags
-from tfrl.errors import UsageError, import_extra
-from tfrl.reporting.study import read_study
-
-
-def run(given: Flags) -> None:
-    if not given["folders"]:
-        raise UsageError("Name the runs to report on, as in: python -m tfrl.report runs/")
-    output = Path(given.get("output", "report.html")).expanduser()
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--output needs a file name that ends in .html, not '{output}'.")
-    study = read_study([Path(folder).expanduser() for folder in given["folders"]])
-    import_extra("matplotlib", "A report", "report")
-    from tfrl.reporting import curves, page
-    from tfrl.reporting.files import write_report
-
-    figures = {task: curves.draw(task, groups) for task, groups in study.items()}
-    try:
-        for path in write_report(output, page.render(study, figures), figures):
-            print(f"Wrote {path}")
-    except OSError as error:
-        raise UsageError(f"Cannot write {output}: {error.strerror}.") from None
-
-
-COMMAND = Command("report", __doc__, run, positional="folders")
-COMMAND.flag("output", "The page to write.", "report.html")
+from tfrl.cli.report import COMMAND
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -27,7 +27,7 @@ from workloads import TASKS, WORKLOADS, Task, Workload
 
 import tfrl
 from tfrl.config.files import read_config
-from tfrl.runs.tables import EVALUATIONS, read_table
+from tfrl.storage.tables import EVALUATIONS, read_table
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
 LIBRARIES = ("tfrl", *PEERS)

@@ -19,7 +19,7 @@ import numpy as np
 from common import command, print_header, print_row, run
 
 import tfrl
-from tfrl.runs import atomic, checkpoints, tables
+from tfrl.storage import atomic, checkpoints, tables
 
 _SHORT = dict(steps=9_600, eval_every_steps=2_400, checkpoint_every_steps=640, eval_episodes=2)
 CASES: dict[str, dict[str, Any]] = {

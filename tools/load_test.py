@@ -30,7 +30,7 @@ import psutil
 from common import command, print_header, print_row
 
 import tfrl
-from tfrl.runs.models import find_model
+from tfrl.storage.exports import find_model
 from tfrl.serving.limits import MAX_BODY_BYTES, MAX_BODY_VALUES
 
 MEMORY_CAP_MIB = 2560

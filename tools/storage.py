@@ -18,10 +18,10 @@ import psutil
 from common import print_header, print_row
 
 import tfrl
-from tfrl.experiment import Experiment
-from tfrl.plan import plan_run
-from tfrl.replay.buffer import Replay
-from tfrl.runs.checkpoints import Checkpoints
+from tfrl.training.loop import Experiment
+from tfrl.training.plan import plan_run
+from tfrl.experience.replay import Replay
+from tfrl.storage.checkpoints import Checkpoints
 
 _EPISODE_STEPS = 200  # Short games, as in early Breakout, need the most frames.
 

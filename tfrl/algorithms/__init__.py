@@ -1,1 +1,16 @@
-"""The three algorithms, and the losses and return models that they are composed of."""
+"""Every algorithm. Each is one folder here, and one line below.
+
+Importing this package does not import TensorFlow, so `--help` and a mistyped flag answer at once.
+"""
+
+from tfrl.algorithms import ddpg, q_learning, sac
+from tfrl.algorithms.declaration import Algorithm
+
+ALGORITHMS = (
+    ddpg.ALGORITHM,
+    sac.ALGORITHM,
+    q_learning.ALGORITHM,
+)
+
+# An agent is a preset of an algorithm.
+AGENTS: dict[str, Algorithm] = {agent: one for one in ALGORITHMS for agent in one.presets}

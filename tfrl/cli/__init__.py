@@ -1,1 +1,1 @@
-"""What the commands share: flags, exit statuses and the terminal."""
+"""The commands: their flags, the terminal, exit statuses, and changes to the process."""

@@ -1,23 +1,20 @@
 """A command: absl flags of its own, grouped help, and errors as one message and a status."""
 
-import atexit
 import contextlib
-import gc
 import os
 import re
 import shutil
 import sys
 import textwrap
 import traceback
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from absl import flags
 
-from tfrl.cli import terminal
+from tfrl.cli import host, terminal
+from tfrl.common.errors import RunError, UsageError, suggestion
 from tfrl.config.values import parse_switch
-from tfrl.errors import RunError, UsageError, suggestion
 
 Flags = dict[str, Any]  # Only those that were given; a switch is a bool, and the rest is text.
 
@@ -51,8 +48,7 @@ class Command:
             with contextlib.suppress(BrokenPipeError):  # As in `--help | head`.
                 os.write(sys.stdout.fileno(), f"{self._help_text()}\n".encode())
             sys.exit(0)
-        warnings.showwarning = lambda message, *_, **__: terminal.say(f"warning: {message}")
-        atexit.register(gc.freeze)  # Collecting TensorFlow's modules would delay the exit.
+        host.take_over_the_process()
         try:
             status = self._run(self._parse(arguments)) or 0
         except (UsageError, RunError) as error:

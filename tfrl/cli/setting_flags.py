@@ -1,35 +1,32 @@
-"""One flag per setting, generated from the config dataclasses."""
-
-import dataclasses
+"""One flag for each setting."""
 
 from tfrl.cli.command import Command, Flags
-from tfrl.config.presets import AGENTS
-from tfrl.config.settings import ABOUT, DEFAULTS, GROUPS, TYPES
+from tfrl.config.fields import Setting
+from tfrl.training.config import SCHEMA, applies_to
 
 
 def add_setting_flags(command: Command) -> None:
-    for group in GROUPS:
+    for group, settings in SCHEMA.groups.items():
         command.heading(str(group.__doc__))
-        for field in dataclasses.fields(group):
-            if TYPES[field.name] is bool:
-                command.switch(field.name, describe(field.name))
+        for setting in settings:
+            if setting.type is bool:
+                command.switch(setting.name, describe(setting))
             else:
-                command.flag(field.name, describe(field.name), shown_default(field.name) or "VALUE")
+                command.flag(setting.name, describe(setting), shown_default(setting) or "VALUE")
 
 
 def settings_among(given: Flags) -> Flags:
-    return {name: value for name, value in given.items() if name in ABOUT}
+    return {name: value for name, value in given.items() if name in SCHEMA.settings}
 
 
-def describe(name: str) -> str:
-    about = ABOUT[name]
-    choices = tuple(AGENTS) if name == "agent" else about.choices
-    parts = [about.help]
-    parts += [f"One of {', '.join(choices)}."] if choices else []
-    parts += [f"For {about.only.text}."] if about.only else []
+def describe(setting: Setting) -> str:
+    parts = [setting.help]
+    if setting.choices and not setting.takes_code:
+        parts.append(f"One of {', '.join(setting.choices)}.")
+    if scope := [x for x in (applies_to(setting.name), setting.only and setting.only.text) if x]:
+        parts.append(f"For {', in '.join(scope)}.")
     return " ".join(parts)
 
 
-def shown_default(name: str) -> str:
-    default = getattr(DEFAULTS, name)
-    return "" if default in (None, "", (), {}) else str(default).lower()
+def shown_default(setting: Setting) -> str:
+    return "" if setting.default in (None, "", (), {}) else str(setting.default).lower()

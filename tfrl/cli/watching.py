@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.errors import UsageError, import_extra
+from tfrl.common.errors import UsageError, import_extra
 
 _VIDEO_SUFFIXES = (".mp4", ".gif")
 

@@ -1,1 +1,1 @@
-"""Settings: their types, how they are read, and where their defaults come from."""
+"""How settings are declared, parsed and resolved. Each component declares its own."""

@@ -1,20 +1,20 @@
 """Config files: a user's `--config`, and the `config.yaml` that a run records."""
 
 import dataclasses
-import importlib.metadata
-import platform
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from tfrl.common.errors import UsageError, check_format
 from tfrl.config import yaml_text
-from tfrl.config.settings import Config
-from tfrl.config.values import parse, parse_count, setting_name
-from tfrl.errors import UsageError, check_format
+from tfrl.config.schema import Schema
+from tfrl.config.values import parse_count
 
-FORMAT_VERSION = 1
-_LIBRARIES = ("tfrl", "tensorflow", "tf-keras", "tensorflow-probability", "gymnasium", "ale-py")
+FORMAT_VERSION = 2
+# What a run records about itself beside its settings.
+_NOTES = ("device_used", "fingerprints", "versions")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,9 +23,16 @@ class Layer:
 
     values: dict[str, Any]
     places: dict[str, str] = dataclasses.field(default_factory=dict)
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
 
     def error(self, name: str, message: str) -> UsageError:
         return UsageError(f"{self.places[name]}: {message}" if name in self.places else message)
+
+
+def merged(layers: Iterable[Layer]) -> dict[str, Any]:
+    """Later layers win."""
+    return {name: value for layer in layers for name, value in layer.values.items()}
 
 
 def entries(path: Path) -> list[tuple[str, yaml.Node, str]]:
@@ -41,32 +48,28 @@ def entries(path: Path) -> list[tuple[str, yaml.Node, str]]:
     return [(k.value, node, f"{path}, line {k.start_mark.line + 1}") for k, node in root.value]
 
 
-def read_config(path: Path) -> Layer:
-    layer = Layer({})
+def read_config(path: Path, schema: Schema) -> Layer:
+    layer, version = Layer({}), FORMAT_VERSION
     for key, node, place in entries(path):
         try:
             if key == "format_version":
-                check_format("The file", parse_count(key, node.value), FORMAT_VERSION)
-            elif key != "versions":
-                name = setting_name(key)
+                version = parse_count(key, node.value)
+                check_format("The file", version, FORMAT_VERSION)
+            elif key in _NOTES:
+                layer.notes[key] = yaml_text.construct(node, key)
+            else:
+                name = schema.name(key)
                 if name in layer.values:
                     raise UsageError(f"{name} is set twice; keep one.")
-                layer.values[name] = parse(name, as_typed(node, name))
+                layer.values[name] = schema.parse(name, as_typed(node, name))
                 layer.places[name] = place
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
-    return layer
+    return dataclasses.replace(layer, format_version=version)
 
 
-def config_text(config: Config) -> str:
-    versions = {"python": platform.python_version()}
-    for library in (*_LIBRARIES, "numpy"):
-        try:
-            versions[library] = importlib.metadata.version(library)
-        except importlib.metadata.PackageNotFoundError:
-            versions[library] = "not installed"
-    recorded = {"format_version": FORMAT_VERSION, **config.as_dict(), "versions": versions}
-    return yaml_text.dump(recorded)
+def config_text(settings: Mapping[str, Any], notes: Mapping[str, Any]) -> str:
+    return yaml_text.dump({"format_version": FORMAT_VERSION, **settings, **notes})
 
 
 def as_typed(node: yaml.Node, name: str) -> Any:

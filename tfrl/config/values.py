@@ -11,48 +11,37 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tfrl.common.errors import UsageError, suggestion
+from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config import yaml_text
-from tfrl.config.presets import AGENTS
-from tfrl.config.settings import ABOUT, DEFAULTS, TYPES
-from tfrl.errors import UsageError, suggestion
+from tfrl.config.fields import Setting
 
-BUILT_IN_TORSOS = ("mlp", "nips", "nature")
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 _NOTHING = ("", "none", "null", "~")
 _LARGEST_COUNT = 2**62
 
 
-def setting_name(typed: str) -> str:
-    name = _normal_name(typed)
-    if name not in ABOUT:
-        raise UsageError(f"Unknown setting {reprlib.repr(typed)}.{suggestion(name, ABOUT)}")
-    return name
-
-
-def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {setting_name(name): parse(setting_name(name), value) for name, value in given.items()}
-
-
-def parse(name: str, value: Any) -> Any:
-    """`value` in the type of the setting `name`, checked against its limits."""
-    kind, optional = TYPES[name], getattr(DEFAULTS, name) is None
+def parse(setting: Setting, value: Any) -> Any:
+    """`value` in the setting's type, checked against its limits."""
+    name, kind = setting.name, setting.type
     if isinstance(kind, types.UnionType):
-        kind, optional = typing.get_args(kind)[0], True
+        kind = typing.get_args(kind)[0]
     if value is None or (isinstance(value, str) and value.strip().lower() in _NOTHING):
-        if optional:
+        if setting.default is None:
             return None
         if typing.get_origin(kind) is None:
             raise UsageError(f"{name} needs a value.")
         return typing.get_origin(kind)()
     if typing.get_origin(kind) is dict:
-        return parse_mapping(name, value)
+        return recordable(parse_mapping(name, value))
     if typing.get_origin(kind) is tuple:
-        items = tuple(_scalar(name, typing.get_args(kind)[0], item) for item in split_list(value))
-        if name != "hidden_sizes" and len(set(items)) < len(items):
+        kind = typing.get_args(kind)[0]
+        items = tuple(_scalar(setting, kind, item) for item in split_list(value))
+        if kind is str and len(set(items)) < len(items):
             raise UsageError(f"{name} names an item twice. Remove the repeat.")
         return items
-    return _scalar(name, kind, value)
+    return _scalar(setting, kind, value)
 
 
 def split_list(value: Any) -> list[Any]:
@@ -64,13 +53,22 @@ def split_list(value: Any) -> list[Any]:
 
 
 def parse_mapping(name: str, value: Any) -> dict[str, Any]:
+    """Values become JSON data where they can. Any other, such as a DataFrame, stays as it is."""
     mapping = yaml_text.load(value, name) if isinstance(value, str) else value
     if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
         raise _wrong(name, value, "a mapping such as '{g: 9.81}'")
     for key, item in mapping.items():
         if item is None and (":" in key or "=" in key):
             raise _wrong(name, value, "a mapping with a space after each colon: '{g: 9.81}'")
-    return _plain(name, mapping)
+    return {key: _as_json_data(item) for key, item in mapping.items()}
+
+
+def recordable(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """A parsed mapping for config.yaml and the export, with a label for each Python object."""
+    return {
+        key: item if _is_json_data(item) else UNIMPORTABLE + type(item).__name__
+        for key, item in mapping.items()
+    }
 
 
 def parse_count(name: str, value: Any) -> int:
@@ -91,17 +89,22 @@ def parse_switch(name: str, value: Any) -> bool:
     return truth
 
 
-def _scalar(name: str, kind: type, value: Any) -> Any:
+def normal_name(text: str) -> str:
+    return re.sub(r"[-\s]+", "_", text.strip().lower())
+
+
+def _scalar(setting: Setting, kind: type, value: Any) -> Any:
+    name = setting.name
     if kind is str:
-        return _text(name, value)
+        return _text(setting, value)
     if kind is bool:
         return parse_switch(name, value)
     if kind is int:
         number: float = parse_count(name, value)
     else:
         number = float(_number(name, value, "a number such as 0.001 or 1e-3"))
-    if not math.isfinite(number) or not ABOUT[name].limits.hold(number):
-        raise _wrong(name, value, ABOUT[name].limits.text)
+    if not math.isfinite(number) or not setting.limits.hold(number):
+        raise _wrong(name, value, setting.limits.text)
     return number
 
 
@@ -116,43 +119,39 @@ def _number(name: str, value: Any, expected: str) -> decimal.Decimal:
     raise _wrong(name, value, expected)
 
 
-def _text(name: str, value: Any) -> str:
+def _text(setting: Setting, value: Any) -> str:
+    name, choices = setting.name, setting.choices
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not isinstance(value, str | numbers.Integral):
         raise _wrong(name, value, "text")
     text = str(value).strip()
-    choices = {"agent": tuple(AGENTS), "torso": BUILT_IN_TORSOS}.get(name, ABOUT[name].choices)
-    if not choices or (name == "torso" and ":" in text):
+    if not choices or (setting.takes_code and ":" in text):
         return text
-    if _normal_name(text) not in choices:
+    if normal_name(text) not in choices:
         raise UsageError(
             f"Unknown {name} {reprlib.repr(text)}.{suggestion(text, choices)} "
             f"Choose from: {', '.join(choices)}."
         )
-    return _normal_name(text)
+    return normal_name(text)
 
 
-def _plain(name: str, value: Any) -> Any:
-    """`value` as JSON data, so that config.yaml and the export can record it."""
+def _as_json_data(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _plain(name, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(name, item) for item in value]
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    raise UsageError(
-        f"{name} holds {reprlib.repr(value)}, which cannot be recorded. Use text, numbers, lists "
-        "and mappings with text keys, or pass a function that builds the environment."
-    )
+        return {key: _as_json_data(item) for key, item in value.items()}
+    return [_as_json_data(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _normal_name(text: str) -> str:
-    return re.sub(r"[-\s]+", "_", text.strip().lower())
+def _is_json_data(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(type(key) is str and _is_json_data(item) for key, item in value.items())
+    if isinstance(value, list):
+        return all(map(_is_json_data, value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def _wrong(name: str, value: Any, expected: str) -> UsageError:

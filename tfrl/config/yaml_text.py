@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from tfrl.common.errors import UsageError
 from tfrl.config.text import decode
-from tfrl.errors import UsageError
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_VALUES = 20_000  # With every alias expanded.

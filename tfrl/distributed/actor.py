@@ -1,72 +1,63 @@
 """One Ape-X actor (Horgan et al. 2018): environments, and a copy of the policy to act in them."""
 
-import dataclasses
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.config.settings import Config
-from tfrl.envs.batch import LocalBatch, Step
-from tfrl.plan import Plan
-from tfrl.seeding import derive_seed
-from tfrl.trainee import Trainee
+from tfrl.agents.exploration import Explorer
+from tfrl.agents.spec import AgentSpec
+from tfrl.backend.devices import open_device
+from tfrl.common.arrays import Arrays
+from tfrl.envs.batch import BatchSpec, LocalBatch, Step
 
 _STEPS_PER_ROLLOUT = 64
 
 
 class Rollout(NamedTuple):
-    moves: list[tuple[np.ndarray, np.ndarray, Step]]  # Observations, actions and what followed.
+    moves: list[tuple[Arrays, np.ndarray, Step]]  # Observations, actions and what followed.
     fault: tuple[str, str] | None = None  # A message and a traceback.
 
 
-def actor_config(config: Config, index: int, *lifetime: int) -> Config:
-    """`lifetime` tells an actor from those it replaces, whose episodes it must not repeat."""
-    position = 2 * index / (config.num_actors - 1) - 1 if config.num_actors > 1 else 0
-    boldness = config.exploration_spread**position
-    return dataclasses.replace(
-        config,
-        seed=derive_seed(config.seed, "actor", index, *lifetime),
-        epsilon_end=min(1.0, config.epsilon_end * boldness),
-        noise_sigma=config.noise_sigma * boldness,
-        optimism=config.optimism * boldness,
-        num_actors=0,
-        replay_capacity=1,
-        init_from=None,
-        warmup_steps=0 if config.init_from else config.warmup_steps,
-        device="cpu",
-        threads=1,
-        mixed_precision=False,
-    )
-
-
 class Actor:
-    def __init__(self, move_in: Callable[[], None], plan: Plan) -> None:
-        move_in()
-        self._plan = plan
+    def __init__(
+        self, set_up_process: Callable[[], None], agent: AgentSpec, envs: BatchSpec
+    ) -> None:
+        set_up_process()
+        self._spec, self._envs_spec = agent, envs
         self._observations: Any = None
 
-    def collect(self, weights: dict[str, list[np.ndarray]], step: int) -> Rollout:
-        """`step` is the run's, which the warm-up and the epsilon schedule follow."""
+    def collect(self, weights: Arrays, step: int) -> Rollout:
+        """`step` is the run's, which the warm-up and the schedules follow."""
         try:
             if self._observations is None:
                 self._begin()
-            self._agent.learner.assign(weights)
-            self._agent.steps = step
-            count = -(-_STEPS_PER_ROLLOUT // self._plan.config.num_envs)
-            return Rollout([self._move() for _ in range(count)])
+            self._model.assign(weights)
+            count = -(-_STEPS_PER_ROLLOUT // self._spec.num_envs)
+            return Rollout([self._move(step) for _ in range(count)])
         except Exception as error:
             return Rollout([], (str(error), "\n" + traceback.format_exc()))
 
     def _begin(self) -> None:
-        self._envs = LocalBatch(self._plan.batch, range(self._plan.config.num_envs))
-        self._agent = Trainee(self._plan).agent
+        spec = self._spec
+        self._envs = LocalBatch(self._envs_spec, range(spec.num_envs))
+        device = open_device("cpu", 1, spec.inputs.has_convolutions)
+        from tfrl.agents.cycle import Cycle
+        from tfrl.agents.model import Model
+
+        self._model, self._explorer = Model(spec, device), Explorer(spec)
+        self._cycle = Cycle(self._model, spec.device, spec.seed)
         self._observations = self._envs.reset()
 
-    def _move(self) -> tuple[np.ndarray, np.ndarray, Step]:
-        observations, actions = self._observations, self._agent.act(self._observations)
-        step = self._envs.step(actions)
-        self._agent.explorer.end_episodes(step.ended)
-        self._observations = step.observations
-        return observations, actions, step
+    def _move(self, step: int) -> tuple[Arrays, np.ndarray, Step]:
+        observations, explorer = self._observations, self._explorer
+        if explorer.is_warming_up(step):
+            actions = explorer.random_actions()
+        else:
+            inputs = {"observation": observations, "state": explorer.acting_state}
+            actions = explorer.perturb(self._cycle.run(inputs)[1], step)
+        outcome = self._envs.step(actions)
+        explorer.end_episodes(outcome.ended)
+        self._observations = outcome.observations
+        return observations, actions, outcome

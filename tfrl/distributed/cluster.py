@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import UsageError, import_extra
-from tfrl.variables import environment_variables
+from tfrl.backend import hosting
+from tfrl.common.environment import environment_variables
+from tfrl.common.errors import UsageError, import_extra
 
 # Despite its name, this alone keeps Ray on loopback, and from probing a public address.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -50,12 +51,14 @@ def private_home() -> Iterator[dict[str, str]]:
         }
 
 
-def as_at_home() -> Callable[[], None]:
-    """Returns what a worker calls so that the user's code finds its files, as it does here."""
-    return functools.partial(_move_in, os.getcwd())
+def like_this_process(variables: dict[str, str]) -> Callable[[], None]:
+    """Returns what a worker calls first, so that the user's code finds its files."""
+    return functools.partial(_set_up_worker, os.getcwd(), hosting.host, variables)
 
 
-def _move_in(folder: str) -> None:
+def _set_up_worker(folder: str, host: hosting.Host, variables: dict[str, str]) -> None:
+    hosting.use(host)
+    os.environ.update(variables)
     if _REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ["USERPROFILE"] = os.environ[_REAL_HOME]
     with contextlib.suppress(OSError):  # Another machine may not have it.

@@ -1,1 +1,1 @@
-"""Environments: finding them by name, their spaces, and stepping many at once."""
+"""Making, checking and stepping environments. Nothing here imports TensorFlow."""

@@ -10,19 +10,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.envs.observations import BadValue, Observations
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import RunError
+from tfrl.envs import headless
 from tfrl.envs.waiting import Call
-from tfrl.errors import RunError
+from tfrl.spaces.observations import BadValue, Observations
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class EnvFault(RunError):
-    """An environment broke its contract. Whoever knows the run's step adds it."""
+    """An environment raised, or gave a value that makes no sense. The run loop adds the step."""
 
 
 class CheckedEnv:
-    """Keeps `raw`, the latest observation as it came, and `observation`, its packed copy."""
+    """Keeps `raw`, the latest observation as it came, and `observation`, a copy of its leaves."""
 
     def __init__(
         self, env: gym.Env, observations: Observations, label: str, info_keys: Sequence[str] = ()
@@ -31,7 +33,7 @@ class CheckedEnv:
         self._observations, self._label, self._info_keys = observations, label, info_keys
         self._resetting, self._stepping = (Call(f"{label}, in {m}()") for m in ("reset", "step"))
         self.raw: Any = None
-        self.observation = np.zeros(observations.shape, observations.dtype)
+        self.observation: Arrays = {}
         self.info: Mapping[Any, Any] = {}
         self.info_keys_seen: set[Any] = set()
         self._last_info_values: dict[str, Any] = {}
@@ -46,7 +48,7 @@ class CheckedEnv:
             if not (is_pair and isinstance(answer[1], Mapping | None)):
                 raise BadValue("reset() must return (observation, info), as in Gymnasium")
             self.raw, self.info = answer[0], answer[1] or {}
-            self.observation = self._observations.pack(self.raw)
+            self.observation = self._observations.read(self.raw)
         except Exception as error:
             raise self._fault("reset", error) from _users_own(error)
         self.episode_return, self.episode_length, self._last_info_values = 0.0, 0, {}
@@ -59,7 +61,7 @@ class CheckedEnv:
             if len(answer) != 5:
                 raise BadValue(_old_step(len(answer)))
             self.raw, reward, terminated, truncated, self.info = answer
-            self.observation = self._observations.pack(self.raw)
+            self.observation = self._observations.read(self.raw)
             outcome = checked_reward(reward), bool(terminated), bool(truncated)
             if self._info_keys and self.info is not None:
                 self._note_info()
@@ -117,7 +119,8 @@ def checked_reward(reward: Any) -> float:
 
 
 def rendered_frame(env: gym.Env) -> np.ndarray:
-    frame: Any = env.render()
+    with headless.drawing():
+        frame: Any = env.render()
     if np.ndim(frame) not in (2, 3):
         raise BadValue(f"render() gave {reprlib.repr(frame)}, not an array of RGB pixels")
     return np.asarray(frame)

@@ -1,24 +1,21 @@
-"""From an environment's name to a recipe that makes copies of it, in any process."""
+"""From an environment's name to a recipe: what it takes to make copies of it in any process."""
 
 import dataclasses
 import inspect
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from tfrl import importing
-from tfrl.envs import atari
+from tfrl.common import importing
+from tfrl.common.errors import RunError, UsageError, import_extra, missing_extra, suggestion
+from tfrl.config.values import recordable
+from tfrl.envs import atari, headless
+from tfrl.envs.settings import Preprocessing
 from tfrl.envs.waiting import Call
-from tfrl.errors import RunError, UsageError, import_extra, missing_extra, suggestion
 
 EnvLike = str | Callable[..., gym.Env]
-PREPROCESSING = ("pixels", "frame_size", "frame_stack", "sticky_actions", "noop_max")
-
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,30 +24,30 @@ class Recipe:
     # A registered spec is kept whole, so that a worker needs no registration of its own.
     source: EnvSpec | Callable[..., gym.Env] | None  # None for an Atari game.
     kwargs: dict[str, Any]
-    pixels: bool = False
-    frame_size: int = 84
-    frame_stack: int = 4
-    sticky_actions: float = 0.0
-    noop_max: int = 30
+    preprocessing: Preprocessing
 
     @property
     def is_atari(self) -> bool:
         return self.source is None
 
     def record(self) -> dict[str, Any]:
-        """What `from_record` needs, and for other readers the Atari protocol."""
-        record: dict[str, Any] = {"id": self.name, "kwargs": self.kwargs}
-        record["preprocessing"] = {name: getattr(self, name) for name in PREPROCESSING}
+        """What an export says about its environment, with the Atari protocol for other readers."""
+        record: dict[str, Any] = {"id": self.name, "kwargs": recordable(self.kwargs)}
+        record["preprocessing"] = dataclasses.asdict(self.preprocessing)
         if self.is_atari:
             record["atari"] = {"frame_skip": atari.FRAME_SKIP, "max_pool": True, "grey": True}
             record["atari"] |= {"stack_order": "oldest first", "padding": "zeros"}
         return record
 
     def make(self, render: bool = False) -> gym.Env:
-        draws = render or self.pixels
+        for key, value in self.kwargs.items():
+            if isinstance(value, str):
+                importing.refuse_unimportable(value, f"The environment's argument {key}")
+        frames = self.preprocessing
+        draws = render or frames.pixels
         kwargs = self.kwargs | ({"render_mode": "rgb_array"} if draws else {})
         try:
-            with Call(f"{self.name}, which is being made"):
+            with Call(f"{self.name}, which is being made"), headless.drawing(draws):
                 env = self._build(kwargs, draws)
         except UsageError:
             raise
@@ -60,23 +57,20 @@ class Recipe:
             raise UsageError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.")
         if draws and env.render_mode != "rgb_array":
             raise UsageError(f"{self.name} cannot draw: it needs render_mode='rgb_array'.")
-        if self.pixels:
+        if frames.pixels:
             from tfrl.envs.pixels import Pixels
 
-            return Pixels(env, self.frame_size, self.frame_stack)
+            return Pixels(env, frames.frame_size, frames.frame_stack)
         return env
 
     def _build(self, kwargs: dict[str, Any], draws: bool) -> gym.Env:
         if self.source is None:
-            return atari.Atari(self.name, self.sticky_actions, self.noop_max, **kwargs)
+            protocol = self.preprocessing
+            return atari.Atari(self.name, protocol.sticky_actions, protocol.noop_max, **kwargs)
         if isinstance(self.source, EnvSpec):
             entry_point = str(self.source.entry_point)
             if draws and ("classic_control" in entry_point or "toy_text" in entry_point):
                 import_extra("pygame", f"Drawing {self.name}", "video")
-            if draws and sys.platform == "linux" and not os.environ.get("DISPLAY"):
-                os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-                os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-                os.environ.setdefault("MUJOCO_GL", "egl")
             # tfrl checks every step itself, with messages that name the step.
             return gym.make(self.source, **{"disable_env_checker": True} | kwargs)
         parameters = inspect.signature(self.source).parameters.values()
@@ -94,7 +88,7 @@ class Recipe:
         if isinstance(error, TypeError | ValueError | KeyError) and (
             self.kwargs or "required" in cause
         ):
-            return UsageError(f"{self.name} refused env_kwargs={self.kwargs}: {cause}.")
+            return UsageError(f"{self.name} refused env_kwargs={recordable(self.kwargs)}: {cause}.")
         return RunError(f"Making {self.name} failed: {type(error).__name__}: {cause}")
 
 
@@ -121,13 +115,16 @@ def find(env: EnvLike, kwargs: dict[str, Any] | None = None, **preprocessing: An
             raise UsageError("An Atari game is already observed as pixels. Remove pixels.")
     else:
         raise _unknown(env)
-    return Recipe(name, source, kwargs or {}, **preprocessing)
+    preprocessing.setdefault("sticky_actions", 0.0)
+    return Recipe(name, source, kwargs or {}, Preprocessing(**preprocessing))
 
 
-def names_sticky_actions(env: EnvLike) -> bool:
-    """Whether `env` is an Atari id whose version says if actions stick; plain `Pong` does not."""
+def find_like(env: EnvLike, preprocessing: dict[str, Any]) -> Recipe:
+    """With this preprocessing, except that an Atari id's version decides on sticky actions."""
     game = atari.find_game(env.removeprefix("ale_py:")) if isinstance(env, str) else None
-    return game is not None and game[0].lower() != str(env).lower()
+    if game is not None and game[0].lower() != str(env).lower():
+        preprocessing = preprocessing | {"sticky_actions": None}
+    return find(env, **preprocessing)
 
 
 def _find_in_module(env: str) -> tuple[str, Any]:

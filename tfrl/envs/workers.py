@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
+from tfrl.common.environment import environment_variables
 from tfrl.envs import waiting
-from tfrl.envs.batch import Batch, BatchPlan, LocalBatch, Step
+from tfrl.envs.batch import Batch, BatchSpec, LocalBatch, Step
 from tfrl.envs.checked import EnvFault
-from tfrl.variables import environment_variables
 
 _SECONDS_TO_EXIT = 2
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -26,24 +28,24 @@ class WorkerTraceback(Exception):
     """Carries a worker's traceback as the cause of the fault that the learner raises."""
 
 
-def open_batch(plan: BatchPlan, num_envs: int, workers: int) -> Batch:
-    return WorkerBatch(plan, num_envs, workers) if workers else LocalBatch(plan, range(num_envs))
+def open_batch(spec: BatchSpec, num_envs: int, workers: int) -> Batch:
+    return WorkerBatch(spec, num_envs, workers) if workers else LocalBatch(spec, range(num_envs))
 
 
 class WorkerBatch:
-    def __init__(self, plan: BatchPlan, num_envs: int, workers: int) -> None:
+    def __init__(self, spec: BatchSpec, num_envs: int, workers: int) -> None:
         context = multiprocessing.get_context("spawn")  # Forking after TensorFlow starts hangs.
         self._shares = [
             range(share[0], share[-1] + 1) for share in np.array_split(range(num_envs), workers)
         ]
         self._calls = [
-            waiting.Call(f"the worker for environments {s[0]} to {s[-1]} ({plan.recipe.name})")
+            waiting.Call(f"the worker for environments {s[0]} to {s[-1]} ({spec.recipe.name})")
             for s in self._shares
         ]
         self._pipes, self._processes = [], []
         for share in self._shares:
             ours, theirs = context.Pipe()
-            make = CloudpickleWrapper(lambda share=share: LocalBatch(plan, share))  # type: ignore
+            make = CloudpickleWrapper(lambda share=share: LocalBatch(spec, share))  # type: ignore
             # Not a daemon, since a daemon may start no process of its own.
             process = context.Process(target=_work, args=(theirs, make))
             with environment_variables(NO_GPU):
@@ -52,19 +54,27 @@ class WorkerBatch:
             self._pipes.append(ours)
             self._processes.append(process)
 
-    def reset(self) -> np.ndarray:
-        return np.concatenate(self._call("reset"))
+    def reset(self) -> Arrays:
+        return arrays.concatenate(self._call("reset"))
 
     def step(self, actions: np.ndarray) -> Step:
-        *arrays, episodes = zip(*self._call("step", actions), strict=True)
-        return Step._make([*map(np.concatenate, arrays), list(itertools.chain(*episodes))])
+        reached, *outcomes, observations, episodes = zip(*self._call("step", actions), strict=True)
+        rewards, terminated, ended = map(np.concatenate, outcomes)
+        return Step(
+            arrays.concatenate(reached),
+            rewards,
+            terminated,
+            ended,
+            arrays.concatenate(observations),
+            list(itertools.chain(*episodes)),
+        )
 
     def state(self) -> list[dict[str, Any]]:
         return list(itertools.chain(*self._call("state")))
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[np.ndarray, list[Any]]:
+    def restore(self, states: list[dict[str, Any]]) -> tuple[Arrays, list[Any]]:
         observations, closed = zip(*self._call("restore", states), strict=True)
-        return np.concatenate(observations), list(itertools.chain(*closed))
+        return arrays.concatenate(observations), list(itertools.chain(*closed))
 
     def close(self) -> None:
         for pipe in self._pipes:

@@ -1,18 +1,19 @@
 """Networks for continuous actions, which run from -1 to 1."""
 
+import dataclasses
+
 from tfrl.backend import keras, tf
-from tfrl.networks.mlp import MLP, Blueprint, for_members
-from tfrl.networks.torsos import Torso
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.mlp import MLP, for_members
 
 
 class Actor(keras.Model):
     """Gives `[batch, outputs]`, not yet squashed."""
 
-    def __init__(self, blueprint: Blueprint, torso: Torso, outputs: int) -> None:
+    def __init__(self, blueprint: Blueprint, outputs: int) -> None:
         super().__init__()
-        config = blueprint.config
-        self.torso = torso
-        self.mlp = MLP(blueprint, torso.width, config.hidden_sizes, outputs, config.batch_norm)
+        self.torso = blueprint.torso()
+        self.mlp = MLP(blueprint, self.torso.width, blueprint.settings.hidden_sizes, outputs)
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -20,15 +21,15 @@ class Actor(keras.Model):
 
 
 class Critics(keras.Model):
-    """Gives `[critics, batch]`."""
+    """Gives `[critics, batch]`. The action enters at `action_layer`, counted from 1."""
 
-    def __init__(self, blueprint: Blueprint, torso: Torso, action_size: int) -> None:
+    def __init__(self, blueprint: Blueprint, action_size: int, action_layer: int) -> None:
         super().__init__()
-        config = blueprint.config
-        sizes, split = config.hidden_sizes, config.action_layer - 1
-        self.torso = torso
-        self.before_action = MLP(blueprint, torso.width, sizes[:split], None, config.batch_norm)
-        self.after_action = MLP(blueprint, self.before_action.width + action_size, sizes[split:], 1)
+        sizes, split = blueprint.settings.hidden_sizes, action_layer - 1
+        self.torso = blueprint.torso()
+        self.before_action = MLP(blueprint, self.torso.width, sizes[:split])
+        plain = dataclasses.replace(blueprint, batch_norm=False)
+        self.after_action = MLP(plain, self.before_action.width + action_size, sizes[split:], 1)
         self.built = True
 
     def call(self, x: tf.Tensor, action: tf.Tensor, training: bool = False) -> tf.Tensor:

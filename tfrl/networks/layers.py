@@ -15,7 +15,7 @@ _SMALL_OUTPUT = 0.003
 def initial_kernel(
     kind: str, shape: tuple[int, ...], fans: tuple[int, int], rng: np.random.Generator
 ) -> np.ndarray:
-    """Drawn in one piece: a Keras initialiser that is used twice gives equal members."""
+    """Draws all members at once, since a Keras initialiser that is used twice repeats itself."""
     fan_in, fan_out = fans
     if kind == "he":
         return rng.normal(0, math.sqrt(2 / fan_in), shape)
@@ -113,7 +113,7 @@ class Convolution(keras.layers.Conv2D):
 
 
 class LayerNorm(keras.layers.Layer):
-    """Keras's own would share one scale among the members."""
+    """Layer normalisation with a scale for each member, which Keras's own layer lacks."""
 
     def __init__(self, members: int, units: int) -> None:
         super().__init__()
@@ -132,7 +132,7 @@ def batch_norm() -> keras.layers.Layer:
 
 
 def dropout(x: tf.Tensor, rate: float, seed: Seed, per_row: bool) -> tf.Tensor:
-    """One mask for the whole batch is one sampled network, whatever else the batch holds."""
+    """Without `per_row` the batch shares one mask, and so is seen by one sampled network."""
     members, rows, units = x.shape
     kept = seed.uniform([members, rows if per_row else 1, units]) >= rate
     return x * tf.cast(kept, x.dtype) / (1 - rate)

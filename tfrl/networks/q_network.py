@@ -1,9 +1,9 @@
 """Every Q-network, from plain DQN's to an ensemble of noisy dueling distributions."""
 
 from tfrl.backend import keras, tf
-from tfrl.networks.mlp import MLP, Blueprint
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.mlp import MLP
 from tfrl.networks.seeds import Seed, branch
-from tfrl.networks.torsos import Torso
 
 
 class QNetwork(keras.Model):
@@ -12,16 +12,24 @@ class QNetwork(keras.Model):
     `torso` and `head` are apart so that Monte Carlo samples share one pass of the torso.
     """
 
-    def __init__(self, blueprint: Blueprint, torso: Torso, actions: int, parameters: int) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        actions: int,
+        parameters: int,
+        dueling: bool = False,
+        own_layers: int = 0,
+    ) -> None:
+        """With `dueling`, the value and the advantages each get the last `own_layers`."""
         super().__init__()
-        config = blueprint.config
+        sizes = blueprint.settings.hidden_sizes
+        shared = max(0, len(sizes) - own_layers)
         self._shape = (blueprint.members, -1, actions, parameters)
-        shared = len(config.hidden_sizes) - (config.dueling and config.dueling_streams)
-        own = config.hidden_sizes[shared:]
-        self.torso = torso
-        self.trunk = MLP(blueprint, torso.width, config.hidden_sizes[:shared])
-        self.per_action = MLP(blueprint, self.trunk.width, own, actions * parameters)
-        self.value = MLP(blueprint, self.trunk.width, own, parameters) if config.dueling else None
+        self.torso = blueprint.torso()
+        self.trunk = MLP(blueprint, self.torso.width, sizes[:shared])
+        width, own = self.trunk.width, sizes[shared:]
+        self.per_action = MLP(blueprint, width, own, actions * parameters)
+        self.value = MLP(blueprint, width, own, parameters) if dueling else None
         self.built = True
 
     def call(self, x: tf.Tensor, seed: Seed | None = None, training: bool = False) -> tf.Tensor:

@@ -4,7 +4,8 @@ import contextlib
 from typing import Any
 
 from tfrl.backend import tf
-from tfrl.seeding import derive_seed
+from tfrl.backend.calls import as_argument
+from tfrl.common.seeding import derive_seed
 
 
 class Seed:
@@ -29,7 +30,7 @@ class Seed:
     def _draw(self, sampler: Any, shape: Any) -> tf.Tensor:
         is_constant = isinstance(self._counter, int)
         with tf.init_scope() if is_constant else contextlib.nullcontext():
-            stream = tf.constant(self._stream, tf.int64)
+            stream = as_argument(self._stream)  # So that agents with other seeds share code.
             values = sampler(shape, tf.stack([stream, tf.cast(self._counter, tf.int64)]))
         return tf.constant(values.numpy()) if is_constant else values
 

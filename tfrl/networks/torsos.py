@@ -1,5 +1,6 @@
 """What precedes a network's dense layers: nothing, convolutions, or the user's own model."""
 
+import dataclasses
 import math
 import random
 from collections.abc import Callable
@@ -8,76 +9,80 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend import keras, tf
-from tfrl.config.settings import Config
-from tfrl.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.networks.layers import Convolution, fixed, initial_kernel
+from tfrl.networks.settings import CONVOLUTIONS, NetworkSettings
 
 TorsoFunction = Callable[[tf.TensorSpec], Any]
 
-# Filters, kernel size and stride.
-_CONVOLUTIONS = {
-    "nips": [(16, 8, 4), (32, 4, 2)],
-    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
-}
+
+@dataclasses.dataclass(frozen=True)
+class TorsoSpec:
+    inputs: tf.TensorSpec
+    kind: str | TorsoFunction = "mlp"
+    pads_lone_images: bool = False
 
 
 class Torso(keras.layers.Layer):
     """Gives `[1, batch, width]`: features that all members share."""
 
     def __init__(
-        self,
-        config: Config,
-        spec: tf.TensorSpec,
-        own: TorsoFunction | None,
-        rng: np.random.Generator,
+        self, spec: TorsoSpec, settings: NetworkSettings, rng: np.random.Generator
     ) -> None:
         super().__init__()
-        self.model = None
-        shape = spec.shape
-        if own:
-            self.model, shape = _own_model(own, spec, rng)
-        elif config.torso in _CONVOLUTIONS:
-            self.model = _convolutions(config, spec, rng)
-            shape = self.model.output_shape[1:]
+        if callable(spec.kind):
+            model, shape = _own_model(spec.kind, spec.inputs, rng)
+            self._stack = [model]
+            # A user's layers get new names in each process, so their weights go by position.
+            self.own = [*model.trainable_weights, *model.non_trainable_weights]
+        else:
+            layout = CONVOLUTIONS.get(spec.kind, [])
+            self.convolutions, shape = _convolutions(layout, spec.inputs.shape, settings, rng)
+            self._stack = list(self.convolutions)
+        self._pads = spec.pads_lone_images and spec.inputs.shape.rank == 3 and bool(self._stack)
         self.width = math.prod(shape)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if self.model is not None and x.shape.rank == 4 and x.shape[0] in (None, 1):
-            # oneDNN convolves one image some 50 times slower than two.
-            rows = x.shape[0] or tf.shape(x)[0]
-            x = self.model(tf.concat([x, x[:1]], axis=0), training=training)[:rows]
-        elif self.model is not None:
-            x = self.model(x, training=training)
-        return tf.reshape(x, [1, -1, self.width])
+        is_padded = self._pads and x.shape[0] == 1
+        if is_padded:
+            x = tf.concat([x, x], axis=0)
+        for layer in self._stack:
+            x = layer(x, training=training)
+        return tf.reshape(x[:1] if is_padded else x, [1, -1, self.width])
 
 
-def _convolutions(config: Config, spec: tf.TensorSpec, rng: np.random.Generator) -> keras.Model:
-    model = keras.Sequential([keras.Input(spec.shape)])
-    height, width, channels = spec.shape
-    for filters, size, stride in _CONVOLUTIONS[config.torso]:
+def _convolutions(
+    layout: list[tuple[int, int, int]],
+    shape: tf.TensorShape,
+    settings: NetworkSettings,
+    rng: np.random.Generator,
+) -> tuple[list[Convolution], tf.TensorShape]:
+    layers = []
+    for filters, size, stride in layout:
+        height, width, channels = shape
         fans = (size * size * channels, size * size * filters)
-        kernel = initial_kernel(config.initializer, (size, size, channels, filters), fans, rng)
+        kernel = initial_kernel(settings.initializer, (size, size, channels, filters), fans, rng)
         # A stride made for 84 x 84 would leave nothing of a small image, such as a board.
         is_small = min(height, width) < size + stride
-        model.add(
-            Convolution(
-                filters,
-                size,
-                strides=1 if is_small else stride,
-                padding="same" if is_small else "valid",
-                activation=getattr(tf.nn, config.activation),
-                kernel_initializer=fixed(kernel),
-                data_format="channels_last",
-            )
+        layer = Convolution(
+            filters,
+            size,
+            strides=1 if is_small else stride,
+            padding="same" if is_small else "valid",
+            activation=getattr(tf.nn, settings.activation),
+            kernel_initializer=fixed(kernel),
+            data_format="channels_last",
         )
-        height, width, channels = model.output_shape[1:]
-    return model
+        layer.build([None, *shape])
+        shape = layer.compute_output_shape([None, *shape])[1:]
+        layers.append(layer)
+    return layers, shape
 
 
 def _own_model(
     function: TorsoFunction, spec: tf.TensorSpec, rng: np.random.Generator
 ) -> tuple[keras.Model, tf.TensorShape]:
-    # Keras seeds an unseeded initialiser from Python's generator, which is the user's to keep.
+    # Keras seeds an unseeded initialiser from Python's generator, so that is set and put back.
     users_state = random.getstate()
     random.seed(int(rng.integers(2**31)))
     try:
@@ -89,6 +94,6 @@ def _own_model(
                 f"The torso function returned {found}, but tfrl trains Keras 2 models. "
                 "Build it with `import tf_keras as keras`, not with keras or tf.keras."
             )
-        return model, model(tf.zeros([1, *spec.shape])).shape[1:]
+        return model, model(tf.zeros([2, *spec.shape])).shape[1:]
     finally:
         random.setstate(users_state)

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from tfrl.reporting.statistics import mean_band
 from tfrl.reporting.study import Record
-from tfrl.runs.tables import Row
+from tfrl.storage.log_reading import Row
 
 SOFTWARE = "tfrl report"  # Marks a picture as one that a later report may replace.
 _POINTS = 60

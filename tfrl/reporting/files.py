@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfrl.reporting.curves import SOFTWARE
 from tfrl.reporting.page import TITLE
-from tfrl.runs import atomic
+from tfrl.storage import atomic
 
 _OWN_PAGE = atomic.file_if(lambda content: TITLE.encode() in content[:300])
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfrl.common.errors import UsageError
+from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import read_config
-from tfrl.config.settings import ABOUT
-from tfrl.errors import UsageError
-from tfrl.runs.folder import CONFIG
-from tfrl.runs.tables import EPISODES, EVALUATIONS, Row, read_table
+from tfrl.storage.folder import CONFIG, RunFolder
+from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
+from tfrl.training.config import SCHEMA
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,7 @@ def read_study(folders: Sequence[Path]) -> Study:
     by_agent = collections.defaultdict(list)
     for path in sorted({run.resolve() for folder in folders for run in _runs_in(folder)}):
         logs = read_table(path / EPISODES), read_table(path / EVALUATIONS)
-        record = Record(path, read_config(path / CONFIG).values, *logs)
+        record = Record(path, _settings(path), *logs)
         if record.evaluations:
             by_agent[record.task, record.settings["agent"]].append(record)
         else:
@@ -51,7 +52,9 @@ def read_study(folders: Sequence[Path]) -> Study:
     for (task, agent), records in sorted(by_agent.items()):
         # What may change on a resume, such as threads, does not make a different method.
         names = [
-            name for name in differing(records) if not ABOUT[name].resumable or name == "steps"
+            name
+            for name in differing(records)
+            if not SCHEMA.settings[name].resumable or name == "steps"
         ]
         for record in records:
             label = " ".join([agent, *(f"{name}={record.settings.get(name)}" for name in names)])
@@ -62,14 +65,27 @@ def read_study(folders: Sequence[Path]) -> Study:
 def differing(records: Iterable[Record]) -> list[str]:
     """The settings, other than the seed, on which these runs do not all agree."""
     settings = [record.settings for record in records]
-    names = [name for name in ABOUT if len({repr(one.get(name)) for one in settings}) > 1]
+    names = [name for name in SCHEMA.settings if len({repr(one.get(name)) for one in settings}) > 1]
     return [name for name in names if name != "seed"]
+
+
+def _settings(run: Path) -> dict[str, Any]:
+    """A Python object's label gets its fingerprint, since two lambdas have one name."""
+    recorded = read_config(run / CONFIG, SCHEMA)
+    settings, fingerprints = recorded.values, recorded.notes.get("fingerprints", {})
+    if not fingerprints and UNIMPORTABLE in settings.get("env", ""):
+        warnings.warn(
+            f"{run} does not record which function its environment was, so it is grouped with "
+            f"every such run on {settings['env']}.",
+            stacklevel=1,
+        )
+    return settings | {name: f"{settings.get(name)} #{x}" for name, x in fingerprints.items()}
 
 
 def _runs_in(folder: Path) -> Iterator[Path]:
     found = False
     for parent, children, files in os.walk(folder):
-        if CONFIG in files and EVALUATIONS in files:
+        if CONFIG in files and (EVALUATIONS in files or RunFolder(Path(parent)).holds_a_run()):
             children.clear()
             found = True
             yield Path(parent)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.evaluation import Arrays
+from tfrl.common.arrays import Arrays
 from tfrl.serving.protocol import Request
 from tfrl.serving.versions import Version
 

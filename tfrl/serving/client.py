@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.api.policy import Policy
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import RunError, UsageError, check_format
 from tfrl.envs import recipes
-from tfrl.envs.interface import Interface
-from tfrl.errors import RunError, UsageError, check_format
-from tfrl.evaluation import Arrays
-from tfrl.policy import Policy
-from tfrl.runs import models
+from tfrl.spaces.interface import Interface
+from tfrl.storage import exports
 
 _TIMEOUT_SECONDS = 60
 
@@ -28,7 +28,7 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
             f"{error} A model's URL is like http://HOST:8501/v1/models/NAME."
         ) from None
     if record:
-        check_format(f"The model at {url}", record["format_version"], models.FORMAT_VERSION)
+        check_format(f"The model at {url}", record["format_version"], exports.FORMAT_VERSION)
     elif env is None:
         raise UsageError(f"{url} does not say which environment its model plays. Add --env.")
     else:

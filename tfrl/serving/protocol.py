@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.envs.observations import BadValue, Leaf, Observations
-from tfrl.errors import suggestion
-from tfrl.evaluation import Arrays
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import suggestion
 from tfrl.serving import limits
 from tfrl.serving.compression import decompress
 from tfrl.serving.limits import Refusal, RowSize
+from tfrl.spaces.observations import BadValue, Leaf, Observations
 
 SIGNATURE = "serving_default"
 
@@ -107,13 +107,15 @@ def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
     found = set(map(type, values))
     if list in found:
         raise Refusal(f"{leaf.name} has too many axes. Its shape is a batch of {list(leaf.shape)}.")
-    is_float = leaf.dtype is np.float32
+    is_float = leaf.input_dtype is np.float32
     if not found <= ({int, float} if is_float else {int}):
         expected = "numbers" if is_float else "whole numbers, written as 1 and not 1.0"
-        raise Refusal(f"{leaf.name} has the type {np.dtype(leaf.dtype)} and takes only {expected}.")
+        raise Refusal(
+            f"{leaf.name} has the type {np.dtype(leaf.input_dtype)} and takes only {expected}."
+        )
     try:
         array = np.array(values, np.float64 if is_float else np.int64)
-        return leaf.cast(array.reshape(len(rows), *leaf.shape))
+        return leaf.cast(array.reshape(len(rows), *leaf.shape), leaf.input_dtype)
     except OverflowError:
         raise Refusal(f"{leaf.name} holds a number that is too large.") from None
     except BadValue as error:

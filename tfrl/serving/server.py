@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from tfrl.errors import UsageError
+from tfrl.common.errors import UsageError
 from tfrl.serving.admission import MAX_WAITING_REQUESTS
 from tfrl.serving.routes import application
 from tfrl.serving.versions import Versions

@@ -3,18 +3,19 @@
 import contextlib
 import dataclasses
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfrl.envs.actions import DiscreteActions
-from tfrl.envs.interface import Interface
-from tfrl.errors import UsageError
-from tfrl.policy import SavedFunction
-from tfrl.runs import atomic, models
+from tfrl.backend.devices import Device, open_device
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError
 from tfrl.serving.limits import RowSize
-from tfrl.serving.protocol import SIGNATURE
+from tfrl.spaces.actions import DiscreteActions
+from tfrl.spaces.interface import Interface
+from tfrl.storage import atomic, exports
 
 # The one before the newest stays, for a client that has just read its number.
 _KEPT = 2
@@ -23,15 +24,15 @@ _KEPT = 2
 @dataclasses.dataclass(frozen=True, eq=False)
 class Version:
     number: int
-    function: SavedFunction
+    function: Callable[[Arrays], Arrays]
     interface: Interface
     row_size: RowSize
     metadata: dict[str, Any]
 
 
 class Versions:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, device: str) -> None:
+        self._path, self._device = path, open_device(device)
         self.loaded: dict[int, Version] = {}  # Replaced whole, so readers need no lock.
         self._tried: dict[int, object] = {}  # How each version's files looked at the time.
 
@@ -44,7 +45,7 @@ class Versions:
             if self._tried.get(number) != seen:
                 self._tried[number] = seen
                 try:
-                    version = _load(number, folders[number])
+                    version = _load(number, folders[number], self._device)
                     if self.loaded:
                         _check_same_spaces(version, self.loaded[max(self.loaded)])
                     return self._adopt(version)
@@ -64,10 +65,10 @@ class Versions:
         return newest
 
     def _folders(self) -> dict[int, Path]:
-        if models.is_saved_model(self._path):
+        if exports.is_saved_model(self._path):
             return {int(self._path.name) if self._path.name.isdecimal() else 1: self._path}
         with contextlib.suppress(OSError):
-            return {int(p.name): p for p in atomic.numbered(models.versions_folder(self._path))}
+            return {int(p.name): p for p in atomic.numbered(exports.versions_folder(self._path))}
         return {}
 
 
@@ -77,16 +78,18 @@ def _fingerprint(folder: Path) -> object:
     return []
 
 
-def _load(number: int, folder: Path) -> Version:
-    record = models.read_record(folder)
-    function = SavedFunction(folder)
+def _load(number: int, folder: Path, device: Device) -> Version:
+    from tfrl.backend.saved_models import SavedFunction, signature_defs
+
+    record = exports.read_record(folder)
+    function = SavedFunction(folder, device)
     try:
         interface = Interface.from_record(record)
         observations = interface.observations
         # The first call is slow, and no request should be the one to find a fault.
-        inputs = observations.unpack(np.zeros((1, *observations.shape)))
+        inputs = observations.as_inputs(observations.zeros(1))
         outputs = function(inputs)
-        signatures = _signature_defs(folder)
+        signatures = signature_defs(folder)
     except Exception as error:
         raise UsageError(f"{folder} fails a trial prediction: {error!r:.200}") from None
     if not all(np.isfinite(values).all() for values in outputs.values()):
@@ -114,13 +117,3 @@ def _spaces(interface: Interface) -> dict[str, object]:
         "action space": actions.space,
         "action subset": actions.table.tolist() if isinstance(actions, DiscreteActions) else None,
     }
-
-
-def _signature_defs(folder: Path) -> dict[str, Any]:
-    from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
-
-    from tfrl.backend import saved_model_pb2
-
-    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-    options = dict(preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
-    return {SIGNATURE: MessageToDict(saved.meta_graphs[0].signature_def[SIGNATURE], **options)}

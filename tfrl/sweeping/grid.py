@@ -1,28 +1,27 @@
 """Every agent on every environment with every seed."""
 
-import dataclasses
 import itertools
 import statistics
 
-from tfrl.config.settings import Config
+from tfrl.common.errors import RunError, UsageError
 from tfrl.envs import recipes
-from tfrl.errors import RunError, UsageError
-from tfrl.runs.folder import folder_name
+from tfrl.storage.folder import folder_name
 from tfrl.sweeping.record import FAILED, FINISHED, Sweep
 from tfrl.sweeping.runner import Runner
+from tfrl.training.plan import Plan
 
 
 class Grid:
     def __init__(self, sweep: Sweep) -> None:
         """A pair that cannot run fails alone, unless no pair can."""
         self._seeds = sweep.seeds
-        self._pairs: dict[str, Config | Exception] = {}
+        self._pairs: dict[str, Plan | Exception] = {}
         for env, agent in itertools.product(sweep.envs, sweep.agents):
             name = folder_name(agent, recipes.find(env).name)
             if name in self._pairs:
                 raise UsageError(f"--envs names {env} twice. Remove the repeat.")
             try:
-                self._pairs[name] = sweep.config(agent=agent, env=env)
+                self._pairs[name] = sweep.plan(agent=agent, env=env)
             except (UsageError, RunError) as error:
                 self._pairs[name] = error
         faults = [pair for pair in self._pairs.values() if isinstance(pair, Exception)]
@@ -31,11 +30,11 @@ class Grid:
 
     def run(self, runner: Runner) -> bool:
         """Returns whether every run finished."""
-        among = len(self._seeds) * sum(isinstance(pair, Config) for pair in self._pairs.values())
+        among = len(self._seeds) * sum(isinstance(pair, Plan) for pair in self._pairs.values())
         # Seed by seed, so that a sweep that is cut short still compares like with like.
         for seed, (name, pair) in itertools.product(self._seeds, self._pairs.items()):
-            if isinstance(pair, Config):
-                runner.add(run_name(name, seed), dataclasses.replace(pair, seed=seed), among)
+            if isinstance(pair, Plan):
+                runner.add(run_name(name, seed), pair.with_settings(seed=seed), among)
             else:
                 runner.record(run_name(name, seed), FAILED, str(pair))
         runner.finish()

@@ -5,13 +5,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tfrl.common.errors import RunError, UsageError, check_format
 from tfrl.config.files import Layer
-from tfrl.config.settings import Config
-from tfrl.config.values import parse_settings
-from tfrl.errors import RunError, UsageError, check_format
-from tfrl.plan import plan_run
-from tfrl.runs import atomic
+from tfrl.storage import atomic
 from tfrl.sweeping.space import Space
+from tfrl.training.config import SCHEMA
+from tfrl.training.plan import Plan
+from tfrl.training.request import plan_run
 
 FORMAT_VERSION = 1
 FILE = "sweep.json"
@@ -59,9 +59,9 @@ class Sweep:
                 f"The sweep could not be written: {error}. Mend it, then resume."
             ) from None
 
-    def config(self, **own: Any) -> Config:
+    def plan(self, **own: Any) -> Plan:
         """What `train` would resolve, given the sweep's settings and one run's `own`."""
-        return plan_run(self.flag_settings | own, Layer(parse_settings(self.file_settings))).config
+        return plan_run(self.flag_settings | own, Layer(SCHEMA.parse_all(self.file_settings)))
 
     def is_given(self, name: str) -> bool:
         return (self.file_settings | self.flag_settings).get(name) is not None

@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tfrl.common.errors import UsageError
 from tfrl.config.files import read_config
-from tfrl.config.settings import ABOUT
-from tfrl.config.values import parse, parse_count, parse_settings, split_list
-from tfrl.errors import UsageError
+from tfrl.config.values import parse_count, split_list
 from tfrl.sweeping.record import Sweep
 from tfrl.sweeping.space import read_space
+from tfrl.training.config import SCHEMA
 
 _AXES = {"agents": "agent", "envs": "env", "seeds": "seed"}
 _FOR_A_SEARCH = ("trials", "prune", "final_seeds")
@@ -43,11 +43,13 @@ def positive_count(name: str, value: str) -> int:
 
 
 def _parse(given: dict[str, Any]) -> dict[str, Any]:
-    settings = parse_settings({name: value for name, value in given.items() if name in ABOUT})
+    settings = SCHEMA.parse_all(
+        {name: value for name, value in given.items() if name in SCHEMA.settings}
+    )
     asked: dict[str, Any] = {"flag_settings": settings}
     for axis, setting in (_AXES | {"final_seeds": "seed"}).items():
         if axis in given:
-            asked[axis] = [parse(setting, item) for item in split_list(given[axis])]
+            asked[axis] = [SCHEMA.parse(setting, item) for item in split_list(given[axis])]
             if not asked[axis] or len(set(asked[axis])) < len(asked[axis]):
                 raise UsageError(f"--{axis} needs a list with no repeats, such as a,b,c.")
     for axis, setting in _AXES.items():
@@ -56,7 +58,7 @@ def _parse(given: dict[str, Any]) -> dict[str, Any]:
                 raise UsageError(f"Give --{axis} or --{setting}, not both.")
             asked[axis] = [settings.pop(setting)]
     if "config" in given:
-        asked["file_settings"] = read_config(Path(given["config"]).expanduser()).values
+        asked["file_settings"] = read_config(Path(given["config"]).expanduser(), SCHEMA).values
     if "search" in given:
         asked["space"] = read_space(Path(given["search"]).expanduser())
     if "trials" in given:

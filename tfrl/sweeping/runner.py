@@ -1,19 +1,22 @@
 """Keeps a cluster busy with a sweep's runs, and records how each ends."""
 
+import collections
 import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tfrl.config.settings import Config
 from tfrl.distributed.tasks import Share, Tasks, share_out
-from tfrl.runs.tables import EVALUATIONS, read_table
-from tfrl.signals import StopSignals
+from tfrl.storage.log_reading import EVALUATIONS, read_table
 from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
 from tfrl.sweeping.trial import ask_to_stop, run_trial, withdraw_stop
+from tfrl.training.plan import Plan
+from tfrl.training.signals import StopSignals
 
 _SECONDS_PER_POLL = 0.3
 _SECONDS_TO_CHECKPOINT = 120
+_RETRIES = 3  # After the loss of a process or a node; never after an exception.
+_BYTES_BESIDE_REPLAY = 1_200_000_000
 
 
 class Interrupted(Exception):
@@ -32,7 +35,9 @@ class Runner:
     ) -> None:
         self.sweep, self.folder, self.say = sweep, folder, say
         self._tasks, self._parallel, self._signals = tasks, parallel, signals
-        self._waiting: list[tuple[str, Config, int]] = []
+        self._runs: dict[str, tuple[Plan, int]] = {}
+        self._waiting: list[str] = []
+        self._losses: collections.Counter[str] = collections.Counter()
         self._cores_in_use: dict[str, int] = {}
 
     @property
@@ -46,15 +51,16 @@ class Runner:
     def scores(self, name: str) -> list[float]:
         return [row["mean_return"] for row in read_table(self.folder / name / EVALUATIONS)]
 
-    def add(self, name: str, config: Config, among: int) -> None:
+    def add(self, name: str, plan: Plan, among: int) -> None:
         """Queues a run, one of `among` that share the cluster, unless it has its result."""
         if self.sweep.outcomes.get(name) not in (FINISHED, PRUNED):
             self.sweep.outcomes.pop(name, None)
-            self._waiting.append((name, config, among))
+            self._runs[name] = plan, among
+            self._waiting.append(name)
             self._start_what_fits()
 
     def prune(self, name: str) -> None:
-        self._waiting = [run for run in self._waiting if run[0] != name]
+        self._waiting = [run for run in self._waiting if run != name]
         if name in self._cores_in_use:
             ask_to_stop(self.folder / name)
         if name not in self.sweep.outcomes:
@@ -88,6 +94,10 @@ class Runner:
             del self._cores_in_use[name]
             withdraw_stop(self.folder / name)
             if isinstance(result, Exception):
+                self._losses[name] += 1
+                if self._losses[name] <= _RETRIES and name not in self.sweep.outcomes:
+                    self._waiting.insert(0, name)
+                    continue
                 result = FAILED, f"Its process was lost: {str(result).strip().splitlines()[-1]}"
             if self._signals.received and result[0] != FINISHED:
                 continue  # The signal may have reached Ray's processes too.
@@ -102,22 +112,25 @@ class Runner:
 
     def _start_what_fits(self) -> None:
         while self._waiting and not self._signals.received:
-            name, config, among = self._waiting[0]
-            share = self._share(config, among)
+            name = self._waiting[0]
+            plan, among = self._runs[name]
+            share = self._share(plan, among)
             if not self._fits(share.cores):
                 return
             del self._waiting[0]
             logdir = (self.folder / name).absolute()
             logdir.mkdir(parents=True, exist_ok=True)
             withdraw_stop(logdir)
-            settings = config.as_dict() | {"threads": share.cores}
+            settings = plan.config.as_dict() | {"threads": share.cores}
             self._tasks.start(name, share, functools.partial(run_trial, settings, logdir))
             self._cores_in_use[name] = share.cores
 
-    def _share(self, config: Config, among: int) -> Share:
-        gpus = 0 if config.device == "cpu" else self._tasks.total("GPU")
+    def _share(self, plan: Plan, among: int) -> Share:
+        threads = plan.config.threads
+        gpus = 0 if plan.config.device == "cpu" else self._tasks.total("GPU")
         cores, at_once = self._tasks.total("CPU"), min(among, self._parallel or among)
         if self.sweep.is_given("threads"):
-            share = share_out(cores // config.threads, gpus, at_once, 1)
-            return share._replace(cores=config.threads)
-        return share_out(cores, gpus, at_once, config.threads)
+            share = share_out(cores // threads, gpus, at_once, 1)._replace(cores=threads)
+        else:
+            share = share_out(cores, gpus, at_once, threads)
+        return share._replace(memory_bytes=plan.replay_bytes + _BYTES_BESIDE_REPLAY)

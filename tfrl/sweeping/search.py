@@ -4,22 +4,21 @@ The study lives in memory. A resume rebuilds it from `sweep.json` and the runs' 
 """
 
 import contextlib
-import dataclasses
 import json
 import statistics
 import warnings
 from typing import Any
 
+from tfrl.common.errors import RunError, UsageError, import_extra
+from tfrl.common.seeding import derive_seed
 from tfrl.config import yaml_text
-from tfrl.config.settings import Config
-from tfrl.config.values import parse_settings
-from tfrl.errors import RunError, UsageError, import_extra
-from tfrl.runs import atomic
-from tfrl.seeding import derive_seed
+from tfrl.storage import atomic
 from tfrl.sweeping.grid import print_scores, run_name
 from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
 from tfrl.sweeping.runner import Runner
 from tfrl.sweeping.space import corner
+from tfrl.training.config import SCHEMA
+from tfrl.training.plan import Plan
 
 WINNER_FOLDER, WINNER_CONFIG = "winner", "winner.yaml"
 _TRIALS_BEFORE_PRUNING = 3
@@ -29,7 +28,7 @@ _TRIALS_AT_RANDOM = 6
 class Search:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._config(corner(sweep.space))
+        self._plan(corner(sweep.space))
         self._optuna = optuna = import_extra("optuna", "A search", "cluster")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._distributions = {name: self._distribution(one) for name, one in sweep.space.items()}
@@ -69,12 +68,12 @@ class Search:
             self._follow(runner, trial)
             return
         try:
-            config = self._config(sweep.candidates[trial.number])
+            plan = self._plan(sweep.candidates[trial.number])
         except (UsageError, RunError) as error:
             runner.record(names[0], FAILED, str(error))
             return
         for name, seed in zip(names, sweep.seeds, strict=True):
-            runner.add(name, dataclasses.replace(config, seed=seed), sweep.trials * len(names))
+            runner.add(name, plan.with_settings(seed=seed), sweep.trials * len(names))
 
     def _follow(self, runner: Runner, trial: Any) -> None:
         """A candidate's score is the mean over its seeds, as far as all have been evaluated."""
@@ -104,42 +103,45 @@ class Search:
             raise RunError("No trial finished, so the search has no winner. See the causes above.")
         best = self._study.best_trial
         candidate = sweep.candidates[best.number]
-        config = self._config(candidate)
+        plan = self._plan(candidate)
         self._write_winner(runner, candidate)
         print(f"{_group(best.number)} wins with {best.value:.1f}: {_shown(candidate)}")
         group = f"{WINNER_FOLDER}/{_group(best.number)}"
         for seed in sweep.final_seeds:
-            own = dataclasses.replace(config, seed=seed)
+            own = plan.with_settings(seed=seed)
             runner.add(run_name(group, seed), own, len(sweep.final_seeds))
         runner.finish()
         return print_scores(runner, group, sweep.final_seeds)
 
     def _write_winner(self, runner: Runner, candidate: dict[str, Any]) -> None:
-        """A file that holds no candidate's settings has been edited, and is the user's now."""
+        """A file with a comment, or with no candidate's settings, has been edited by its user."""
 
         def is_ours(content: bytes) -> bool:
             for earlier in self._sweep.candidates:
                 with contextlib.suppress(UsageError, RunError):
-                    if content == self._config_text(earlier):
+                    settings = yaml_text.load(content.decode(errors="replace"), path)
+                    if b"#" not in content and settings == self._chosen(earlier):
                         return True
             return False
 
         path = runner.folder / WINNER_CONFIG
         try:
-            atomic.write_file(path, self._config_text(candidate), atomic.file_if(is_ours))
+            atomic.write_file(
+                path, yaml_text.dump(self._chosen(candidate)).encode(), atomic.file_if(is_ours)
+            )
         except UsageError as error:
             warnings.warn(f"{error} Then resume, to have the winner's settings.", stacklevel=1)
 
-    def _config_text(self, candidate: dict[str, Any]) -> bytes:
+    def _chosen(self, candidate: dict[str, Any]) -> dict[str, Any]:
         sweep = self._sweep
         chosen = {"agent", "env", *sweep.file_settings, *sweep.flag_settings, *candidate} - {"seed"}
-        settings = self._config(candidate).as_dict()
-        return yaml_text.dump({n: value for n, value in settings.items() if n in chosen}).encode()
+        settings = self._plan(candidate).config.as_dict()
+        return {name: value for name, value in settings.items() if name in chosen}
 
-    def _config(self, candidate: dict[str, Any]) -> Config:
+    def _plan(self, candidate: dict[str, Any]) -> Plan:
         sweep = self._sweep
         named = {"env": sweep.envs[0]} | ({"agent": sweep.agents[0]} if sweep.agents else {})
-        return sweep.config(**named | parse_settings(candidate))
+        return sweep.plan(**named | SCHEMA.parse_all(candidate))
 
     def _runs(self, trial: Any) -> list[str]:
         return [run_name(_group(trial.number), seed) for seed in self._sweep.seeds]

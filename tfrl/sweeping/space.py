@@ -5,10 +5,11 @@ from typing import Any
 
 import yaml
 
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.config import yaml_text
 from tfrl.config.files import as_typed, entries
-from tfrl.config.values import parse, parse_switch, setting_name
-from tfrl.errors import UsageError, suggestion
+from tfrl.config.values import parse_switch
+from tfrl.training.config import SCHEMA
 
 Space = dict[str, Any]  # Each value is a list, or a dict of low, high and log.
 _RANGE_KEYS = ("low", "high", "log")
@@ -20,7 +21,7 @@ def read_space(path: Path) -> Space:
     space: Space = {}
     for key, node, place in entries(path):
         try:
-            name = setting_name(key)
+            name = SCHEMA.name(key)
             if name in space:
                 raise UsageError(f"{name} is set twice; keep one.")
             if name in _NOT_SEARCHED:
@@ -40,7 +41,7 @@ def corner(space: Space) -> dict[str, Any]:
 
 def _dimension(name: str, node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode) and node.value:
-        return [parse(name, choice) for choice in as_typed(node, name)]
+        return [SCHEMA.parse(name, choice) for choice in as_typed(node, name)]
     if not isinstance(node, yaml.MappingNode):
         raise UsageError(f"{name} needs {_FORMS}.")
     given = {str(key).lower(): value for key, value in yaml_text.construct(node, name).items()}
@@ -48,7 +49,7 @@ def _dimension(name: str, node: yaml.Node) -> Any:
         raise UsageError(f"Unknown key '{key}'.{suggestion(key, _RANGE_KEYS)} Write {_FORMS}.")
     if given.get("low") is None or given.get("high") is None:
         raise UsageError(f"{name} needs both low and high.")
-    low, high = parse(name, given["low"]), parse(name, given["high"])
+    low, high = SCHEMA.parse(name, given["low"]), SCHEMA.parse(name, given["high"])
     if type(low) not in (int, float):
         raise UsageError(f"{name} is not a number, so it needs a list of choices.")
     log = parse_switch("log", given.get("log", False))

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrl.errors import UsageError
-from tfrl.fitting import run_to_end
-from tfrl.opening import open_experiment
-from tfrl.runs import atomic
-from tfrl.runs.folder import RunFolder
-from tfrl.signals import StopSignals
+from tfrl.common.errors import UsageError
+from tfrl.storage import atomic
+from tfrl.storage.folder import RunFolder
 from tfrl.sweeping.record import FAILED, FINISHED, STOPPED
+from tfrl.training.opening import open_run
+from tfrl.training.signals import StopSignals
 
 STOP_FILE = ".tfrl-stop"  # The sweep's request to checkpoint and end.
 _ERROR_FILE = "error.txt"
@@ -33,9 +32,9 @@ def run_trial(settings: dict[str, Any], logdir: Path) -> tuple[str, str]:
             folder = RunFolder(logdir)
             with folder.claimed(_SECONDS_FOR_A_LOST_PROCESS_TO_END):
                 has_begun = folder.holds_a_run()
-            with open_experiment({} if has_begun else settings, None, logdir, resume=True) as run:
-                run_to_end(run, None, signals)
-            return FINISHED if run.is_finished or not signals.received else STOPPED, ""
+            with open_run({} if has_begun else settings, None, logdir, resume=True) as loop:
+                loop.run(None, signals)
+            return FINISHED if loop.is_finished or not signals.received else STOPPED, ""
         return STOPPED, ""
     except Exception as error:
         try:

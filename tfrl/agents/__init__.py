@@ -1,0 +1,1 @@
+"""An algorithm with its experience and exploration. Updates are compiled here."""

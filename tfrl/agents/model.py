@@ -1,0 +1,67 @@
+"""An algorithm's learner behind its encoder, and all their variables by name."""
+
+import pkgutil
+from collections.abc import Iterable
+
+import numpy as np
+
+from tfrl.agents.spec import AgentSpec
+from tfrl.algorithms.learner import Learner, Setup
+from tfrl.backend import tf
+from tfrl.backend.devices import Device
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError
+from tfrl.networks.encoder import Encoder
+from tfrl.networks.torsos import TorsoSpec
+from tfrl.networks.variables import named_variables
+
+
+class Model:
+    def __init__(self, spec: AgentSpec, device: Device) -> None:
+        self.device = device
+        with device.scope():
+            self.encoder = Encoder(spec.interface.observations, spec.inputs.normalize_observations)
+            torso = spec.own_torso or spec.inputs.torso
+            setup = Setup(
+                spec.seed,
+                spec.interface.actions.size,
+                TorsoSpec(self.encoder.spec, torso, device.pads_lone_images),
+                spec.experience.rewards.reward_scale,
+                spec.experience.ratio.updates_until,
+                uses_xla=spec.device.execution == "xla",
+            )
+            self.learner: Learner = pkgutil.resolve_name(spec.algorithm.learner)(
+                spec.settings, setup
+            )
+            # int32 variables stay on the host, which breaks XLA on a GPU.
+            self.updates = tf.Variable(0, False, dtype=tf.int64)
+            self.acts = tf.Variable(0, False, dtype=tf.int64)
+        self.weights = named_variables({"encoder": self.encoder.layers, **self.learner.weights})
+        counters = {"counters": {"updates": self.updates, "acts": self.acts}}
+        self.variables = self.weights | named_variables({**self.learner.training_state, **counters})
+
+    def values(self, names: Iterable[str]) -> Arrays:
+        return {name: np.asarray(self.variables[name].numpy()) for name in names}
+
+    def acting_weights(self) -> Arrays:
+        groups = ("encoder", *self.learner.acting_weights)
+        return self.values(name for name in self.weights if name.partition("/")[0] in groups)
+
+    def assign(self, values: Arrays) -> None:
+        with self.device.scope():
+            for name, value in values.items():
+                self.variables[name].assign(value, read_value=False)
+
+    def restore(self, stored: Arrays, names: Iterable[str]) -> None:
+        """Assigns the variables `names`, provided that each of their models fits as a whole."""
+        needed = {name: tuple(self.variables[name].shape) for name in names}
+        groups = {"encoder", *(name.partition("/")[0] for name in needed)}
+        found = {name: x.shape for name, x in stored.items() if name.partition("/")[0] in groups}
+        for name in sorted(needed.keys() | found.keys()):
+            if needed.get(name) != found.get(name):
+                raise UsageError(
+                    f"The stored weights do not fit this agent: its {name} is "
+                    f"{needed.get(name, 'absent')}, and theirs is {found.get(name, 'absent')}. "
+                    "Use the same agent, spaces and network settings."
+                )
+        self.assign({name: stored[name] for name in needed})

@@ -1,0 +1,44 @@
+"""Starts an agent from another's weights, with the normaliser that they were trained behind."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tfrl.agents.replay_agent import ReplayAgent
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError
+
+_ENCODER, _MOMENTS = "encoder/", "/moments"
+_ASSUMED_OBSERVATIONS = 100_000  # Behind an export's normaliser, so that it moves only slowly.
+
+
+def from_checkpoint(agent: ReplayAgent, state: dict[str, Any]) -> None:
+    agent.model.restore(state["variables"], agent.model.weights)
+    agent.moments.restore(state["moments"])
+
+
+def from_export(agent: ReplayAgent, named: Arrays, unnamed: list[np.ndarray]) -> None:
+    """An export holds only what acting needs. `unnamed` are in the order that the policy reads."""
+    model = agent.model
+    names = [name for name in agent.policy.variable_names if name]
+    if missing := [name for name in names if name not in named]:
+        if len(missing) != len(unnamed):
+            raise UsageError(
+                f"The stored weights do not fit this agent: the export has no {missing[0]}. Use "
+                "the same agent, spaces and network settings."
+            )
+        named = named | dict(zip(missing, unnamed, strict=True))
+    model.restore(named, names)
+    model.assign({f"target_{n}": x for n, x in named.items() if f"target_{n}" in model.weights})
+    moments = {
+        n[len(_ENCODER) : -len(_MOMENTS)]: x for n, x in named.items() if n.startswith(_ENCODER)
+    }
+    agent.moments.assume(moments, _ASSUMED_OBSERVATIONS)
+    taken = {name.partition("/")[0] for name in names}
+    if fresh := [n for n in model.learner.weights if n.removeprefix("target_") not in taken]:
+        warnings.warn(
+            f"An export holds only the policy, so these start untrained: {', '.join(fresh)}. The "
+            "policy may get worse until they catch up.",
+            stacklevel=1,
+        )

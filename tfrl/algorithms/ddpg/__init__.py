@@ -1,0 +1,23 @@
+"""TD3 (Fujimoto et al. 2018). With one critic, no delay and no smoothing it is DDPG."""
+
+from tfrl.algorithms.ddpg.noise import ActionNoise
+from tfrl.algorithms.ddpg.settings import DdpgSettings
+from tfrl.algorithms.declaration import Algorithm
+from tfrl.algorithms.shared import defaults
+from tfrl.spaces.actions import ContinuousActions
+
+ALGORITHM = Algorithm(
+    name="ddpg and td3",
+    settings=DdpgSettings,
+    actions=ContinuousActions,
+    learner="tfrl.algorithms.ddpg.learner:DdpgLearner",
+    presets={
+        "ddpg": dict(critics=1),
+        "td3": dict(
+            actor_period_updates=2, target_period_updates=2, target_noise=0.2, noise="gaussian"
+        ),
+    },
+    defaults=defaults.ACTOR_CRITIC,
+    noise=lambda settings, actions, num_envs: ActionNoise(settings.noise, num_envs, actions.size),
+    boldness=("noise_sigma",),
+)

@@ -1,0 +1,64 @@
+from tfrl.algorithms.ddpg.settings import DdpgSettings
+from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
+from tfrl.algorithms.shared.critic import Critic
+from tfrl.algorithms.shared.optimization import Optimizer, every, move_targets
+from tfrl.backend import tf
+from tfrl.networks.actor_critic import Actor
+from tfrl.networks.seeds import Seed
+from tfrl.networks.variables import as_target
+
+
+class DdpgLearner:
+    acting_weights = ("actor",)
+
+    def __init__(self, settings: DdpgSettings, setup: Setup) -> None:
+        self._settings, shared = settings, settings.actor_critic
+
+        def build_actor() -> Actor:
+            blueprint = setup.blueprint("actor", shared.network, batch_norm=settings.batch_norm)
+            return Actor(blueprint, setup.action_size)
+
+        self.critic = Critic(shared, setup, settings.batch_norm)
+        self.actor = build_actor()
+        self.target_actor = as_target(build_actor(), self.actor)
+        rate, period = shared.actor_learning_rate, settings.actor_period_updates
+        self._optimizer = Optimizer(
+            shared.optimizer, setup, self.actor, rate, period_updates=period
+        )
+        self._actor_loss = tf.Variable(0.0, trainable=False)  # Logged between delayed updates.
+        self.weights = self.critic.weights | {
+            "actor": self.actor,
+            "target_actor": self.target_actor,
+        }
+        self.training_state = {
+            "critic_optimizer": self.critic.optimizer.state,
+            "actor_optimizer": self._optimizer.state,
+            "actor_loss": self._actor_loss,
+        }
+
+    def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
+        settings = self._settings
+        next_action = tf.tanh(self.target_actor(batch.next_observation))
+        if settings.target_noise:
+            noise = settings.target_noise * seed.normal(next_action.shape)
+            noise = tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
+            next_action = tf.clip_by_value(next_action + noise, -1.0, 1.0)
+        next_value = self.critic.target_value(batch.next_observation, next_action)
+        update = self.critic.update(batch, next_value)
+        every(settings.actor_period_updates, count, lambda: self._update_actor(batch.observation))
+        pairs = (self.target_actor, self.actor), (self.critic.target, self.critic.online)
+        move_targets(settings.actor_critic.targets, count, *pairs)
+        return update._replace(metrics=update.metrics | {"actor_loss": self._actor_loss.value()})
+
+    def act(self, observation: tf.Tensor, state: Tensors, seed: Seed) -> tf.Tensor:
+        return self.predict(observation)["action"]
+
+    def predict(self, observation: tf.Tensor) -> Tensors:
+        return {"action": tf.tanh(self.actor(observation))}
+
+    def _update_actor(self, observation: tf.Tensor) -> None:
+        with tf.GradientTape() as tape:
+            action = tf.tanh(self.actor(observation, training=True))
+            loss = -tf.reduce_mean(self.critic.online(observation, action)[0])
+        self._optimizer.step(tape, loss)
+        self._actor_loss.assign(loss)

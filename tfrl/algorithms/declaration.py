@@ -1,0 +1,43 @@
+"""What an algorithm declares about itself. The rest of tfrl knows nothing else of it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfrl.common.arrays import Arrays
+from tfrl.experience.replay import Extras
+from tfrl.experience.settings import ReplaySettings
+from tfrl.spaces.actions import Actions
+
+# Settings by name. A value may be a rule, which works it out from the others and from the task.
+Preset = Mapping[str, Any]
+
+
+class Noise(Protocol):
+    """Exploration that is added on the host to the actions that the networks propose."""
+
+    state: Arrays  # What a checkpoint keeps of it.
+
+    def perturb(self, proposed: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    def end_episodes(self, ended: np.ndarray) -> None: ...
+
+    def metrics(self, step: int) -> dict[str, float]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Algorithm:
+    name: str
+    settings: type  # A frozen dataclass, which the functions below receive.
+    actions: type  # The kind of actions that it takes.
+    learner: str  # `module:Class`, by name so that TensorFlow is imported only when it is needed.
+    presets: Mapping[str, Preset]  # By the name of the agent.
+    # What lies under every preset, for "vector", "image" and "atari" observations.
+    defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
+    experience: type = ReplaySettings
+    extras: Callable[[Any], Extras] = lambda settings: {}
+    noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None
+    # The settings that make one of a run's actors explore more boldly than another.
+    boldness: tuple[str, ...] = ()

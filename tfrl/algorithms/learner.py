@@ -1,0 +1,76 @@
+"""What an algorithm's learner gets and gives. Observations reach it already encoded."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from tfrl.backend import tf
+from tfrl.common.arrays import Arrays
+from tfrl.common.seeding import generator
+from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.seeds import Seed
+from tfrl.networks.settings import NetworkSettings
+from tfrl.networks.torsos import TorsoSpec
+
+Tensors = dict[str, tf.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a learner is built from, besides its algorithm's settings."""
+
+    seed: int
+    action_size: int
+    torso: TorsoSpec
+    reward_scale: float  # Rewards in a batch have been multiplied by this.
+    updates_until: Callable[[int], float]  # From a step to the number of updates before it.
+    uses_xla: bool
+
+    def blueprint(self, name: str, settings: NetworkSettings, **options: Any) -> Blueprint:
+        """Each name has its own stream of initial weights."""
+        return Blueprint(settings, self.torso, generator(self.seed, "weights", name), **options)
+
+
+class Batch(NamedTuple):
+    observation: tf.Tensor
+    action: tf.Tensor
+    reward: tf.Tensor  # [batch], summed over the steps that the transition spans.
+    discount: tf.Tensor  # [batch]: gamma ** steps, or 0 after a termination.
+    next_observation: tf.Tensor
+    extras: Tensors  # The fields that the algorithm declared.
+    replay_size: tf.Tensor  # A scalar.
+    weight: Any = 1.0  # [batch], from prioritised replay.
+
+
+class Update(NamedTuple):
+    metrics: Tensors  # Scalars.
+    priorities: tf.Tensor  # [batch]
+
+
+class Learner(Protocol):
+    """Built as `Class(settings, setup)`."""
+
+    # Models and variables by name. `target_x` is a slow copy of `x`.
+    weights: Mapping[str, Any]
+    acting_weights: tuple[str, ...]  # Those of them that `act` needs.
+    training_state: Mapping[str, Any]  # What a resume needs and a warm start does not.
+
+    def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
+        """One gradient step, the `count`th from 1, with its target update."""
+
+    def act(self, observation: tf.Tensor, state: Tensors, seed: Seed) -> tf.Tensor:
+        """Actions for training, before the host adds its noise.
+
+        `state` is what each environment carries through an episode: its `episode_seed`.
+        """
+
+    def predict(self, observation: tf.Tensor) -> Tensors:
+        """The deterministic outputs of an export, each leading with the batch axis."""
+
+
+@runtime_checkable
+class Calibrated(Protocol):
+    """A learner whose outputs are relative to recent experience."""
+
+    def calibrate(self, uncertainty: Callable[[int], Arrays]) -> None:
+        """`uncertainty(n)` gives the chosen action's spreads in `n` recent states."""

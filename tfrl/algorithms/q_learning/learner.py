@@ -1,0 +1,106 @@
+"""The update of every Q agent."""
+
+from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
+from tfrl.algorithms.q_learning import uncertainty
+from tfrl.algorithms.q_learning.policy import QPolicy
+from tfrl.algorithms.q_learning.q_function import QFunction
+from tfrl.algorithms.q_learning.settings import QSettings
+from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
+from tfrl.backend import tf
+from tfrl.losses.values import l2_penalty, td_target
+from tfrl.networks.layers import NoisyDense, VariationalDense
+from tfrl.networks.seeds import Seed
+
+
+class QLearner:
+    acting_weights = ("q", "prior")
+
+    def __init__(self, settings: QSettings, setup: Setup) -> None:
+        self._settings = settings
+        self.q = q = QFunction(settings, setup)
+        policy = QPolicy(settings, setup, q)
+        self.act, self.predict, self.calibrate = policy.act, policy.predict, policy.calibrate
+        members = settings.ensemble.members
+        self._optimizer = Optimizer(settings.optimizer, setup, q.online, members=members)
+        self.weights = q.models
+        self.training_state = {
+            "optimizer": self._optimizer.state,
+            "reference_std": policy.reference_std,
+        }
+        self._noisy = [x for x in q.online.submodules if isinstance(x, NoisyDense)]
+        self._variational = [x for x in q.online.submodules if isinstance(x, VariationalDense)]
+        self._weight_prior = settings.bayesian and uncertainty.weight_prior(settings.posterior)
+
+    def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
+        settings, q, returns = self._settings, self.q, self.q.returns
+        next_return = self._next_return(batch.next_observation, seed)
+        weight = batch.weight  # [batch], or with masks [members, batch]
+        if "bootstrap_mask" in batch.extras:
+            weight = weight * tf.transpose(batch.extras["bootstrap_mask"])
+        with tf.GradientTape() as tape:
+            head = q.head(q.online, batch.observation, training=True)
+            samples = [
+                _select(head(seed / "online" / sample), batch.action)
+                for sample in range(settings.train_samples)
+            ]
+            # The mean of each sample's loss. The loss of their mean would let their errors cancel.
+            losses = [returns.loss(x, batch.reward, batch.discount, next_return) for x in samples]
+            row_loss = tf.reduce_mean(losses, axis=0)
+            loss = tf.reduce_sum(tf.reduce_mean(weight * row_loss, axis=1))  # Sums the members.
+            loss, metrics = self._regularized(loss, batch.replay_size, seed)
+        gradient_norm = self._optimizer.step(tape, loss)
+        if settings.target_network:
+            move_targets(settings.targets, count, (q.target, q.online))
+
+        value = returns.mean(samples[0])
+        target = td_target(batch.reward, batch.discount, returns.mean(next_return))
+        error = tf.abs(target - value)
+        metrics |= value_metrics(loss, error, value, gradient_norm) | self._diagnostics(target)
+        is_distribution = settings.returns.head in ("categorical", "quantile")
+        return Update(metrics, tf.reduce_mean(row_loss if is_distribution else error, axis=0))
+
+    def _next_return(self, observation: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """Each member's greedy next return. Bayesian and dropout targets use the mean network."""
+        q, noisy = self.q, self._settings.noisy
+        valued = choosing = q.head(q.target, observation)(seed / "target" if noisy else None)
+        if self._settings.double:
+            choosing = q.head(q.online, observation)(seed / "choice" if noisy else None)
+        if self._settings.ensemble.shared_target:
+            valued, choosing = _pooled(valued), _pooled(choosing)
+        return _select(valued, tf.argmax(q.returns.mean(choosing), axis=-1))
+
+    def _regularized(
+        self, loss: tf.Tensor, replay_size: tf.Tensor, seed: Seed
+    ) -> tuple[tf.Tensor, Tensors]:
+        settings = self._settings
+        if settings.optimizer.l2:
+            loss += settings.optimizer.l2 * l2_penalty(self._optimizer.variables)
+        if not settings.bayesian:
+            return loss, {}
+        layers = enumerate(self._variational)
+        kl = tf.add_n(
+            [layer.divergence(self._weight_prior, seed / "kl" / i) for i, layer in layers]
+        )
+        kl_weight = settings.posterior.kl_weight
+        return loss + (1 / replay_size if kl_weight is None else kl_weight) * kl, {"kl": kl}
+
+    def _diagnostics(self, target: tf.Tensor) -> Tensors:
+        metrics, head = {}, self._settings.returns
+        if self._noisy:
+            sigmas = [tf.reduce_mean(tf.abs(layer.kernel_sigma)) for layer in self._noisy]
+            metrics["noisy_sigma"] = tf.reduce_mean(sigmas)
+        if head.head == "categorical":
+            margin = 1e-3 * (head.value_max - head.value_min)
+            outside = (target < head.value_min - margin) | (target > head.value_max + margin)
+            metrics["clipped_targets"] = tf.reduce_mean(tf.cast(outside, tf.float32))
+        return metrics
+
+
+def _pooled(outputs: tf.Tensor) -> tf.Tensor:
+    """The members' mean, in each member's place."""
+    return tf.broadcast_to(tf.reduce_mean(outputs, axis=0), tf.shape(outputs))
+
+
+def _select(outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """The parameters of `actions`, which are `[batch]` or `[members, batch]`."""
+    return tf.reduce_sum(outputs * tf.one_hot(actions, outputs.shape[2])[..., None], axis=2)

@@ -1,0 +1,74 @@
+from typing import Any
+
+from tfrl.algorithms.declaration import Preset
+from tfrl.algorithms.q_learning.settings import has_uncertainty
+from tfrl.algorithms.shared.defaults import ATARI_PROTOCOL
+from tfrl.backend.settings import useful_threads
+
+# Each falls back on epsilon if a user switches off what it explores with.
+_NOISY: dict[str, Any] = dict(noisy=True, exploration=lambda c: "greedy" if c.noisy else "epsilon")
+_UNCERTAIN: dict[str, Any] = dict(
+    exploration=lambda c: "thompson" if has_uncertainty(c) else "epsilon",
+    output_initializer="glorot",
+)
+_RAINBOW = dict(_NOISY, double=True, dueling=True, prioritized=True, n_step=3)
+
+PRESETS: dict[str, Preset] = {
+    "dqn": {},
+    "dqn_nips": dict(
+        target_network=False,
+        loss="squared",
+        torso=lambda c: "mlp" if c.observation_kind == "vector" else "nips",
+    ),
+    "double_dqn": dict(double=True),
+    "dueling_dqn": dict(dueling=True),
+    "noisy_dqn": _NOISY,
+    "per_dqn": dict(prioritized=True),
+    "nstep_dqn": dict(n_step=3),
+    "c51": dict(head="categorical"),
+    "qr_dqn": dict(head="quantile"),
+    "rainbow": dict(_RAINBOW, head="categorical"),
+    "quantile_rainbow": dict(_RAINBOW, head="quantile"),
+    # Reweighting the likelihood would shift its balance with the KL term.
+    "bayes_dqn": dict(_UNCERTAIN, head="gaussian", bayesian=True, nll_beta=0.0),
+    "dropout_dqn": dict(_UNCERTAIN, head="gaussian", dropout_rate=0.02, l2=1e-5),
+    "bootstrapped_dqn": dict(_UNCERTAIN, members=10, mask_probability=0.5, prior_scale=3.0),
+    "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5, shared_target=True),
+}
+
+_ON_IMAGES = dict(
+    torso="nature",
+    layer_norm=True,
+    batch_size=32,
+    learning_rate=2.5e-4,
+    optimizer_epsilon=1e-5,
+    updates_per_step=0.25,
+    replay_capacity=100_000,
+    tau=1.0,
+    target_period_updates=500,
+    epsilon_end=0.01,
+)
+DEFAULTS: dict[str, Preset] = {
+    "vector": dict(
+        overlap=True,
+        threads=lambda c: useful_threads(c, c.members),
+        hidden_sizes=(64, 64),
+        batch_size=64,
+        updates_per_step=0.5,
+        tau=1.0,
+        target_period_updates=100,
+        clip_gradient_norm=10.0,
+        final_learning_rate_fraction=0.1,
+        normalize_observations=True,
+        # From zero, the first policies are constant, and sparse rewards are found far later.
+        output_initializer="glorot",
+    ),
+    "image": _ON_IMAGES,
+    "atari": dict(
+        _ON_IMAGES | ATARI_PROTOCOL,
+        value_min=-10.0,
+        value_max=10.0,
+        quantiles=64,
+        eval_epsilon=0.001,
+    ),
+}

@@ -1,0 +1,133 @@
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings
+from tfrl.config.fields import (
+    AT_LEAST_TWO,
+    FRACTION,
+    FRACTION_BELOW_ONE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_FRACTION,
+    Condition,
+    derived,
+    group,
+    refuse_if,
+    setting,
+    when,
+)
+from tfrl.networks.settings import NetworkSettings
+
+
+def has_uncertainty(c: Any) -> bool:
+    return c.members > 1 or _SAMPLED.holds(c)
+
+
+def _horizon(c: Any) -> float:
+    return round(1 / max(1 - c.gamma, 1e-3), 6)
+
+
+_EPSILON, _CATEGORICAL = when("exploration", "epsilon"), when("head", "categorical")
+_GAUSSIAN, _MIXTURE = when("head", "gaussian"), when("weight_prior", "mixture")
+_MEMBERS = Condition("runs with members above 1", lambda c: c.members > 1)
+_SAMPLED = Condition(
+    "runs with bayesian=true or a dropout_rate", lambda c: c.bayesian or c.dropout_rate > 0
+)
+_UNCERTAIN = Condition("runs with members, bayesian=true or a dropout_rate", has_uncertainty)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class HeadSettings:
+    """The model of a return"""
+
+    head: str = setting("scalar", "How an action's return is modelled.", choices=("scalar", "categorical", "quantile", "gaussian"))
+    loss: str = setting("huber", "Loss on the TD error.", choices=("huber", "squared"), only=when("head", "scalar"))
+    atoms: int = setting(51, "Points in the value range.", AT_LEAST_TWO, only=_CATEGORICAL)
+    value_min: float = derived(lambda c: -_horizon(c), "Lowest atom. Default: -1 / (1 - gamma).", only=_CATEGORICAL)
+    value_max: float = derived(_horizon, "Highest atom. Default: 1 / (1 - gamma).", only=_CATEGORICAL)
+    quantiles: int = setting(16, "Quantiles per action.", POSITIVE, only=when("head", "quantile"))
+    fixed_noise_std: float | None = setting(None, "Use this noise level in place of a learned one.", POSITIVE, only=_GAUSSIAN)
+    min_noise_std: float = setting(0.02, "Floor under the learned noise level.", POSITIVE, only=_GAUSSIAN)
+    nll_beta: float = setting(0.5, "Weights the likelihood by variance ** nll_beta; 0 is plain.", FRACTION, only=_GAUSSIAN)
+
+    def __post_init__(self) -> None:
+        refuse_if(self.value_min >= self.value_max, f"value_min ({self.value_min}) must be below value_max ({self.value_max}).")
+
+
+@dataclass(frozen=True)
+class ExplorationSettings:
+    """Exploring with values"""
+
+    exploration: str = setting("epsilon", "After warm-up; greedy leaves it to noisy layers.", choices=("epsilon", "greedy", "thompson", "optimism"))
+    epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", FRACTION, only=_EPSILON)
+    epsilon_end: float = setting(0.05, "That chance at the end of its decay.", FRACTION, only=_EPSILON)
+    epsilon_decay_steps: int = derived(lambda c: max(1, c.steps // 5), "Length of the decay. Default: a fifth of steps.", POSITIVE, only=_EPSILON)
+    epsilon_schedule: str = setting("linear", "Shape of the decay.", choices=("linear", "exponential"), only=_EPSILON)
+    optimism: float = setting(1.0, "Act on q_values + optimism * q_std.", NOT_NEGATIVE, only=when("exploration", "optimism"))
+
+    def __post_init__(self) -> None:
+        reaches_zero = min(self.epsilon_start, self.epsilon_end) == 0
+        refuse_if(self.epsilon_schedule == "exponential" and reaches_zero, "epsilon_schedule=exponential needs epsilon_start and epsilon_end above 0.")
+
+
+@dataclass(frozen=True)
+class EnsembleSettings:
+    """Ensembles"""
+
+    members: int = setting(1, "Networks in the ensemble; they share the torso.", POSITIVE)
+    mask_probability: float = setting(1.0, "Chance that a member learns from a transition.", POSITIVE_FRACTION, only=_MEMBERS)
+    prior_scale: float = setting(0.0, "Weight of each member's frozen random network.", NOT_NEGATIVE, only=_MEMBERS)
+    shared_target: bool = setting(False, "Members learn from their mean's next value, not each from its own. They then differ only where data is scarce, but explore less deeply.", only=_MEMBERS)
+
+
+@dataclass(frozen=True)
+class BayesianSettings:
+    """Bayesian layers"""
+
+    posterior_sigma: float = setting(0.02, "Initial standard deviation of each weight.", POSITIVE)
+    weight_prior: str = setting("gaussian", "One Gaussian, or a scale mixture of two.", choices=("gaussian", "mixture"))
+    weight_prior_sigma: float = setting(1.0, "Standard deviation of the (wide) Gaussian.", POSITIVE)
+    weight_prior_narrow_sigma: float = setting(0.05, "Standard deviation of the narrow one.", POSITIVE, only=_MIXTURE)
+    weight_prior_wide_share: float = setting(0.5, "Weight of the wide one.", POSITIVE_FRACTION, only=_MIXTURE)
+    kl_weight: float | None = setting(None, "Weight of the KL term. Default: 1 / transitions in replay.", NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class QSettings:
+    """Q-learning"""
+
+    target_network: bool = setting(True, "Bootstrap from a slow copy of the network.")
+    double: bool = setting(False, "The online network picks the next action and the target values it.")
+    dueling: bool = setting(False, "Separate state value and advantages.")
+    dueling_streams: bool = setting(True, "Give each of the two its own last hidden layer.", only=when("dueling", True))
+    noisy: bool = setting(False, "Dense layers with learned, factorised noise.")
+    noisy_sigma: float = setting(0.5, "Initial noise, times 1/sqrt(inputs).", POSITIVE, only=when("noisy", True))
+    dropout_rate: float = setting(0.0, "Share of hidden units dropped, in acting too.", FRACTION_BELOW_ONE)
+    bayesian: bool = setting(False, "Dense layers with a Gaussian posterior over weights.")
+    samples: int = setting(16, "Monte Carlo samples behind q_values and q_std.", AT_LEAST_TWO, only=_SAMPLED)
+    train_samples: int = setting(1, "Monte Carlo samples per update.", POSITIVE, only=_SAMPLED)
+    eval_rule: str = setting("mean", "The exported action: best on average, or most often best.", choices=("mean", "vote"), only=_UNCERTAIN)
+    returns: HeadSettings = group(HeadSettings)
+    exploration: ExplorationSettings = group(ExplorationSettings)
+    ensemble: EnsembleSettings = group(EnsembleSettings)
+    posterior: BayesianSettings = group(BayesianSettings, only=when("bayesian", True))
+    network: NetworkSettings = group(NetworkSettings)
+    optimizer: OptimizerSettings = group(OptimizerSettings)
+    targets: TargetSettings = group(TargetSettings, only=when("target_network", True))
+
+    def __post_init__(self) -> None:
+        method = self.exploration.exploration
+        refuse_if(self.noisy and self.bayesian, "noisy and bayesian each define the weights' noise. Switch one off.")
+        refuse_if(self.double and not self.target_network, "double needs a second network. Set target_network=true, or double=false.")
+        refuse_if(method in ("thompson", "optimism") and not self.has_uncertainty, f"exploration={method} needs a model of uncertainty. Set members, dropout_rate or bayesian, or use exploration=epsilon.")
+        refuse_if(self.dropout_rate and not self.network.hidden_sizes, "dropout_rate needs a hidden layer. Set hidden_sizes.")
+
+    @property
+    def is_monte_carlo(self) -> bool:
+        return _SAMPLED.holds(self)
+
+    @property
+    def has_uncertainty(self) -> bool:
+        return self.ensemble.members > 1 or self.is_monte_carlo
+# fmt: on

@@ -1,0 +1,114 @@
+"""Gradient steps and target updates, shared by every algorithm."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfrl.algorithms.learner import Setup, Tensors
+from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings
+from tfrl.backend import keras, tf
+from tfrl.backend.optimizers import OneKernelAdam, named_state
+from tfrl.networks.variables import named_variables
+
+
+class Optimizer:
+    """A Keras optimiser with the run's schedule and clipping, for a model or named variables."""
+
+    def __init__(
+        self,
+        settings: OptimizerSettings,
+        setup: Setup,
+        model: Any,
+        learning_rate: float | None = None,
+        members: int = 1,
+        period_updates: int = 1,
+    ) -> None:
+        """Outside its torso, the model's variables lead with an axis of `members`."""
+        self._settings = settings
+        trained = {name: one for name, one in named_variables(model).items() if one.trainable}
+        self.variables = list(trained.values())
+        self._is_stacked = [members > 1 and not name.startswith("torso/") for name in trained]
+        schedule = rate = learning_rate or settings.learning_rate
+        if settings.final_learning_rate_fraction < 1:
+            updates = setup.updates_until(settings.learning_rate_decay_steps) / period_updates
+            final = rate * settings.final_learning_rate_fraction
+            schedule = keras.optimizers.schedules.PolynomialDecay(
+                rate, max(1, round(updates)), final
+            )
+        # Whole updates are compiled, so the optimiser must not compile its own part.
+        options = dict(epsilon=settings.optimizer_epsilon, jit_compile=False)
+        if settings.optimizer == "adam":
+            adam = keras.optimizers.Adam if setup.uses_xla else OneKernelAdam
+            self._keras = adam(schedule, **options)
+        else:
+            rho, momentum = settings.rmsprop_decay, settings.rmsprop_momentum
+            self._keras = keras.optimizers.RMSprop(
+                schedule, rho, momentum, centered=True, **options
+            )
+        self._keras.build(self.variables)
+        self.state = named_state(self._keras, list(trained))
+
+    def step(self, tape: tf.GradientTape, loss: tf.Tensor) -> tf.Tensor:
+        """Returns the gradient's norm before clipping."""
+        gradients = tape.gradient(loss, self.variables, unconnected_gradients="zero")
+        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        limit = self._settings.clip_gradient_norm
+        gradients, norm = clip_by_member(gradients, self._is_stacked, limit)
+        if (limit := self._settings.clip_gradient_value) is not None:
+            gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
+        pairs = zip(gradients, self.variables, strict=True)
+        self._keras.apply_gradients(pairs, skip_gradients_aggregation=True)
+        return norm
+
+
+def value_metrics(loss: tf.Tensor, error: tf.Tensor, q: tf.Tensor, norm: tf.Tensor) -> Tensors:
+    """What every learner of values logs."""
+    return {
+        "loss": loss,
+        "td_error": tf.reduce_mean(error),
+        "q_mean": tf.reduce_mean(q),
+        "q_max": tf.reduce_max(q),
+        "gradient_norm": norm,
+    }
+
+
+def clip_by_member(
+    gradients: list[tf.Tensor], is_stacked: list[bool], limit: float | None
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Clips each member by its own global norm, and the unstacked gradients by theirs."""
+    pairs = list(zip(gradients, is_stacked, strict=True))
+    squares = {
+        False: sum(2 * tf.nn.l2_loss(gradient) for gradient, stacked in pairs if not stacked),
+        True: sum(tf.reduce_sum(tf.square(g), [1, 2], True) for g, stacked in pairs if stacked),
+    }
+    norm = tf.sqrt(sum(tf.reduce_sum(squares[stacked]) for stacked in sorted(set(is_stacked))))
+    if limit is None:
+        return gradients, norm
+    return [g * (limit / tf.maximum(tf.sqrt(squares[s]), limit)) for g, s in pairs], norm
+
+
+def every(period: int, count: tf.Tensor, action: Callable[[], object]) -> None:
+    """Runs `action` in each `period`th update."""
+
+    def act() -> None:
+        action()
+
+    if period == 1:
+        act()
+    else:
+        tf.cond(count % period == 0, act, lambda: None)
+
+
+def move_targets(
+    settings: TargetSettings, count: tf.Tensor, *pairs: tuple[keras.Model, keras.Model]
+) -> None:
+    """Moves each (target, online) pair, batch-norm statistics and other frozen weights too."""
+
+    def move() -> None:
+        for target, online in pairs:
+            for behind, ahead in zip(target.weights, online.weights, strict=True):
+                if settings.tau == 1 or not behind.dtype.is_floating:
+                    behind.assign(ahead, read_value=False)
+                else:
+                    behind.assign_add(settings.tau * (ahead - behind), read_value=False)
+
+    every(settings.target_period_updates, count, move)

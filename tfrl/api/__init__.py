@@ -1,0 +1,1 @@
+"""The public names: `fit`, `load`, `Agent` and what they return."""

@@ -1,0 +1,193 @@
+"""The agent for your own loop: a robot, a game server, anything but a Gymnasium environment."""
+
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError
+from tfrl.config.values import parse_count
+from tfrl.envs.batch import Step
+from tfrl.envs.checked import checked_reward
+from tfrl.spaces.observations import BadValue
+from tfrl.storage import atomic, checkpoints, exporting, exports
+from tfrl.storage.folder import RunFolder
+from tfrl.training.config import Config
+from tfrl.training.plan import Plan
+from tfrl.training.request import plan_own_loop, plan_stored_agent
+from tfrl.training.trainer import Trainer
+
+PathLike = str | os.PathLike[str]
+_THE_STREAM = np.array([True])
+_NEW_STREAM: dict[str, Any] = {
+    "observation": None,
+    "return": 0.0,
+    "length": 0,
+    "unobserved_actions": 0,
+    "noise_restarted": False,
+}
+
+
+class Agent:
+    """Learns from one stream of experience. Takes any setting as a keyword.
+
+    `steps` only sets the length of the schedules; the agent goes on learning after it.
+    """
+
+    _trainer: Trainer
+    _stream: dict[str, Any]  # The episode in progress.
+
+    def __init__(
+        self,
+        agent: str,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        logdir: PathLike | None = None,
+        config: str | Path | None = None,
+        **settings: Any,
+    ) -> None:
+        plan = plan_own_loop({"agent": agent, **settings}, config, observation_space, action_space)
+        self._begin(plan, logdir, None)
+
+    @classmethod
+    def restore(cls, path: PathLike, *, logdir: PathLike | None = None, **settings: Any) -> "Agent":
+        """The agent that `save` wrote, exactly. Pass `torso` again if it was a closure.
+
+        Given the `logdir` that the saved agent had, its logs go on from the save.
+        """
+        folder = Path(path).expanduser()
+        atomic.finish(folder)
+        if not (folder / checkpoints.STATE_FILE).is_file():
+            raise UsageError(f"{folder} holds no saved agent. Give the path that save() was given.")
+        state = checkpoints.read_what_is_sound(folder)
+        if "stream" not in state:
+            raise UsageError(f"{folder} is a run's checkpoint. Use Agent(..., init_from=path).")
+        agent = cls.__new__(cls)
+        agent._begin(plan_stored_agent(state["plan"], **settings), logdir, state)
+        return agent
+
+    @property
+    def config(self) -> Config:
+        return self._trainer.plan.config
+
+    @property
+    def steps(self) -> int:
+        """Transitions observed so far."""
+        return self._trainer.agent.steps
+
+    def act(self, observation: Any, explore: bool = True) -> Any:
+        """An action from the action space. With `explore=False` it is the export's."""
+        agent = self._trainer.agent
+        leaves = self._read(observation, "observation")
+        if not explore:
+            return agent.policy.predict(self._interface.observations.as_inputs(leaves))["action"][0]
+        # With an action still to be observed, a caller is acting ahead, and no break shows yet.
+        if not self._stream["unobserved_actions"] and self._breaks_off(leaves):
+            self._restart_noise()
+        self._stream["unobserved_actions"] += 1
+        return self._interface.actions.to_env(agent.act(leaves))[0]
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool = False,
+        learn: bool = True,
+    ) -> dict[str, float]:
+        """Stores a transition, runs the updates that are due, and returns their metrics."""
+        before = self._read(observation, "observation")
+        after = self._read(next_observation, "next_observation")
+        try:
+            taken, reward = self._interface.actions.from_env(action)[None], checked_reward(reward)
+        except BadValue as error:
+            raise UsageError(f"At step {self.steps}, {error}. Nothing was stored.") from None
+        trainer = self._trainer
+        if self._breaks_off(before):
+            self._restart_noise()
+            trainer.agent.break_episodes(_THE_STREAM)
+            trainer.logs.episodes(self.steps, [self._end_episode()])
+        stream = self._stream
+        stream["observation"] = after
+        stream["return"] += reward
+        stream["length"] += 1
+        stream["unobserved_actions"] = max(0, stream["unobserved_actions"] - 1)
+        stream["noise_restarted"] = False
+        ended = bool(terminated or truncated)
+        flags = np.array([bool(terminated)]), np.array([ended])
+        episodes = [self._end_episode()] if ended else []
+        trainer.observe(before, taken, Step(after, np.array([reward]), *flags, after, episodes))
+        due = trainer.agent.cycles_due() * self.config.updates_per_cycle
+        if not learn:
+            trainer.agent.schedule.skip_due_updates()
+        return self.learn(due) if learn and due else {}
+
+    def learn(self, updates: int = 1) -> dict[str, float]:
+        """Runs gradient updates now, and returns their mean metrics; none if replay is empty."""
+        if (updates := parse_count("updates", updates)) < 0:
+            raise UsageError(f"updates must be 0 or more, not {updates}.")
+        agent, per_call = self._trainer.agent, self.config.updates_per_cycle
+        means: dict[str, float] = {}
+        # Calls of two sizes only, since each size is compiled.
+        sizes = [per_call] * (updates // per_call) + [1] * (updates % per_call)
+        for size in sizes if len(agent.replay) else ():
+            for name, value in agent.learn(size).items():
+                means[name] = means.get(name, 0.0) + value * size / updates
+        self._trainer.log_learning(means)
+        return means
+
+    def save(self, path: PathLike) -> None:
+        """Writes everything, replay included, to a folder; an earlier save there is replaced."""
+        folder = Path(path).expanduser().resolve()
+        checkpoints.write(folder, self._trainer.state() | {"stream": self._stream})
+
+    def export(self, path: PathLike) -> None:
+        """Writes the policy as a SavedModel, for `tfrl.load` or TensorFlow Serving."""
+        folder, trainer = Path(path).expanduser().resolve(), self._trainer
+        atomic.refuse_unless_own(folder, exports.own_files, "a tfrl export")
+        trainer.agent.prepare_policy()
+        exporting.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
+
+    def _begin(self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None) -> None:
+        self._interface = plan.interface
+        self._stream = _NEW_STREAM | (state["stream"] if state else {})
+        folder = RunFolder(Path(logdir).expanduser()) if logdir else None
+        own_logs = state["logs"]["events"] if state else ()
+        continues_logs = folder is not None and any((folder.path / x).exists() for x in own_logs)
+        if folder and not continues_logs:
+            folder.refuse_unless_free()
+        self._trainer = Trainer(plan, state, continues_logs)
+        weakref.finalize(self, self._trainer.logs.close)
+        if folder:
+            self._trainer.write_to(folder)
+
+    def _read(self, observation: Any, argument: str) -> Arrays:
+        try:
+            return arrays.each(lambda x: x[None], self._interface.observations.read(observation))
+        except BadValue as error:
+            raise UsageError(
+                f"At step {self.steps}, in the argument {argument}: {error}."
+            ) from None
+
+    def _breaks_off(self, observation: Arrays) -> bool:
+        """Whether a new episode has begun with no flag to say so."""
+        stream = self._stream
+        return stream["length"] > 0 and not arrays.equal(observation, stream["observation"])
+
+    def _restart_noise(self) -> None:
+        if not self._stream["noise_restarted"]:
+            self._stream["noise_restarted"] = True
+            self._trainer.agent.explorer.end_episodes(_THE_STREAM)
+
+    def _end_episode(self) -> dict[str, float]:
+        episode = {name: self._stream[name] for name in ("return", "length")}
+        self._stream |= {name: _NEW_STREAM[name] for name in episode}
+        return episode

@@ -1,0 +1,78 @@
+"""Calls traced functions without TensorFlow's matching of arguments to the signature.
+
+That matching takes longer than a small network does, so shapes are the caller's to check.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrl.backend.devices import Device
+from tfrl.backend.libraries import eager_context, eager_executor, tf
+from tfrl.backend.reuse import shared_code
+from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
+
+
+class Signature:
+    """A concrete function from named tensors to named tensors, on NumPy arrays."""
+
+    def __init__(self, function: Any, device: Device) -> None:
+        self._device = device
+        self._specs = sorted(function.structured_input_signature[1].items())
+        self._outputs = sorted(function.structured_outputs)
+        self._captured, self._call = function.captured_inputs, function.inference_fn.call_flat
+        self._pads = device.pads_lone_images and any(x.shape.rank == 4 for _, x in self._specs)
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        if self._pads and len(next(iter(inputs.values()))) == 1:
+            outputs = self(arrays.each(lambda x: np.repeat(x, 2, axis=0), inputs))
+            return arrays.each(lambda x: x[:1], outputs)
+        with self._device.scope():
+            tensors = [tf.constant(inputs[name], spec.dtype) for name, spec in self._specs]
+            results = self._call(*tensors, *self._captured)
+        return {name: result.numpy() for name, result in zip(self._outputs, results, strict=True)}
+
+
+def compiled(
+    function: Callable[..., tf.Tensor], specs: list[tf.TensorSpec], execution: str
+) -> Callable[..., tf.Tensor]:
+    """Traces a function from tensors to one tensor now, unless `execution` is eager."""
+    if execution == "eager":
+        return function
+    is_xla = execution == "xla"
+    traced = tf.function(function, jit_compile=is_xla, autograph=False).get_concrete_function(
+        *specs
+    )
+    code = shared_code(traced) if is_xla else traced.inference_fn
+    captured = traced.captured_inputs
+    return lambda *tensors: code.call_flat(*tensors, *captured)[0]
+
+
+def as_argument(value: int) -> tf.Tensor:
+    """An int64 that a traced function takes as an argument, so that its code does not hold it."""
+    with tf.init_scope():  # TensorFlow would inline a tensor of up to 128 elements.
+        repeated = tf.constant(np.full(129, value))
+    return repeated[0]
+
+
+class Background:
+    """Runs calls in order on a thread of TensorFlow's own, which needs no interpreter lock."""
+
+    def __init__(self) -> None:
+        self._executor = eager_executor.new_executor(enable_async=True)
+
+    @contextlib.contextmanager
+    def queueing(self) -> Iterator[None]:
+        """Within this context a call returns at once. Reading its result waits for it."""
+        context = eager_context.context()
+        usual, context.executor = context.executor, self._executor
+        try:
+            yield
+        finally:
+            context.executor = usual
+
+    def wait(self) -> None:
+        self._executor.wait()

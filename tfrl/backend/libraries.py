@@ -1,0 +1,34 @@
+"""The only importer of TensorFlow, Keras 2 and TensorFlow Probability."""
+
+import functools
+from typing import Any
+
+from tfrl.backend import hosting
+
+with hosting.host.importing():
+    import tensorflow as tf
+    import tf_keras as keras
+    from tensorflow.core.protobuf import saved_model_pb2
+    from tensorflow.python.eager import context as eager_context
+    from tensorflow.python.eager import executor as eager_executor
+    from tensorflow.python.util import _pywrap_util_port as build_flags
+
+__all__ = [
+    "build_flags",
+    "distributions",
+    "eager_context",
+    "eager_executor",
+    "keras",
+    "saved_model_pb2",
+    "tf",
+]
+
+
+@functools.cache
+def distributions() -> Any:
+    """TensorFlow Probability's distributions, imported only for the agents that need them."""
+    with hosting.host.quietly():
+        import tensorflow_probability as tfp
+
+        tfp.distributions.Normal  # noqa: B018 - the package loads on first use.
+    return tfp.distributions

@@ -1,0 +1,67 @@
+"""Many arrays as one buffer of 32-bit words, so that a call makes one copy to or from a GPU."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.backend.libraries import tf
+
+WORD = tf.uint32  # TensorFlow keeps int32 tensors on the host.
+_ALIGNMENT = 64  # In bytes. TensorFlow copies an array or a slice that is not aligned so.
+
+
+class _Part(NamedTuple):
+    start: int  # In bytes.
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Packing:
+    """The layout of a nest of arrays or tensors with the shapes and dtypes of `example`."""
+
+    def __init__(self, example: Any, alignment: int = _ALIGNMENT) -> None:
+        self._nest = tf.nest.map_structure(lambda _: 0, example)
+        self._parts, end = [], 0
+        for one in tf.nest.flatten(example):
+            dtype = np.dtype(tf.as_dtype(one.dtype).as_numpy_dtype)
+            self._parts.append(_Part(end, tuple(one.shape), dtype))
+            end += -(-self._parts[-1].nbytes // alignment) * alignment
+        self.spec = tf.TensorSpec([end // 4], WORD)
+        self._nbytes = end
+
+    def to_device(self, flat: list[np.ndarray]) -> tf.Tensor:
+        """Takes the arrays in the order of `tf.nest.flatten`."""
+        spare = np.empty(self._nbytes + _ALIGNMENT, np.uint8)
+        offset = -spare.ctypes.data % _ALIGNMENT
+        buffer = spare[offset : offset + self._nbytes]
+        for (start, shape, dtype), array in zip(self._parts, flat, strict=True):
+            np.ndarray(shape, dtype, buffer, start)[...] = array
+        return tf.constant(buffer.view(np.uint32))
+
+    def unpack(self, words: tf.Tensor) -> Any:
+        """The nest, inside a graph."""
+        return tf.nest.pack_sequence_as(self._nest, [_read(words, part) for part in self._parts])
+
+    def read(self, words: np.ndarray) -> dict[str, np.ndarray]:
+        """A flat dict that `pack` made, on the host."""
+        parts = zip(sorted(self._nest), self._parts, strict=True)
+        return {name: np.ndarray(x.shape, x.dtype, words, x.start) for name, x in parts}
+
+
+def pack(tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Packing]:
+    """Inside a graph, for tensors of 32 or 64 bits."""
+    words = [tf.reshape(tf.bitcast(tensors[name], WORD), [-1]) for name in sorted(tensors)]
+    return tf.concat(words, axis=0), Packing(tensors, alignment=4)
+
+
+def _read(words: tf.Tensor, part: _Part) -> tf.Tensor:
+    words = words[part.start // 4 : (part.start + part.nbytes + 3) // 4]
+    if part.dtype.itemsize == 8:
+        words = tf.reshape(words, [-1, 2])
+    values = tf.reshape(tf.bitcast(words, tf.uint8 if part.dtype == bool else part.dtype), [-1])
+    return tf.reshape(values[: math.prod(part.shape)], part.shape)

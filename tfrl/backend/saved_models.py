@@ -1,0 +1,78 @@
+"""Reads and writes SavedModels, and converts them for TensorFlow Lite."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.backend import hosting
+from tfrl.backend.calls import Signature
+from tfrl.backend.devices import Device
+from tfrl.backend.libraries import saved_model_pb2, tf
+from tfrl.common.errors import RunError, UsageError
+
+SIGNATURE = "serving_default"
+
+
+def save(function: Any, folder: Path) -> None:
+    """Saves one function and the variables that it reads. Keras objects would only add time."""
+    root = tf.Module()
+    root.policy_variables = list(function.variables)
+    try:
+        tf.saved_model.save(root, str(folder), {SIGNATURE: function})
+    except tf.errors.OpError as error:
+        raise OSError(f"writing a SavedModel failed: {error.message}") from None
+
+
+class SavedFunction(Signature):
+    def __init__(self, folder: Path, device: Device) -> None:
+        with _reading(folder) as path, device.scope():
+            self._model = tf.saved_model.load(path)  # Owns the signature's variables.
+            super().__init__(self._model.signatures[SIGNATURE], device)
+
+    def variable_values(self) -> list[np.ndarray]:
+        """In the order in which `save` was given them."""
+        return [variable.numpy() for variable in self._model.policy_variables]
+
+
+def signature_defs(folder: Path) -> dict[str, Any]:
+    """As TensorFlow Serving's metadata gives them."""
+    from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
+
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    options = dict(preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+    return {SIGNATURE: MessageToDict(saved.meta_graphs[0].signature_def[SIGNATURE], **options)}
+
+
+def to_lite(folder: Path) -> bytes:
+    with _reading(folder) as path, hosting.host.quietly(), contextlib.redirect_stdout(sys.stderr):
+        converter = tf.lite.TFLiteConverter.from_saved_model(path)
+        try:
+            return converter.convert()
+        except Exception as error:  # The converter's own type is private.
+            lacking = re.search(r"TF Select ops: .*", str(error))
+            cause = lacking[0] if lacking else repr(error)[:300]
+    raise RunError(f"TensorFlow Lite cannot hold this model ({cause}). Use a simpler torso.")
+
+
+@contextlib.contextmanager
+def _reading(folder: Path) -> Iterator[str]:
+    """Gives a path without wildcards, since TensorFlow takes it for a glob pattern."""
+    try:
+        if not set("*?[") & set(str(folder)):
+            yield str(folder)
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            yield str(shutil.copytree(folder, os.path.join(scratch, "model")))
+    except Exception as error:  # TensorFlow raises a dozen types for a damaged file.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise UsageError(
+            f"{folder} is damaged ({cause}). Write it again with tfrl.export."
+        ) from None

@@ -1,0 +1,107 @@
+"""Scores a trained policy.
+
+python -m tfrl.evaluate --model=runs/my-run --episodes=100
+"""
+
+import contextlib
+import dataclasses
+import json
+import math
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.api.policy import load
+from tfrl.cli.command import Command, Flags, required
+from tfrl.cli.watching import Video, Window
+from tfrl.common.errors import UsageError
+from tfrl.config.values import parse_count
+from tfrl.envs import recipes
+from tfrl.serving.client import connect
+from tfrl.training.config import SCHEMA
+from tfrl.training.evaluation import Evaluation
+
+
+def run(given: Flags) -> None:
+    model = required(given, "model", "runs/my-run")
+    viewers: list[Video | Window] = []
+    viewers += [Video(Path(given["video"]).expanduser())] if "video" in given else []
+    viewers += [Window()] if given.get("render") else []
+    episodes = parse_count("episodes", given.get("episodes", 1 if viewers else 20))
+    if episodes < 1:
+        raise UsageError(f"episodes must be above 0, not {episodes}.")
+    options: dict[str, Any] = {
+        "seed": SCHEMA.parse("seed", given.get("seed", 0)),
+        "env_kwargs": SCHEMA.parse("env_kwargs", given.get("env_kwargs")),
+        "max_episode_steps": SCHEMA.parse(
+            "eval_max_episode_steps", given.get("eval_max_episode_steps")
+        ),
+    }
+    if "env" in given:
+        recipes.find(given["env"])  # A mistyped name should not wait for TensorFlow.
+
+    def show(frame: np.ndarray, frames_per_second: float) -> None:
+        for viewer in viewers:
+            viewer(frame, frames_per_second)
+
+    # What an environment prints must not end up inside the JSON.
+    with contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as stack:
+        for viewer in viewers:
+            stack.callback(viewer.close)
+        on_frame = show if viewers else None
+        is_served = model.lower().startswith(("http://", "https://"))
+        policy = (
+            connect(model, given.get("env"), options["env_kwargs"])
+            if is_served
+            else load(model, given.get("device", "auto"))
+        )
+        result = policy.evaluate(given.get("env"), episodes, on_frame=on_frame, **options)
+    print(_as_json(result) if given.get("json") else _as_text(result))
+
+
+def _as_json(result: Evaluation) -> str:
+    def without_nan(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_nan(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [without_nan(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    summary = {"episodes": result.episodes, "confidence_interval": result.confidence_interval}
+    return json.dumps(without_nan(result.scores() | summary | dataclasses.asdict(result)))
+
+
+def _as_text(result: Evaluation) -> str:
+    mean = f"{result.mean_return:.2f}"
+    if interval := result.confidence_interval:
+        mean += f"  (95% confidence: {interval[0]:.2f} to {interval[1]:.2f})"
+    rows = {
+        "episodes": str(result.episodes),
+        "mean return": mean,
+        "standard deviation": f"{result.std_return:.2f}",
+        "worst, best": f"{min(result.returns):.2f}, {max(result.returns):.2f}",
+        "mean length": f"{statistics.fmean(result.lengths):.1f}",
+    }
+    if result.capped_episodes:
+        rows["cut short"] = str(result.capped_episodes)
+    scores = result.scores()
+    rows |= {f"mean {name}": f"{scores[name]:.4g}" for name in (*result.uncertainty, *result.info)}
+    return "\n".join(f"{name:20} {value}" for name, value in rows.items())
+
+
+COMMAND = Command("evaluate", __doc__, run)
+COMMAND.flag(
+    "model", "A run, a folder of versions such as RUN/best, a SavedModel or a URL.", "PATH"
+)
+COMMAND.flag("env", "Default: the environment that the run evaluated in.", "NAME")
+COMMAND.flag("env_kwargs", "Arguments for it, over the recorded ones.", "MAPPING")
+COMMAND.flag("episodes", "Episodes to play; by default 1 with --video or --render.", "20")
+COMMAND.flag("seed", "Fixes the episodes.", "0")
+COMMAND.flag("eval_max_episode_steps", "Cuts an episode short. Default: as in the run.", "STEPS")
+COMMAND.flag("device", "Where the policy runs: auto, cpu or gpu.", "auto")
+COMMAND.flag("video", "Record the episodes in an .mp4 or .gif file.", "FILE")
+COMMAND.switch("render", "Show the episodes in a window.")
+COMMAND.switch("json", "Print one JSON object.")

@@ -1,0 +1,47 @@
+"""Answers TensorFlow Serving's REST protocol, and picks up new versions as they are exported.
+
+  python -m tfrl.serve --model=runs/my-run
+
+There is no authentication. Before you widen --host, put a proxy that has some in front.
+"""
+
+import asyncio
+import re
+from pathlib import Path
+
+from tfrl.cli.command import Command, Flags, required
+from tfrl.common.errors import UsageError, import_extra
+from tfrl.config.values import parse_count
+from tfrl.serving.versions import Versions
+from tfrl.storage import exports
+from tfrl.training.config import SCHEMA
+
+
+def run(given: Flags) -> int:
+    path = Path(required(given, "model", "runs/my-run")).expanduser().absolute()
+    name, port = given.get("name", "policy"), parse_count("port", given.get("port", 8501))
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise UsageError(f"name must be letters, digits, '_', '-' and '.', not '{name}'.")
+    if not 0 <= port < 2**16:
+        raise UsageError(f"port must be from 0 to 65535, not {port}.")
+    import_extra("aiohttp", "Serving", "serve")
+    from tfrl.serving.server import serve
+
+    is_run = exports.is_run(path)  # A run may not have reached its first export yet.
+    if not is_run:
+        exports.find_model(path)
+    versions = Versions(path, SCHEMA.parse("device", given.get("device", "auto")))
+    if not versions.refresh() and not is_run:
+        raise UsageError(f"No version in {path} can be served. Write one with tfrl.export.")
+    host = given.get("host") or "127.0.0.1"
+    return 128 + asyncio.run(
+        serve(name, versions, host, port, lambda text: print(text, flush=True))
+    )
+
+
+COMMAND = Command("serve", __doc__, run)
+COMMAND.flag("model", "A run, a folder of versions such as RUN/best, or a SavedModel.", "PATH")
+COMMAND.flag("name", "The NAME in /v1/models/NAME.", "policy")
+COMMAND.flag("device", "Where the model runs: auto, cpu or gpu.", "auto")
+COMMAND.flag("host", "The address to listen on.", "127.0.0.1")
+COMMAND.flag("port", "0 takes any free port.", "8501")

@@ -1,0 +1,55 @@
+"""Trains an agent, evaluating, exporting and checkpointing as it goes.
+
+  python -m tfrl.train --agent=ddpg --env=Pendulum
+
+A value shown below is a bare default. The agent's preset and the tuned settings for a known task
+override it, then --config, then flags. The run's config.yaml records what was used.
+"""
+
+import contextlib
+
+from tfrl.cli.command import Command, Flags
+from tfrl.cli.setting_flags import add_setting_flags, settings_among
+from tfrl.cli.terminal import ProgressDisplay, command_line, say
+from tfrl.training.opening import open_run
+from tfrl.training.signals import StopSignals
+
+
+def run(given: Flags) -> int:
+    with StopSignals() as signals:
+        _train(given, signals)
+    return 128 + signals.received if signals.received else 0
+
+
+def _train(given: Flags, signals: StopSignals) -> None:
+    where = given.get("config"), given.get("logdir"), given.get("resume", False)
+    with open_run(settings_among(given), *where, given.get("address")) as loop:
+        config, logdir = loop.trainer.plan.config, loop.folder.path
+        doing = f"Resuming at step {loop.step:,}:" if loop.step else "Training"
+        task = f"{config.agent} on {config.env} for {config.steps:,} steps"
+        say(f"{doing} {task}, on the {loop.trainer.agent.model.device.kind.upper()}, in {logdir}")
+        with contextlib.closing(ProgressDisplay(loop.step, config.steps)) as display:
+            loop.run(display, signals)
+
+    print(f"{'Finished' if loop.is_finished else 'Stopped'} at step {loop.step:,}.")
+    if (last := loop.last_evaluation) and last["step"] == loop.step:
+        print(
+            f"The last policy scores {last['mean_return']:.1f} "
+            f"(standard deviation {last['std_return']:.1f}, {config.eval_episodes} episodes)."
+        )
+    print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
+    print("  Evaluate:", command_line("python", "-m", "tfrl.evaluate", f"--model={logdir}"))
+    if not loop.is_finished:
+        flags = [
+            f"--logdir={logdir}",
+            *[f"--address={given.get('address')}"] * ("address" in given),
+        ]
+        print("  Resume:  ", command_line("python", "-m", "tfrl.train", "--resume", *flags))
+
+
+COMMAND = Command("train", __doc__, run)
+COMMAND.flag("logdir", "The run's folder. Default: a new one under runs/.", "FOLDER")
+COMMAND.flag("config", "A YAML file of settings, such as a run's config.yaml.", "FILE")
+COMMAND.switch("resume", "Continue the run in --logdir, or start it if there is none.")
+COMMAND.flag("address", "The Ray cluster for --num_actors. Default: one on loopback.", "HOST:PORT")
+add_setting_flags(COMMAND)

@@ -1,0 +1,1 @@
+"""What every layer uses: the two errors, random streams, and users' own code by name."""

@@ -1,0 +1,23 @@
+"""Arrays by name, such as an observation's leaves or a model's outputs."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+def stack(items: Sequence[Arrays]) -> Arrays:
+    return {name: np.array([item[name] for item in items]) for name in items[0]}
+
+
+def concatenate(batches: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def each(function: Callable[[np.ndarray], np.ndarray], arrays: Arrays) -> Arrays:
+    return {name: function(array) for name, array in arrays.items()}
+
+
+def equal(first: Arrays, second: Arrays) -> bool:
+    return all(np.array_equal(array, second[name]) for name, array in first.items())

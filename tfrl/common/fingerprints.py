@@ -1,0 +1,57 @@
+"""Tells apart Python objects that have no name, such as two lambdas or two tables."""
+
+import contextlib
+import hashlib
+import pickle
+import types
+from typing import Any
+
+from tfrl.common.importing import UNIMPORTABLE, name_of
+
+
+def fingerprint(value: Any) -> str:
+    """Equal for the same code and data, whatever the process, the file or the line."""
+    digest = hashlib.sha256()
+    # Pickle only walks the object, and nothing is read back. A walk that fails ends at the same
+    # place each time.
+    with contextlib.suppress(Exception):
+        _Walker(types.SimpleNamespace(write=digest.update)).dump(value)
+    return digest.hexdigest()[:8]
+
+
+class _Walker(pickle.Pickler):
+    """Describes by content what pickle would describe by name, or would refuse."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        return repr(sorted(map(repr, value))) if isinstance(value, set | frozenset) else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return _described_by(value.co_code, value.co_consts, value.co_names)
+        if isinstance(value, type):
+            if _is_unnamed(value) and value.__module__ != "builtins":
+                members = {k: v for k, v in vars(value).items() if not k.startswith("_")}
+                return _described_by(value.__name__, value.__bases__, members, value.__init__)  # type: ignore[misc]
+        elif isinstance(value, types.FunctionType):
+            if _is_unnamed(value):
+                code, scope = value.__code__, value.__globals__
+                cells = [cell.cell_contents for cell in value.__closure__ or ()]
+                used = [scope[name] for name in code.co_names if name in scope]
+                return _described_by(code, value.__defaults__, value.__kwdefaults__, cells, used)
+        elif not isinstance(value, types.BuiltinFunctionType):
+            try:
+                return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+            except Exception:  # A lock or a connection, say.
+                return _described_by(type(value).__name__)
+        return NotImplemented
+
+
+def _is_unnamed(value: Any) -> bool:
+    return name_of(value).startswith(UNIMPORTABLE)
+
+
+def _described_by(*parts: Any) -> tuple[Any, ...]:
+    """As state, which pickle writes after it has noted the object, so that cycles end."""
+    return object, (), parts

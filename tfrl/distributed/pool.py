@@ -1,0 +1,114 @@
+"""The learner's side of a run with actors."""
+
+import collections
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfrl.agents.spec import AgentSpec
+from tfrl.distributed.actor import Actor
+from tfrl.distributed.cluster import like_this_process
+from tfrl.envs.batch import BatchSpec
+from tfrl.envs.checked import EnvFault
+from tfrl.envs.watchdog import SECONDS_TO_WARN
+from tfrl.envs.workers import NO_GPU, WorkerTraceback
+
+if TYPE_CHECKING:
+    from tfrl.agents.replay_agent import ReplayAgent
+
+# One to work on and one waiting, so that an actor does not idle while the learner is busy.
+_ROLLOUTS_IN_FLIGHT = 2
+_MOST_DEATHS_IN_A_ROW = 3
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.5
+
+
+class ActorPool:
+    """Asks an actor for a rollout only on taking one from it, so that no queue can grow."""
+
+    def __init__(
+        self,
+        ray: Any,
+        agent: "ReplayAgent",
+        count: int,
+        specs: Callable[..., tuple[AgentSpec, BatchSpec]],
+    ) -> None:
+        """`specs(index, *lifetime)` gives what an actor is built from."""
+        self._ray, self._agent, self._count, self._specs = ray, agent, count, specs
+        # Reserving no core lets a replacement start on whatever nodes are left. But Ray places
+        # an actor that reserves nothing at random, whatever the strategy, so each takes a byte.
+        self._remote = ray.remote(num_cpus=0, memory=1, scheduling_strategy="SPREAD")(Actor)
+        self._actors: dict[int, Any] = {}
+        self._requests: dict[Any, int] = {}  # The actor of each, oldest first.
+        self._moves: collections.deque[tuple[Any, ...]] = collections.deque()
+        self._deaths: collections.Counter[int] = collections.Counter()  # Since its last rollout.
+        self._asked_at: dict[int, float] = {}
+        self._started = 0
+
+    def next_move(self) -> tuple[Any, ...] | None:
+        """Observations, actions, their `Step` and the actor's index; None if none came in time."""
+        for index in range(self._count):
+            if index not in self._actors:
+                self._start(index)
+        if not self._moves:
+            self._receive()
+        return self._moves.popleft() if self._moves else None
+
+    def close(self) -> None:
+        for actor in self._actors.values():
+            self._ray.kill(actor)
+
+    def _start(self, index: int) -> None:
+        self._started += 1
+        agent, envs = self._specs(index, self._agent.steps, self._started)
+        self._agent.break_episodes(np.ones(agent.num_envs, bool), index)
+        self._actors[index] = self._remote.remote(like_this_process(NO_GPU), agent, envs)
+        for _ in range(_ROLLOUTS_IN_FLIGHT):
+            self._request(index)
+
+    def _request(self, index: int) -> None:
+        weights = self._agent.model.acting_weights()
+        self._requests[self._actors[index].collect.remote(weights, self._agent.steps)] = index
+        self._asked_at[index] = time.monotonic()
+
+    def _receive(self) -> None:
+        # Only each actor's oldest request, since its steps must be stored in order.
+        oldest = {index: request for request, index in reversed(self._requests.items())}
+        candidates = [request for request in self._requests if request in oldest.values()]
+        ready, _ = self._ray.wait(candidates, timeout=_SECONDS_BETWEEN_SIGNAL_CHECKS)
+        if not ready:
+            for index, asked_at in list(self._asked_at.items()):
+                if time.monotonic() - asked_at > SECONDS_TO_WARN:
+                    self._asked_at[index] = math.inf
+                    message = f"Still waiting for actor {index}, after {SECONDS_TO_WARN} s."
+                    warnings.warn(message, stacklevel=1)
+            return
+        index = self._requests.pop(ready[0])
+        try:
+            rollout = self._ray.get(ready[0])
+        except self._ray.exceptions.RayError as error:
+            self._drop(index, error)
+            return
+        if rollout.fault:
+            message, trace = rollout.fault
+            raise EnvFault(f"in actor {index}, {message}") from WorkerTraceback(trace)
+        self._deaths[index] = 0
+        self._request(index)
+        self._moves.extend((*move, index) for move in rollout.moves)
+
+    def _drop(self, index: int, error: Exception) -> None:
+        self._ray.kill(self._actors.pop(index))
+        self._requests = {request: i for request, i in self._requests.items() if i != index}
+        self._deaths[index] += 1
+        if self._deaths[index] == _MOST_DEATHS_IN_A_ROW:
+            raise EnvFault(
+                f"actor {index} died {_MOST_DEATHS_IN_A_ROW} times in a row. Check that every node "
+                "has tfrl, the environment's code and enough memory."
+            ) from WorkerTraceback(str(error))
+        warnings.warn(
+            f"Actor {index} was lost at step {self._agent.steps:,}, and a new one takes its place.",
+            stacklevel=1,
+        )

@@ -1,0 +1,51 @@
+"""The settings of a run's environments."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.config.fields import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Condition,
+    derived,
+    group,
+    refuse_if,
+    setting,
+    when,
+)
+
+ATARI = Condition("Atari games", lambda c: c.observation_kind == "atari")
+LOCAL = Condition(
+    "runs that step an env without actors", lambda c: bool(c.env) and not c.num_actors
+)
+_PIXELS = when("pixels", True)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Preprocessing:
+    """Pictures and Atari"""
+
+    pixels: bool = setting(False, "Observe rendered grey frames in place of the environment's state.")
+    frame_size: int = setting(84, "Height and width of a rendered frame.", POSITIVE, only=_PIXELS)
+    frame_stack: int = setting(4, "Rendered frames in one observation.", POSITIVE, only=_PIXELS)
+    sticky_actions: float = derived(lambda c: 0.0, "Chance that a frame repeats the last action. Default: 0.25 for v0 and v5 ids, else 0.", FRACTION, only=ATARI)
+    noop_max: int = setting(30, "A game starts with up to this many no-op frames.", NOT_NEGATIVE, only=ATARI)
+
+
+@dataclass(frozen=True)
+class EnvironmentSettings:
+    """Environment"""
+
+    env: str = setting("", "A Gymnasium id, an Atari game, or module:name.")
+    env_kwargs: dict[str, Any] = setting({}, "Arguments for the environment, as a YAML or JSON mapping.")
+    num_envs: int = setting(16, "Copies of the environment, stepped together.", POSITIVE)
+    env_workers: int = setting(0, "Processes that step the environments; 0 steps them in this one.", NOT_NEGATIVE, only=LOCAL, resumable=True)
+    info_keys: tuple[str, ...] = setting((), "Log each episode's last value of these keys of info.")
+    terminal_on_life_loss: bool = setting(True, "Learning treats a lost life as an end; the game goes on.", only=ATARI)
+    preprocessing: Preprocessing = group(Preprocessing)
+
+    def __post_init__(self) -> None:
+        refuse_if(self.env_workers > self.num_envs, f"env_workers must be at most num_envs ({self.num_envs}).")
+# fmt: on

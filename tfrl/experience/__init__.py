@@ -1,0 +1,1 @@
+"""The store of steps, and the samplers that read it. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Pure, unreduced losses, and the distributions that model a return."""

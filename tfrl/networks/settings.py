@@ -1,0 +1,43 @@
+"""The settings of a network. This file does not import TensorFlow."""
+
+from dataclasses import dataclass
+
+from tfrl.config.fields import POSITIVE, Condition, derived, refuse_if, setting
+
+# Filters, kernel size and stride.
+CONVOLUTIONS = {
+    "nips": [(16, 8, 4), (32, 4, 2)],
+    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+}
+BUILT_IN_TORSOS = ("mlp", *CONVOLUTIONS)
+_HIDDEN_SIZES_AFTER = {"nips": (256,), "nature": (512,), "mlp": (256, 256)}
+_VECTORS = Condition("observations that are not images", lambda c: c.observation_kind == "vector")
+
+
+# fmt: off
+@dataclass(frozen=True)
+class InputSettings:
+    """What precedes the hidden layers"""
+
+    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True)
+    normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen.", only=_VECTORS)
+    observation_kind: str = "vector"  # No setting, but a fact about the task.
+
+    def __post_init__(self) -> None:
+        refuse_if(self.torso in CONVOLUTIONS and self.observation_kind == "vector", f"torso={self.torso} needs image observations. Use torso=mlp, or pixels=true.")
+
+    @property
+    def has_convolutions(self) -> bool:
+        return self.observation_kind != "vector" and self.torso != "mlp"
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """Network"""
+
+    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after nips, 512 after nature.", POSITIVE)
+    activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"))
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
+    initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in"))
+    output_initializer: str = setting("zero", "Initial output weights; small is uniform in +-0.003.", choices=("zero", "small", "he", "glorot", "fan_in"))
+# fmt: on

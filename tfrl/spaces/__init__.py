@@ -1,0 +1,1 @@
+"""Observations and actions as named leaves. Nothing here imports TensorFlow."""

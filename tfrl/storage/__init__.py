@@ -1,0 +1,1 @@
+"""What tfrl keeps on disk: run folders, logs, checkpoints and exports."""

@@ -1,0 +1,76 @@
+"""Writes exports: on request, and as the numbered versions of a run."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfrl.storage import atomic, exports
+
+if TYPE_CHECKING:
+    from tfrl.agents.policy import PolicyGraph
+
+
+def write_saved_model(policy: "PolicyGraph", path: Path, record: dict[str, Any]) -> None:
+    from tfrl.backend import saved_models
+
+    record = {
+        "format_version": exports.FORMAT_VERSION,
+        **record,
+        "variables": policy.variable_names,
+    }
+    with atomic.replacing(path, exports.own_files) as draft:
+        saved_models.save(policy.function, draft)
+        (draft / exports.RECORD).parent.mkdir(exist_ok=True)
+        (draft / exports.RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+
+def write_lite(policy: "PolicyGraph", path: Path) -> None:
+    """Continuous actions come out as float32, since Lite has no float64 arithmetic."""
+    from tfrl.backend import saved_models
+
+    with tempfile.TemporaryDirectory() as scratch:
+        saved_models.save(policy.trace(np.float32), Path(scratch))
+        convert_to_lite(Path(scratch), path)
+
+
+def convert_to_lite(model: Path, path: Path) -> None:
+    from tfrl.backend import saved_models
+
+    atomic.write_file(path, saved_models.to_lite(model), exports.own_lite_file)
+
+
+class RunExports:
+    """A run's `export/` and `best/`."""
+
+    def __init__(self, run: Path, keep: int) -> None:
+        self._latest, self._best, self._keep = run / exports.EXPORT, run / exports.BEST, keep
+        self._best_score: float | None = None
+        # The best export carries its own score, so a resume needs no other memory of it.
+        records = exports.exported_by_a_run(self._best).values()
+        if scored := [(x["mean_return"], x["step"]) for x in records if "mean_return" in x]:
+            self._keep_as_best(*max(scored))
+
+    def add(self, policy: "PolicyGraph", record: dict[str, Any]) -> None:
+        step, score = record["step"], record.get("mean_return")
+        path = self._latest / str(step)
+        write_saved_model(policy, path, record)
+        versions = list(exports.exported_by_a_run(self._latest))
+        at = versions.index(path)
+        # Higher versions come from steps that a crash undid.
+        for stale in versions[: max(0, at + 1 - self._keep)] + versions[at + 1 :]:
+            atomic.remove(stale, exports.own_files)
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            exports.copy_export(path, self._best / path.name)
+            self._keep_as_best(score, step)
+
+    def has(self, step: int) -> bool:
+        return list(exports.exported_by_a_run(self._latest))[-1:] == [self._latest / str(step)]
+
+    def _keep_as_best(self, score: float, step: int) -> None:
+        self._best_score = score
+        for path in exports.exported_by_a_run(self._best):
+            if path.name != str(step):
+                atomic.remove(path, exports.own_files)

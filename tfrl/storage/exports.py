@@ -1,0 +1,89 @@
+"""Finding SavedModels and reading what is recorded beside them, without TensorFlow."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tfrl.common.errors import UsageError, check_format
+from tfrl.storage import atomic
+
+FORMAT_VERSION = 2
+RECORD = Path("assets.extra", "tfrl.json")
+EXPORT, BEST = "export", "best"
+# The graph goes first and the record last, so that half an export is no model but is still known.
+_FILES = (
+    *("saved_model.pb", "fingerprint.pb", "assets"),
+    *("variables/variables.index", "variables/variables.data-00000-of-00001", RECORD),
+)
+
+
+def is_saved_model(path: Path) -> bool:
+    atomic.finish(path)
+    return (path / "saved_model.pb").is_file()
+
+
+def own_files(model: Path) -> list[Path]:
+    """The files of the export at `model`, if its record shows that tfrl wrote one there."""
+    try:
+        read_record(model)
+    except UsageError:
+        return []
+    return [model / name for name in _FILES]
+
+
+def own_lite_file(path: Path) -> list[Path]:
+    """A Lite file keeps no record, but has the names of tfrl's signature."""
+    marks = (b"TFL3", b"serving_default_observation", b"action")
+    return list(atomic.file_if(lambda content: all(mark in content for mark in marks))(path))
+
+
+def is_run(path: Path) -> bool:
+    return (path / EXPORT).is_dir() or (path / "config.yaml").is_file()
+
+
+def versions_folder(path: Path) -> Path:
+    """Where the numbered versions of a run, or of a folder of versions, are."""
+    return path / EXPORT if is_run(path) else path
+
+
+def find_model(path: Path) -> Path:
+    """The SavedModel that a run, a folder of versions or a SavedModel's own path means."""
+    if is_saved_model(path):
+        return path
+    if versions := [one for one in atomic.numbered(versions_folder(path)) if is_saved_model(one)]:
+        return versions[-1]
+    if is_run(path):
+        raise UsageError(f"The run {path} has no export yet. Wait for its first evaluation.")
+    problem = "holds no SavedModel" if path.exists() else "does not exist"
+    raise UsageError(
+        f"{path} {problem}. Give a run's folder, a folder of numbered versions such as RUN/best, "
+        "or one SavedModel."
+    )
+
+
+def read_record(model: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((model / RECORD).read_bytes())
+        version = record["format_version"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UsageError(
+            f"{model} has no readable {RECORD}, so it is not a whole tfrl export. Copy the whole "
+            "folder, or write it again with tfrl.export."
+        ) from None
+    check_format(f"The export {model}", version, FORMAT_VERSION)
+    return record
+
+
+def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
+    """The records of the versions that a run wrote in `folder`, lowest first."""
+    records = {path: read_record(path) for path in atomic.numbered(folder) if own_files(path)}
+    return {path: record for path, record in records.items() if str(record["step"]) == path.name}
+
+
+def copy_export(model: Path, path: Path) -> None:
+    with atomic.replacing(path, own_files) as draft:
+        for file in filter(Path.is_file, own_files(model)):
+            copy = draft / file.relative_to(model)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)

@@ -1,0 +1,166 @@
+"""A run's folder: knowing it by what tfrl wrote there, and claiming it for one writer."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import itertools
+import json
+import platform
+import re
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tfrl.common.errors import UsageError, check_format
+from tfrl.config.files import Layer, config_text, read_config
+from tfrl.config.schema import Schema
+from tfrl.storage import atomic, checkpoints, events, exports
+from tfrl.storage.log_reading import EPISODES, EVALUATIONS, read_table
+from tfrl.storage.migrations.settings import completed
+
+CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
+FORMAT_VERSION = 2
+_LOCK = ".lock"
+# Marks the folder as a run, and remembers that it had a checkpoint. Format 1 has no such file.
+_RECORD = ".tfrl-run.json"
+_LIBRARIES = ("tfrl", "tensorflow", "tf-keras", "tensorflow-probability", "gymnasium", "ale-py")
+_FOLDERS = (CHECKPOINTS, exports.EXPORT, exports.BEST)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = checkpoints.Checkpoints(path / CHECKPOINTS)
+        self._lock = filelock.FileLock(path / _LOCK, timeout=0, thread_local=False)
+
+    @classmethod
+    def new(cls, *words: str) -> "RunFolder":
+        name = folder_name(*words, time.strftime("%Y%m%d-%H%M%S"))
+        for attempt in itertools.count(1):
+            path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise _unwritable(path, error) from None
+        return cls(path)
+
+    def holds_a_run(self) -> bool:
+        """A `config.yaml` alone proves nothing: people type their own, and copy a run's."""
+        return (self.path / CONFIG).is_file() and bool(
+            (self.path / _RECORD).is_file()
+            or events.event_files(self.path)
+            or self.checkpoints.paths()
+        )
+
+    def stored_config(self, schema: Schema) -> Layer | None:
+        if not self.holds_a_run():
+            return None
+        layer = read_config(self.path / CONFIG, schema)
+        return dataclasses.replace(layer, values=completed(layer.values, layer.format_version))
+
+    def refuse_unless_free(self) -> None:
+        if self.holds_a_run():
+            raise UsageError(
+                f"{self.path} already holds a run. Add --resume to continue it, or choose "
+                "another --logdir."
+            )
+        if (self.path / CONFIG).exists():
+            raise UsageError(
+                f"{self.path} holds no run, only a {CONFIG} that a run would overwrite. Train "
+                f"with --config={self.path / CONFIG} and another --logdir."
+            )
+        taken = [name for name in (*_FOLDERS, EPISODES, EVALUATIONS) if (self.path / name).exists()]
+        if in_the_way := [*taken, *(path.name for path in events.event_files(self.path))]:
+            raise UsageError(
+                f"{self.path} holds {in_the_way[0]}, which a run would overwrite. Choose another "
+                "--logdir."
+            )
+
+    @contextlib.contextmanager
+    def claimed(self, seconds_to_wait: float = 0) -> Iterator["RunFolder"]:
+        """The system releases the lock when its process ends, however that happens."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(seconds_to_wait)
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another process is writing {self.path}. Wait for it, or choose another --logdir."
+            ) from None
+        except OSError as error:
+            raise _unwritable(self.path, error) from None
+        try:
+            for name in ("", *_FOLDERS):
+                atomic.clear_drafts(self.path / name)
+            yield self
+        finally:
+            self._lock.release()
+
+    def write_config(self, settings: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
+        if not (self.path / _RECORD).exists():
+            self._write_record(has_checkpoint=bool(self.checkpoints.paths()))
+        text = config_text(settings, {**notes, "versions": _library_versions()})
+        atomic.write_file(self.path / CONFIG, text.encode())
+
+    def save_checkpoint(self, step: int, state: dict[str, Any], keep: int) -> None:
+        self.checkpoints.save(step, state, keep)
+        self._write_record(has_checkpoint=True)
+
+    def checkpoint_to_resume(self, stored: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None only for a run that never had a checkpoint, which may start again."""
+        try:
+            return self.checkpoints.newest_whole()
+        except checkpoints.CorruptCheckpoint as error:
+            if not self.checkpoints.paths() and not self._had_a_checkpoint(stored):
+                return None
+            raise UsageError(
+                f"{error} Starting again would wipe this run's logs and exports. Restore its "
+                f"checkpoints from a backup, or go on from its last policy with "
+                f"--init_from={self.path} and a new --logdir."
+            ) from None
+
+    def _write_record(self, has_checkpoint: bool) -> None:
+        record = {"format_version": FORMAT_VERSION, "has_checkpoint": has_checkpoint}
+        atomic.write_file(self.path / _RECORD, json.dumps(record).encode())
+
+    def _had_a_checkpoint(self, stored: Mapping[str, Any]) -> bool:
+        with contextlib.suppress(OSError, json.JSONDecodeError, KeyError):
+            record = json.loads((self.path / _RECORD).read_bytes())
+            check_format(f"The run {self.path}", record["format_version"], FORMAT_VERSION)
+            return record["has_checkpoint"]
+        # Without the record, the run's outputs show whether it passed a checkpoint or ended.
+        records = exports.exported_by_a_run(self.path / exports.EXPORT).values()
+        exported = [record["step"] for record in records]
+        logged = [
+            row["step"] for log in (EPISODES, EVALUATIONS) for row in read_table(self.path / log)
+        ]
+        period, evaluation_period = stored["checkpoint_every_steps"], stored["eval_every_steps"]
+        return (period > 0 and max([*exported, *logged], default=0) > period) or any(
+            step >= stored["steps"]
+            or not evaluation_period
+            or step % evaluation_period >= stored["num_envs"]
+            for step in exported
+        )
+
+
+def folder_name(*words: str) -> str:
+    return "-".join(re.sub(r"[^\w.-]+", "_", word).strip("_") for word in words)
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in (*_LIBRARIES, "numpy"):
+        try:
+            versions[library] = importlib.metadata.version(library)
+        except importlib.metadata.PackageNotFoundError:
+            versions[library] = "not installed"
+    return versions
+
+
+def _unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"Cannot write to {path}: {error.strerror}. Choose another --logdir.")

@@ -1,0 +1,113 @@
+"""Everything that a run logs, and the place in each log that a checkpoint remembers."""
+
+import contextlib
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.storage.events import Events
+from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row
+from tfrl.storage.tables import Table, check_table
+
+_MOST_ACTION_CURVES = 32
+
+
+class Logs:
+    """TensorBoard gets means over the steps since its last point; the CSV files get every row."""
+
+    def __init__(self, discrete_actions: int, state: Mapping[str, Any] | None = None) -> None:
+        """Nothing is written until `open` is called."""
+        self._state = state = state or {}
+        self._sums: dict[str, list[float]] = state.get("sums", {})  # Each tag's total and count.
+        curves = discrete_actions if discrete_actions <= _MOST_ACTION_CURVES else 0
+        self._action_counts = state.get("action_counts", np.zeros(curves, np.int64))
+        self._began = time.monotonic() - state.get("wall_seconds", 0.0)
+        self._last_point: tuple[float, int, int] | None = None
+        self._tables: dict[str, Table] = {}
+        self._events: Events | None = None
+
+    def open(
+        self, folder: Path, info_keys: Sequence[str], hyperparameters: Mapping[str, Any], step: int
+    ) -> None:
+        """Drops the entries that came after the state was taken, at `step`."""
+        kept = {name: self._state.get(name, 0) for name in (EPISODES, EVALUATIONS)}
+        for name, rows in kept.items():  # So that a refusal leaves both as they were.
+            check_table(folder / name, info_keys, rows)
+        for name, rows in kept.items():
+            self._tables[name] = Table(
+                folder / name, info_keys, rows, step if self._state else None
+            )
+        self._events = Events(folder, hyperparameters, self._state.get("events", {}))
+
+    @property
+    def wall_seconds(self) -> float:
+        return round(time.monotonic() - self._began, 3)
+
+    def episodes(self, step: int, episodes: Sequence[Row]) -> list[Row]:
+        """Returns the rows written."""
+        for episode in episodes:
+            self._add("episode/", episode)
+        return self._append(EPISODES, step, episodes)
+
+    def evaluation(self, step: int, scores: Row) -> Row:
+        if self._events:
+            tags = {f"evaluation/{name}": x for name, x in scores.items() if not math.isnan(x)}
+            self._events.scalars(step, tags)
+        return self._append(EVALUATIONS, step, [scores])[0]
+
+    def learning(self, metrics: Mapping[str, float]) -> None:
+        self._add("train/", metrics)
+
+    def actions(self, actions: np.ndarray) -> None:
+        if count := len(self._action_counts):
+            self._action_counts += np.bincount(actions, minlength=count)
+
+    def point(self, step: int, updates: int, current: Mapping[str, float]) -> None:
+        """Writes a point on every TensorBoard curve."""
+        self.learning(current)
+        values = {tag: total / count for tag, (total, count) in self._sums.items()}
+        if taken := self._action_counts.sum():
+            values |= {f"actions/{i}": n / taken for i, n in enumerate(self._action_counts)}
+        now = time.monotonic()
+        if self._last_point and now > self._last_point[0]:
+            then, earlier_step, earlier_updates = self._last_point
+            values["speed/steps_per_second"] = (step - earlier_step) / (now - then)
+            values["speed/updates_per_second"] = (updates - earlier_updates) / (now - then)
+        if self._events:
+            self._events.scalars(step, values)
+        self._last_point = now, step, updates
+        self._sums = {}
+        self._action_counts[:] = 0
+
+    def state(self) -> dict[str, Any]:
+        """Syncs the logs first, so that on disk they are never shorter than a checkpoint says."""
+        for table in self._tables.values():
+            table.sync()
+        return {name: table.rows for name, table in self._tables.items()} | {
+            "events": self._events.sync() if self._events else {},
+            "sums": self._sums,
+            "action_counts": self._action_counts,
+            "wall_seconds": self.wall_seconds,
+        }
+
+    def close(self) -> None:
+        for log in filter(None, (*self._tables.values(), self._events)):
+            with contextlib.suppress(OSError):  # A full disk has been reported by the write.
+                log.close()
+
+    def _add(self, prefix: str, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            if not math.isnan(value):
+                entry = self._sums.setdefault(prefix + name, [0.0, 0])
+                entry[0] += value
+                entry[1] += 1
+
+    def _append(self, name: str, step: int, rows: Sequence[Row]) -> list[Row]:
+        stamped = [{"step": step, **row, "wall_seconds": self.wall_seconds} for row in rows]
+        if stamped and self._tables:
+            self._tables[name].append(stamped)
+        return stamped

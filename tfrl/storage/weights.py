@@ -1,0 +1,55 @@
+"""Finds the last good weights at a path, whatever else there is damaged or gone."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.backend.devices import Device
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError
+from tfrl.spaces.interface import Interface
+from tfrl.storage import atomic, checkpoints, exports
+from tfrl.storage.folder import CHECKPOINTS
+from tfrl.storage.migrations.variables import encoder_variables
+
+
+def find_weights(path: Path) -> dict[str, Any] | Path:
+    """The state, without replay, of a saved agent, a checkpoint or a run's newest sound one.
+
+    For an export, or a run that has nothing else left, it is the export's path.
+    """
+    atomic.finish(path)
+    if (path / checkpoints.STATE_FILE).is_file():
+        return checkpoints.read_weights(path)
+    saved = checkpoints.Checkpoints(path / CHECKPOINTS if (path / CHECKPOINTS).is_dir() else path)
+    try:
+        return saved.newest_weights()
+    except checkpoints.CorruptCheckpoint as error:
+        fault = error
+    try:
+        export = exports.find_model(path)
+    except UsageError:
+        if saved.paths():
+            raise fault from None
+        raise UsageError(
+            f"{path} holds no checkpoint and no export. Give a run's folder, a saved agent or an "
+            "export."
+        ) from None
+    if saved.paths():
+        warnings.warn(f"{fault} Using the export {export}.", stacklevel=2)
+    return export
+
+
+def exported_variables(export: Path, device: Device) -> tuple[Arrays, list[np.ndarray]]:
+    """Those that have names, and the others in order. Format 1 recorded no names."""
+    from tfrl.backend.saved_models import SavedFunction
+
+    record, values = exports.read_record(export), SavedFunction(export, device).variable_values()
+    if "variables" in record:
+        return dict(zip(record["variables"], values, strict=True)), []
+    observations = Interface.from_record(record).observations
+    if values[0].shape == (2, sum(leaf.size for leaf in observations.leaves)):
+        return encoder_variables(values[0], observations), values[1:]
+    return {}, values

@@ -1,0 +1,140 @@
+"""Every component's settings as one flat set, and how a run's values are settled.
+
+Flags, YAML keys, Python keywords and the reference page all come from `SCHEMA`.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfrl.algorithms import AGENTS, ALGORITHMS
+from tfrl.algorithms.tuned import tuned
+from tfrl.backend.settings import DeviceSettings
+from tfrl.common.errors import UsageError
+from tfrl.config.fields import Condition
+from tfrl.config.files import Layer, merged
+from tfrl.config.resolution import Resolution
+from tfrl.config.schema import Group, Schema, take_group
+from tfrl.distributed.settings import ActorSettings
+from tfrl.envs.settings import EnvironmentSettings
+from tfrl.networks.settings import InputSettings
+from tfrl.training.settings import EvaluationSettings, LoopSettings, RunSettings
+
+_FOR_EVERY_AGENT = (
+    *(RunSettings, EnvironmentSettings, LoopSettings, EvaluationSettings),
+    *(DeviceSettings, ActorSettings, InputSettings),
+)
+SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.experience, a.settings))])
+_Fields: Any = dataclasses.make_dataclass(
+    "_Fields", [*SCHEMA.settings, "observation_kind"], frozen=True
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(_Fields):
+    """An attribute for each setting. Components get only their own group, from `take`."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def take(self, group: type[Group]) -> Group:
+        return take_group(group, self)
+
+    def replace(self, **changes: Any) -> "Config":
+        return dataclasses.replace(self, **changes)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The settings that have an effect, as plain YAML or JSON values."""
+        applies = _resolution(vars(self)).applies
+        values = {name: getattr(self, name) for name in SCHEMA.settings if applies(name)}
+        if not self.env:  # The user's own loop.
+            del values["env"]
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+
+def resolve(layers: Sequence[Layer], observation_kind: str, **found: Any) -> Config:
+    """Applies, in rising precedence: each setting's default, the preset, `layers`, and `found`.
+
+    `found` holds what the caller learnt from the environment, such as its exact id.
+    """
+    given = merged(layers) | found
+    algorithm = AGENTS[given["agent"]]
+    preset = {**algorithm.defaults.get(observation_kind, {}), **algorithm.presets[given["agent"]]}
+    if observation_kind == "vector":
+        preset |= tuned(given.get("env", ""), given["agent"])
+    if given.keys() & {"num_envs", "updates_per_step"}:
+        preset.pop("updates_per_cycle", None)  # It was chosen for other values of these.
+    preset |= {"agent": given["agent"], "observation_kind": observation_kind}
+    final = _resolution(preset | given)
+    for depth, layer in enumerate(layers, 1):
+        # A flag may switch off what a file set up; that does not make the file wrong.
+        as_written = _resolution(preset | merged(layers[:depth]))
+        _refuse_inapplicable(layer, final, as_written)
+    return _checked(preset | given)
+
+
+def resolve_resumed(
+    stored: Mapping[str, Any], layers: Sequence[Layer], observation_kind: str, **found: Any
+) -> Config:
+    """The run's own settings, with only those changes that can apply to a run in progress."""
+    stored = {**stored, "observation_kind": observation_kind}
+    before, changes = _resolution(stored), {}
+    for layer in layers:
+        if not layer.places:  # The first command may have overridden its file; so may this one.
+            _refuse_inapplicable(layer, before)
+    for name, value in (merged(layers) | found).items():
+        if not before.applies(name):
+            continue
+        if SCHEMA.settings[name].resumable:
+            changes[name] = value
+        elif getattr(_resolution({**stored, name: value}), name) != getattr(before, name):
+            raise UsageError(
+                f"{name} cannot change when a run is resumed: the run has "
+                f"{getattr(before, name)!r}, not {value!r}. Leave it out, or start a new run "
+                "from this one's weights with --init_from."
+            )
+    return _checked({**stored, **changes})
+
+
+def applies_to(name: str) -> str:
+    """The algorithms that have this setting, as words, or "" if all have it."""
+    names = {AGENTS[agent].name: None for agent in AGENTS if name in _conditions(agent)}
+    return "" if len(names) == len(ALGORITHMS) else ", ".join(names)
+
+
+def _groups(agent: str) -> tuple[type, ...]:
+    return *_FOR_EVERY_AGENT, AGENTS[agent].experience, AGENTS[agent].settings
+
+
+@functools.cache
+def _conditions(agent: str) -> dict[str, list[Condition]]:
+    return SCHEMA.conditions(_groups(agent))
+
+
+def _resolution(values: Mapping[str, Any]) -> Resolution:
+    return Resolution(SCHEMA, _conditions(values["agent"]), values)
+
+
+def _refuse_inapplicable(layer: Layer, *resolutions: Resolution) -> None:
+    for name in layer.values:
+        if not any(one.applies(name) for one in resolutions):
+            unmet = resolutions[0].unmet_condition(name)
+            raise layer.error(
+                name,
+                f"{name} has no effect on this {resolutions[0].agent} run: it applies only to "
+                f"{unmet.text if unmet else applies_to(name)}. Remove it.",
+            )
+
+
+def _checked(values: Mapping[str, Any]) -> Config:
+    c = _resolution(values)
+    steps_per_cycle = c.updates_per_cycle / c.updates_per_step
+    cycle = c.num_envs * max(1, math.ceil(steps_per_cycle / c.num_envs - 1e-9))
+    rounded = _resolution({**values, "steps": -(-c.steps // cycle) * cycle})
+    config = Config(**rounded.all_values(), observation_kind=c.observation_kind)
+    for group in _groups(config.agent):
+        config.take(group)  # A group refuses values that have no meaning together.
+    return config

@@ -1,0 +1,110 @@
+"""Starts or resumes a run. Nothing is written until everything that can be refused has passed."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfrl.common.errors import UsageError
+from tfrl.config.files import Layer
+from tfrl.distributed.cluster import connected
+from tfrl.distributed.pool import ActorPool
+from tfrl.envs.workers import open_batch
+from tfrl.storage.folder import RunFolder
+from tfrl.training.collecting import ActorCollector, Collector, LocalCollector
+from tfrl.training.config import SCHEMA
+from tfrl.training.evaluation import Evaluator, PeriodicEvaluation
+from tfrl.training.loop import RunLoop, explaining_faults
+from tfrl.training.plan import Plan
+from tfrl.training.request import plan_run, stored_config
+from tfrl.training.settings import LoopSettings
+from tfrl.training.trainer import Trainer
+
+
+@contextlib.contextmanager
+def open_run(
+    settings: Mapping[str, Any],
+    config_file: str | Path | None = None,
+    logdir: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    address: str | None = None,
+) -> Iterator[RunLoop]:
+    if resume and not logdir:
+        raise UsageError("--resume needs the --logdir of the run to continue.")
+    named = RunFolder(Path(logdir).expanduser()) if logdir else None
+    stored = named.stored_config(SCHEMA) if named and resume else None
+    if named and not stored:
+        named.refuse_unless_free()
+        if resume and not settings and not config_file:
+            raise UsageError(f"{named.path} holds no run to resume. Check --logdir.")
+    plan = plan_run(settings, config_file, stored)
+    assert plan.eval_recipe
+    config = plan.config
+    if address and not config.num_actors:
+        raise UsageError("--address has no effect without --num_actors. Remove it.")
+
+    with contextlib.ExitStack() as parts:
+        saved = None
+        if named and stored:
+            folder = parts.enter_context(named.claimed())
+            saved = folder.checkpoint_to_resume(stored.values)
+        if saved:
+            _check_resume(saved, plan)
+        collector_for = _open_source(plan, saved, address, parts)
+        evaluator = Evaluator(plan.eval_recipe, plan.interface, plan.evaluation)
+        parts.callback(evaluator.close)
+        trainer = Trainer(plan, saved, continues_logs=True)
+        if not stored:
+            folder = named or RunFolder.new(config.agent, config.env)
+            parts.enter_context(folder.claimed())
+            folder.refuse_unless_free()  # Another run may have come and gone meanwhile.
+        with explaining_faults(trainer):
+            parts.callback(trainer.logs.close)
+            trainer.write_to(folder)
+            evaluation = PeriodicEvaluation(evaluator, config.eval_episodes, config.seed)
+            loop_parts = folder, trainer, collector_for(trainer), evaluation
+            loop = RunLoop(config.take(LoopSettings), *loop_parts, is_resumed=bool(saved))
+        yield loop
+
+
+def _open_source(
+    plan: Plan, saved: dict[str, Any] | None, address: str | None, parts: contextlib.ExitStack
+) -> Callable[[Trainer], Collector]:
+    """Starts Ray or the environments, which may be refused, before TensorFlow is imported."""
+    config = plan.config
+    if not config.num_actors:
+        envs = open_batch(plan.environments, config.num_envs, config.env_workers)
+        parts.callback(envs.close)
+        return lambda trainer: LocalCollector(trainer, envs, saved["envs"] if saved else None)
+    ray = parts.enter_context(connected(address, "num_actors"))
+
+    def with_actors(trainer: Trainer) -> Collector:
+        pool = ActorPool(ray, trainer.agent, config.num_actors, trainer.plan.actor)
+        parts.callback(pool.close)
+        return ActorCollector(trainer, pool, config.updates_per_cycle)
+
+    return with_actors
+
+
+def _check_resume(saved: dict[str, Any], plan: Plan) -> None:
+    config, step = plan.config, saved["agent"]["steps"]
+    # The checkpoint has its own copy of the settings, which catches an edited config.yaml.
+    stored_config(saved["plan"], [Layer(SCHEMA.parse_all(config.as_dict()))])
+    if not plan.interface.record().items() <= saved["plan"]["record"].items():
+        raise UsageError(
+            f"The spaces of {config.env} have changed since this run began. Change them back, "
+            "or start a new run."
+        )
+    if config.steps < step:
+        raise UsageError(
+            f"steps is {config.steps}, but this run is already at step {step}. Give a larger "
+            "--steps to extend it."
+        )
+    if saved["agent"]["replay"] is None and config.steps > step:
+        warnings.warn(
+            "The checkpoint holds no replay, so learning pauses while it refills for "
+            f"{config.warmup_steps:,} steps.",
+            stacklevel=1,
+        )

@@ -1,0 +1,103 @@
+"""A checked request, and each component's share of it. Nothing here imports TensorFlow."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tfrl.agents.spec import AgentSpec
+from tfrl.algorithms import AGENTS
+from tfrl.backend.settings import DeviceSettings
+from tfrl.common.seeding import derive_seed
+from tfrl.distributed.settings import ActorSettings
+from tfrl.envs.batch import BatchSpec
+from tfrl.envs.recipes import Recipe
+from tfrl.experience.memory import replay_bytes
+from tfrl.networks.settings import InputSettings
+from tfrl.spaces.interface import Interface
+from tfrl.training.config import Config
+from tfrl.training.evaluation import EvaluationProtocol
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: Config
+    interface: Interface
+    own_torso: Callable[..., Any] | None
+    # Both are None for an agent in the user's own loop.
+    recipe: Recipe | None = None
+    eval_recipe: Recipe | None = None
+    # By setting, for the Python objects whose names do not tell them apart.
+    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Where a resumed run was, unless the user has now said how it is to execute.
+    device_used: str | None = None
+
+    def with_settings(self, **changes: Any) -> "Plan":
+        return dataclasses.replace(self, config=self.config.replace(**changes))
+
+    @property
+    def agent(self) -> AgentSpec:
+        config, algorithm = self.config, AGENTS[self.config.agent]
+        return AgentSpec(
+            config.agent,
+            config.take(algorithm.settings),
+            config.take(algorithm.experience),
+            config.take(InputSettings),
+            config.take(DeviceSettings),
+            self.interface,
+            self.own_torso,
+            config.seed,
+            config.num_envs,
+            sources=config.num_actors or 1,
+            warms_up_at_random=config.init_from is None,
+        )
+
+    @property
+    def environments(self) -> BatchSpec:
+        assert self.recipe
+        c = self.config
+        return BatchSpec(self.recipe, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss)
+
+    @property
+    def evaluation(self) -> EvaluationProtocol:
+        c = self.config
+        return EvaluationProtocol(c.eval_epsilon, c.eval_max_episode_steps, c.info_keys)
+
+    @property
+    def replay_bytes(self) -> int:
+        spec = self.agent
+        extras = spec.algorithm.extras(spec.settings)
+        return replay_bytes(spec.experience, self.interface, extras, self.config.pixels)
+
+    def actor(self, index: int, *lifetime: int) -> tuple[AgentSpec, BatchSpec]:
+        """`lifetime` tells an actor from those that it replaces, so it repeats no episode."""
+        config = self.config
+        boldness = config.take(ActorSettings).boldness(index)
+        plan = self.with_settings(
+            seed=derive_seed(config.seed, "actor", index, *lifetime),
+            **{name: getattr(config, name) * boldness for name in AGENTS[config.agent].boldness},
+            mixed_precision=False,
+        )
+        return plan.agent, plan.environments
+
+    def record(self) -> dict[str, Any]:
+        """What an export says about itself."""
+        return {
+            "agent": self.config.agent,
+            **self.interface.record(),
+            "env": self.eval_recipe and self.eval_recipe.record(),
+            "evaluation": dataclasses.asdict(self.evaluation),
+        }
+
+    def description(self) -> dict[str, Any]:
+        """What a checkpoint needs for its agent to be rebuilt with no environment at hand."""
+        return {
+            "settings": self.config.as_dict(),
+            "observation_kind": self.config.observation_kind,
+            "record": self.record(),
+            "device_used": self.device_used,
+        }
+
+    def notes(self) -> dict[str, Any]:
+        """What `config.yaml` records beside the settings."""
+        notes = {"device_used": self.device_used, "fingerprints": self.fingerprints}
+        return {name: value for name, value in notes.items() if value}

@@ -1,0 +1,50 @@
+"""The settings of a run as a whole."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.algorithms import AGENTS
+from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Condition, derived, setting
+from tfrl.spaces.actions import DiscreteActions
+
+_DISCRETE = Condition(
+    "agents with discrete actions", lambda c: AGENTS[c.agent].actions is DiscreteActions
+)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class RunSettings:
+    """Run"""
+
+    agent: str = setting("", "The agent's preset, such as ddpg, sac, dqn or rainbow.", choices=tuple(AGENTS))
+    seed: int = setting(0, "Fixes a CPU run bit for bit.", NOT_NEGATIVE)
+    actions: tuple[str, ...] = setting((), "Use only these discrete actions, by number or Atari name.", only=_DISCRETE)
+    init_from: str | None = setting(None, "Start from the weights of this run, saved agent or export.")
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    """How long a run lasts, and what it keeps"""
+
+    steps: int = setting(100_000, "Environment steps in all, rounded up to a whole cycle.", POSITIVE, resumable=True)
+    stop_at_return: float | None = setting(None, "Stop once an evaluation's mean return reaches this.", resumable=True)
+    max_seconds: float | None = setting(None, "Stop after training for so long; a resume gets as long again.", POSITIVE, resumable=True)
+    eval_every_steps: int = derived(lambda c: max(5_000, c.steps // 10), "Steps between evaluations and exports; 0: only at the end. Default: a tenth of steps, at least 5,000.", NOT_NEGATIVE, resumable=True)
+    log_every_steps: int = derived(lambda c: min(5_000, max(100, c.steps // 200)), "Steps between TensorBoard points. Default: steps / 200, from 100 to 5,000.", POSITIVE, resumable=True)
+    checkpoint_every_steps: int = derived(lambda c: min(100_000, max(10_000, c.steps // 5)), "Steps between checkpoints; 0: only at the end. Default: a fifth of steps, from 10,000 to 100,000.", NOT_NEGATIVE, resumable=True)
+    keep_checkpoints: int = setting(2, "Checkpoints kept.", POSITIVE, resumable=True)
+    keep_exports: int = setting(3, "Versions kept in export/.", POSITIVE, resumable=True)
+    profile: bool = setting(False, "Write a TensorBoard profile of the first cycles after warm-up.", resumable=True)
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """Evaluation"""
+
+    eval_episodes: int = setting(10, "Episodes per evaluation.", POSITIVE, resumable=True)
+    eval_env: str | None = setting(None, "Evaluate on this environment. Default: env.")
+    eval_env_kwargs: dict[str, Any] | None = setting(None, "Its arguments. Default: env_kwargs, unless eval_env is set.")
+    eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", FRACTION, only=_DISCRETE, resumable=True)
+    eval_max_episode_steps: int | None = setting(None, "Cuts an evaluation episode short. Default: the environment's time limit, else 10,000.", POSITIVE, resumable=True)
+# fmt: on

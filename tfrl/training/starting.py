@@ -1,0 +1,50 @@
+"""Starts TensorFlow for a plan, and builds its agent."""
+
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfrl.backend.devices import Device, open_device, usual_execution
+from tfrl.storage.weights import exported_variables, find_weights
+from tfrl.training.plan import Plan
+
+if TYPE_CHECKING:
+    from tfrl.agents.replay_agent import ReplayAgent
+
+
+def start_device(plan: Plan) -> tuple[Plan, Device]:
+    """Returns the plan with the device, threads and execution mode that are really in use."""
+    settings, has_convolutions = plan.agent.device, plan.agent.inputs.has_convolutions
+    device = open_device(settings.device, settings.threads, has_convolutions)
+    execution, usual = settings.execution, usual_execution(device.kind, has_convolutions)
+    if (
+        plan.device_used
+        and execution == usual_execution(plan.device_used, has_convolutions) != usual
+    ):
+        warnings.warn(
+            f"This run moves from the {plan.device_used.upper()} to the {device.kind.upper()}, so "
+            f"execution changes from {execution} to {usual}.",
+            stacklevel=1,
+        )
+        execution = usual
+    plan = plan.with_settings(threads=device.threads, execution=execution or usual)
+    return dataclasses.replace(plan, device_used=device.kind), device
+
+
+def start_agent(plan: Plan, state: dict[str, Any] | None) -> tuple[Plan, "ReplayAgent"]:
+    """From a checkpoint's `state` if there is one, or else from `init_from` or from scratch."""
+    source = plan.config.init_from
+    initial = find_weights(Path(source).expanduser()) if source and not state else None
+    plan, device = start_device(plan)
+    from tfrl.agents import warm_start
+    from tfrl.agents.replay_agent import ReplayAgent
+
+    agent = ReplayAgent(plan.agent, device)
+    if state:
+        agent.restore(state["agent"])
+    elif isinstance(initial, Path):
+        warm_start.from_export(agent, *exported_variables(initial, device))
+    elif initial:
+        warm_start.from_checkpoint(agent, initial["agent"])
+    return plan, agent
