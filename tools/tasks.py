@@ -147,7 +147,7 @@ def workshop_rule(observation: np.ndarray) -> int:
 class Battery(_Task):
     """A 2,000 kWh battery trades by the hour. The action is its power in kW; above 0 it charges.
 
-    Prices have a morning and an evening peak, and slow swings. Each way loses energy, and wear
+    Prices have a morning and an evening peak, and swings of a few hours. Each way loses energy, and wear
     grows with the square of the power. An episode is a week.
 
     Observation: charge in kWh, price per MWh, the recent mean price, hour (0 to 23).
@@ -165,8 +165,8 @@ class Battery(_Task):
 
     def _begin(self) -> None:
         self.charge = self.np_random.uniform(0, self.CAPACITY / 2)
-        self.swing = self.np_random.normal(0, 15)
-        self.mean_price = sum(self.DAY) / 24 + self.swing
+        self.swing = self.np_random.normal(0, 25)
+        self.mean_price = sum(self.DAY) / 24
 
     def _advance(self, action: Any) -> float:
         price = self.DAY[self.time % 24] + self.swing
@@ -175,7 +175,7 @@ class Battery(_Task):
         self.charge += stored
         bought = stored / self.EFFICIENCY if stored > 0 else stored * self.EFFICIENCY
         self.mean_price += (price - self.mean_price) / 24
-        self.swing = 0.9 * self.swing + self.np_random.normal(0, 7)
+        self.swing = 0.7 * self.swing + self.np_random.normal(0, 18)
         return -price * bought / 1000 - self.WEAR * stored**2
 
     def _observe(self) -> list[float]:
