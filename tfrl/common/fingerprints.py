@@ -32,13 +32,17 @@ class _Walker(pickle.Pickler):
             return _described_by(value.co_code, value.co_consts, value.co_names)
         if isinstance(value, type):
             if _is_unnamed(value) and value.__module__ != "builtins":
-                members = {k: v for k, v in vars(value).items() if not k.startswith("_")}
-                return _described_by(value.__name__, value.__bases__, members, value.__init__)  # type: ignore[misc]
+                members = {k: v for k, v in vars(value).items() if callable(v) or k[:2] != "__"}
+                return _described_by(value.__name__, value.__bases__, members)
+        elif isinstance(value, property):
+            return _described_by(value.fget, value.fset)
+        elif isinstance(value, staticmethod | classmethod):
+            return _described_by(value.__func__)
         elif isinstance(value, types.FunctionType):
             if _is_unnamed(value):
                 code, scope = value.__code__, value.__globals__
-                cells = [cell.cell_contents for cell in value.__closure__ or ()]
-                used = [scope[name] for name in code.co_names if name in scope]
+                cells = [_contents(cell) for cell in value.__closure__ or ()]
+                used = [scope[name] for name in _names_in(code) if name in scope]
                 return _described_by(code, value.__defaults__, value.__kwdefaults__, cells, used)
         elif not isinstance(value, types.BuiltinFunctionType):
             try:
@@ -50,6 +54,19 @@ class _Walker(pickle.Pickler):
 
 def _is_unnamed(value: Any) -> bool:
     return name_of(value).startswith(UNIMPORTABLE)
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The variable has no value yet.
+        return None
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    """With those of the functions and comprehensions inside it."""
+    inner = [one for one in code.co_consts if isinstance(one, types.CodeType)]
+    return [*code.co_names, *(name for one in inner for name in _names_in(one))]
 
 
 def _described_by(*parts: Any) -> tuple[Any, ...]:
