@@ -9,6 +9,7 @@ from tfrl.agents.model import Model
 from tfrl.algorithms.learner import Tensors
 from tfrl.backend import tf
 from tfrl.backend.calls import Signature
+from tfrl.backend.saved_models import variables_read
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.spaces.actions import DiscreteActions
@@ -34,7 +35,7 @@ class PolicyGraph:
     def variable_names(self) -> list[str]:
         """Of the variables that the policy reads, in the order in which an export holds them."""
         names = {variable.ref(): name for name, variable in self._model.variables.items()}
-        return [names.get(variable.ref(), "") for variable in self.function.variables]
+        return [names.get(variable.ref(), "") for variable in variables_read(self.function)]
 
     @property
     def has_spreads(self) -> bool:

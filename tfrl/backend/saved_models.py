@@ -21,10 +21,16 @@ from tfrl.common.errors import RunError, UsageError
 SIGNATURE = "serving_default"
 
 
+def variables_read(function: Any) -> list[tf.Variable]:
+    """In the order of their first use. That of `function.variables` differs between processes."""
+    by_handle = {id(variable.handle): variable for variable in function.variables}
+    return [by_handle[id(one)] for one in function.captured_inputs if id(one) in by_handle]
+
+
 def save(function: Any, folder: Path) -> None:
     """Saves one function and the variables that it reads. Keras objects would only add time."""
     root = tf.Module()
-    root.policy_variables = list(function.variables)
+    root.policy_variables = variables_read(function)
     try:
         tf.saved_model.save(root, str(folder), {SIGNATURE: function})
     except tf.errors.OpError as error:
@@ -38,8 +44,8 @@ class SavedFunction(Signature):
             super().__init__(self._model.signatures[SIGNATURE], device)
 
     def variable_values(self) -> list[np.ndarray]:
-        """In the order in which `save` was given them."""
-        return [variable.numpy() for variable in self._model.policy_variables]
+        """In the order in which the function first reads them."""
+        return [variable.numpy() for variable in variables_read(self._model.signatures[SIGNATURE])]
 
 
 def signature_defs(folder: Path) -> dict[str, Any]:
