@@ -28,3 +28,18 @@ def compiled(request):
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), result)
 
     return call
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that grows by one each time a cycle is traced."""
+    from tfrl.agents import cycle
+
+    seen, pack = [], cycle.pack
+
+    def counting(outputs):
+        seen.append(sorted(outputs))
+        return pack(outputs)
+
+    monkeypatch.setattr(cycle, "pack", counting)
+    return seen

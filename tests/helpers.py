@@ -3,16 +3,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gymnasium import spaces
 
 import tfrl
 from tfrl.config.files import Layer
+from tfrl.experience.replay import Replay
 from tfrl.spaces.actions import actions_for
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import Observations
 from tfrl.storage import atomic, checkpoints
 from tfrl.training.config import SCHEMA, resolve
+from tfrl.training.request import plan_stored_agent
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "stored"
@@ -31,6 +34,8 @@ TINY = dict(
     execution="graph",
     threads=1,
 )
+# What tests of a mechanism rely on, so that their numbers hold whatever the presets' defaults are.
+PLAIN = dict(reward_scale=1, layer_norm=False, gamma=0.99, n_step=1, l2=0)
 
 
 def config_for(agent="dqn", kind="vector", **settings):
@@ -84,6 +89,26 @@ def last_checkpoint(logdir):
     return checkpoints.read(atomic.numbered(Path(logdir, "checkpoints"))[-1])
 
 
+def stored_columns(agent_state):
+    return agent_state["replay"]["store"]["columns"]
+
+
+def replay_of(logdir):
+    """The replay buffer of a run's last checkpoint."""
+    state = last_checkpoint(logdir)
+    spec = plan_stored_agent(state["plan"]).agent
+    extras, streams = spec.algorithm.extras(spec.settings), spec.sources * spec.num_envs
+    replay = Replay(spec.experience, spec.interface, extras, streams, spec.seed)
+    replay.restore(state["agent"]["replay"])
+    return replay
+
+
+def transitions(replay):
+    """Every row as it would be drawn, by slot, for observations that have one leaf."""
+    rows = replay.transitions(np.arange(len(replay)))
+    return rows | {side: rows[side]["observation"] for side in ("observation", "next_observation")}
+
+
 def without_wall_time(rows):
     return [{name: value for name, value in row.items() if name != "wall_seconds"} for row in rows]
 
@@ -96,3 +121,9 @@ def curves(logdir):
         tag: [(point.step, point.value) for point in events.Scalars(tag)]
         for tag in events.Tags()["scalars"]
     }
+
+
+def flip_a_byte(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)

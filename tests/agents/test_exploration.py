@@ -1,27 +1,32 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import config_for
+from helpers import (
+    CHOICE,
+    config_for,
+    interface_for,
+)
 from numpy.testing import assert_allclose
 
-from tfrl.spaces.actions import actions_for
-from tfrl.exploration import Explorer
-from tfrl.moments import Moments
+from tfrl.agents.exploration import Explorer
+from tfrl.training.plan import Plan
 
 STILL = np.zeros((4, 3), np.float32)
 
 
-def explorer_for(**settings):
-    return Explorer(
-        config_for("ddpg", num_envs=4, **settings), actions_for(spaces.Box(-1, 1, (3,)))
-    )
+THREE_TORQUES = spaces.Box(-1, 1, (3,))
+
+
+def explorer_for(agent="ddpg", actions=THREE_TORQUES, num_envs=4, **settings):
+    config = config_for(agent, num_envs=num_envs, **settings)
+    return Explorer(Plan(config, interface_for(action_space=actions), None).agent)
 
 
 @pytest.mark.parametrize(
     ("settings", "std", "memory"),
     [
         (dict(noise="gaussian"), 0.1, 0),
-        (dict(ou_theta=0.4, ou_dt=0.5), 0.1 * (0.5 / (1 - 0.8**2)) ** 0.5, 0.8),
+        (dict(noise="ou", ou_theta=0.4, ou_dt=0.5), 0.1 * (0.5 / (1 - 0.8**2)) ** 0.5, 0.8),
     ],
 )
 def test_noise_has_its_statistics_and_is_independent_everywhere(settings, std, memory):
@@ -33,12 +38,12 @@ def test_noise_has_its_statistics_and_is_independent_everywhere(settings, std, m
 
 
 def test_ou_noise_restarts_only_where_an_episode_ended():
-    explorer = explorer_for(noise_sigma=0, ou_start=0.8, ou_theta=0.5)
+    explorer = explorer_for(noise="ou", noise_sigma=0, ou_dt=1, ou_start=0.8, ou_theta=0.5)
     explorer.perturb(STILL, 0)
-    draws = explorer.episode_draws.copy()
+    draws = explorer.acting_state["episode_seed"].copy()
     explorer.end_episodes(np.array([False, True, False, False]))
     assert_allclose(explorer.perturb(STILL, 0)[:, 0], [0.2, 0.4, 0.2, 0.2])
-    assert (explorer.episode_draws != draws).tolist() == [False, True, False, False]
+    assert (explorer.acting_state["episode_seed"] != draws).tolist() == [False, True, False, False]
 
 
 def test_noisy_actions_are_clipped():
@@ -48,17 +53,8 @@ def test_noisy_actions_are_clipped():
 @pytest.mark.parametrize(("schedule", "halfway"), [("linear", 0.505), ("exponential", 0.1)])
 def test_epsilon_schedules(schedule, halfway):
     settings = dict(epsilon_end=0.01, epsilon_decay_steps=100, epsilon_schedule=schedule)
-    explorer = Explorer(config_for(num_envs=9000, **settings), actions_for(spaces.Discrete(2)))
+    explorer = explorer_for("dqn", CHOICE, num_envs=9000, epsilon_start=1, **settings)
     assert_allclose(
-        [explorer.epsilon(step) for step in (0, 50, 100, 999)], [1, halfway, 0.01, 0.01]
+        [explorer.metrics(step)["epsilon"] for step in (0, 50, 100, 999)], [1, halfway, 0.01, 0.01]
     )
     assert explorer.perturb(np.zeros(9000, int), 50).mean() == pytest.approx(halfway / 2, abs=0.015)
-
-
-def test_running_moments_equal_numpys():
-    data = np.random.default_rng(0).normal([1e4, 0, 5], [0.1, 1e-3, 0], (90, 3))
-    moments = Moments((3,))
-    for batch in np.split(data, [1, 2, 30]):
-        moments.add(batch)
-    assert_allclose(moments.mean, data.mean(axis=0))
-    assert_allclose(moments.std, [*data.std(axis=0)[:2], 1], rtol=1e-6)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import CHOICE, VECTOR, curves
+from helpers import CHOICE, VECTOR, curves, transitions
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
-from tfrl.storage.tables import read_table
+from tfrl.storage.log_reading import read_table
 
 SMALL = dict(
     hidden_sizes=(8,), batch_size=8, log_every_steps=50, warmup_steps=10, execution="graph"
@@ -28,7 +28,7 @@ def play(agent, env, observation, steps, **options):
 
 
 def state_of(agent):
-    return agent._trainee.agent.state()
+    return agent._trainer.agent.state()
 
 
 @pytest.mark.parametrize(("name", "task"), [("ddpg", "Pendulum-v1"), ("rainbow", "CartPole-v1")])
@@ -66,7 +66,9 @@ def test_an_agent_learns_the_best_action_in_the_environments_own_units():
 
 def test_observe_learns_when_due_and_owes_nothing_for_steps_that_it_was_told_to_skip():
     env = toys.Counter()
-    agent = tfrl.Agent("dqn", env.observation_space, CHOICE, updates_per_step=0.25, **SMALL)
+    agent = tfrl.Agent(
+        "dqn", env.observation_space, CHOICE, updates_per_step=0.25, updates_per_cycle=1, **SMALL
+    )
     assert agent.learn() == {}
     play(agent, env, env.reset()[0], 30)
     play(agent, env, env.reset()[0], 40, learn=False)
@@ -75,13 +77,15 @@ def test_observe_learns_when_due_and_owes_nothing_for_steps_that_it_was_told_to_
 
 
 def test_no_transition_spans_a_break_in_the_stream():
-    agent = tfrl.Agent("nstep_dqn", toys.Counter.observation_space, CHOICE, gamma=0.5, **SMALL)
+    agent = tfrl.Agent(
+        "nstep_dqn", toys.Counter.observation_space, CHOICE, gamma=0.5, n_step=3, **SMALL
+    )
     for position in (0, 1, 100):
         agent.observe([position], 0, 1, [position + 1], False, False)
-    rows = state_of(agent)["replay"]["ring"]["columns"]
+    rows = transitions(agent._trainer.agent.replay)
     assert (rows["next_observation"].tolist(), rows["discount"].tolist()) == (
-        [[2], [2]],
-        [0.25, 0.5],
+        [[2], [2], [101]],
+        [0.25, 0.5, 0.5],
     )
 
 

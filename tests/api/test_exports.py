@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import CHOICE, TORQUE, VECTOR, cli, tiny_fit
+from helpers import CHOICE, TORQUE, VECTOR, cli, run_command, tiny_fit
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow.core.protobuf import saved_model_pb2
 
@@ -67,16 +67,16 @@ def test_a_dicts_leaves_are_named_inputs_and_reach_the_network_as_in_training():
     }
     observation = {"zone": 1, "parts": ([5, 0], [1, 0]), "goal": np.full((5, 1), 9)}
     features = tf.constant([[9.0] * 5 + [0, 1] + [1, 0, 0] + [1, 0] + [0, 0, 1]])
-    learner = agent._trainee.agent.learner
-    assert_array_equal(learner._encoder(agent._pack(observation, "")), features)
-    expected = learner.algorithm.predict(features)["q_values"]
+    model = agent._trainer.agent.model
+    assert_array_equal(model.encoder(agent._read(observation, "")), features)
+    expected = model.learner.predict(features)["q_values"]
     assert_allclose(tfrl.load("model").predict([observation])["q_values"], expected, rtol=1e-5)
 
 
 def test_a_saturated_float64_action_stays_in_its_space():
     space = spaces.Box(np.array([0.1, -0.7]), np.array([0.3, 0.1]), dtype=np.float64)
     agent = tfrl.Agent("ddpg", VECTOR, space, hidden_sizes=())
-    agent._trainee.agent.learner.weights["actor"][0].assign(np.full((1, 3, 2), 1e6))
+    agent._trainer.agent.model.weights["actor/mlp/last/kernel"].assign(np.full((1, 3, 2), 1e6))
     agent.export("model")
     actions = tfrl.load("model").predict([[-1, -1, -1], [1, 1, 1]])["action"]
     assert all(space.contains(action) for action in actions)
@@ -99,6 +99,7 @@ def test_an_export_holds_no_compiled_function(dropout_run):
     assert not any("_XlaMustCompile" in attr and attr["_XlaMustCompile"].b for attr in attributes)
 
 
+@pytest.mark.slow
 def test_an_export_runs_in_a_fresh_session_with_tensorflow_alone(dropout_run):
     script = """
 import json, sys
@@ -116,6 +117,7 @@ with tf.Session(graph=tf.Graph()) as session:
         assert_allclose(outputs[name], values, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_export_command_gives_the_runs_own_model(dropout_run):
     cli("export", f"--logdir={dropout_run.logdir}", "--output=again")
     batch = np.random.default_rng(0).normal(0, 0.1, (9, 4))
@@ -127,12 +129,10 @@ def test_the_export_command_gives_the_runs_own_model(dropout_run):
 def test_a_lite_model_answers_as_the_saved_model_does(case):
     from ai_edge_litert.interpreter import Interpreter
 
-    from tfrl import export
-
     agent, observation_space, action_space = CASES.get(case, ("bayes_dqn", VECTOR, OFFSET))
     settings = {"samples": 3} if case == "bayes" else {}
     run = tiny_fit(agent, lambda: toys.Anything(observation_space, action_space), **settings)
-    export.run({"logdir": run.logdir, "output": "policy.tflite"})
+    run_command("export", logdir=run.logdir, output="policy.tflite")
     lite = Interpreter("policy.tflite").get_signature_runner()
     for batch in (samples(observation_space, 1), samples(observation_space, 4)):
         outputs = lite(**run.policy._interface.observations.inputs(batch))
@@ -150,7 +150,9 @@ def test_an_atari_export_maps_its_actions_back_and_records_its_protocol():
     assert_array_equal(outputs["action"], np.array([3, 2])[outputs["q_values"].argmax(axis=1)])
     env = json.loads((find_model(run.logdir) / RECORD).read_text())["env"]
     assert (env["id"], env["preprocessing"]["sticky_actions"]) == ("Pong", 0.25)
-    assert [run.policy._recipe(name, {}).sticky_actions for name in ("Pong", "Pong-v4")] == [
+    assert [
+        run.policy._recipe(name, {}).preprocessing.sticky_actions for name in ("Pong", "Pong-v4")
+    ] == [
         0.25,
         0,
     ]

@@ -11,7 +11,9 @@ from helpers import TINY, as_flags, cli, command
 from PIL import Image
 
 import tfrl
-from tfrl.config.settings import ABOUT
+from tfrl.training.config import SCHEMA
+
+pytestmark = pytest.mark.slow
 
 WITHOUT = """
 import runpy, sys
@@ -30,7 +32,9 @@ def test_help_covers_every_setting_without_tensorflow():
     done = without("tensorflow", "train", "--help")
     assert done.returncode == 0
     assert [
-        name for name in ABOUT if f"{name}=" not in done.stdout and f"]{name}" not in done.stdout
+        name
+        for name in SCHEMA.settings
+        if f"{name}=" not in done.stdout and f"]{name}" not in done.stdout
     ] == []
 
 

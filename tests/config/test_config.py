@@ -3,19 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, config_for
+from helpers import config_for
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrl import UsageError
+from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config import yaml_text
-from tfrl.config.files import Layer, config_text, read_config
-from tfrl.config.presets import AGENTS
-from tfrl.config.resolve import resolve
-from tfrl.config.settings import ABOUT
-from tfrl.config.values import parse, parse_settings
-from tfrl.training.plan import plan_run
-from tfrl.sweeping.space import read_space
+from tfrl.config.files import read_config
+from tfrl.training.config import SCHEMA
 
 CLEAN = "agent: dqn\nsteps: 1000000\nlearning_rate: 0.0001\nhidden_sizes: [64, 64]\ndouble: false\n"
 MEANT = dict(agent="dqn", steps=10**6, learning_rate=1e-4, hidden_sizes=(64, 64), double=False)
@@ -24,7 +20,7 @@ MEANT = dict(agent="dqn", steps=10**6, learning_rate=1e-4, hidden_sizes=(64, 64)
 def read(content):
     path = Path("settings.yaml")
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_config(path)
+    return read_config(path, SCHEMA)
 
 
 @pytest.mark.parametrize(
@@ -115,15 +111,6 @@ def test_a_tab_or_no_break_space_is_kept_inside_a_value(typed, meant, blank):
     assert repr(values["env_kwargs"]["sep"]) == repr(meant).replace("_", repr(blank)[1:-1])
 
 
-def test_a_search_space_is_read_as_a_config_is():
-    text = "gamma:\r\n\tlow:\xa00.9\r\n\thigh: 0.99\r\nenv_kwargs: [{sep: '\té'}]"
-    Path("space.yaml").write_bytes(text.encode("utf-16"))
-    assert read_space(Path("space.yaml")) == {
-        "gamma": {"low": 0.9, "high": 0.99, "log": False},
-        "env_kwargs": [{"sep": "\té"}],
-    }
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -165,85 +152,24 @@ def test_oversized_exploding_deep_and_circular_files_are_refused():
             read(content)
 
 
-def test_zero_and_false_are_values_not_absences():
-    config = config_for(env="Pendulum", agent="ddpg", gamma=0, eval_every_steps=0, stop_at_return=0)
-    assert (config.gamma, config.eval_every_steps, config.stop_at_return) == (0, 0, 0)
-
-
-def test_each_layer_wins_over_the_one_before():
-    file = read("agent: ddpg\nbatch_size: 7\nseed: 3")
-    config = resolve([file, Layer({"seed": 4})], "vector", env="Pendulum-v1")
-    assert (config.ou_theta, config.critics, config.gamma) == (0.15, 1, 0.98)
-    assert (config.batch_size, config.seed) == (7, 4)
-
-
-def test_derived_settings():
-    config = config_for("ddpg", steps=1001, num_envs=4, updates_per_step=0.5, learning_rate=0.01)
-    assert (config.steps, config.updates_per_cycle, config.actor_learning_rate) == (1004, 2, 0.01)
-    assert config_for(steps=1, num_envs=1, updates_per_step=0.5, updates_per_cycle=8).steps == 16
-    assert config_for("c51", gamma=0.9).value_max == 10
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        (dict(ou_theta=0.15), "ou_theta has no effect.*noise=ou"),
-        (dict(atoms=11), "atoms has no effect.*head=categorical"),
-        (dict(agent="sac", double=True), "double has no effect"),
-        (dict(agent="dqn_nips", double=True), "double needs a second network"),
-        (dict(agent="bayes_dqn", noisy=True), "noisy and bayesian"),
-        (dict(exploration="thompson"), "needs a model of uncertainty"),
-        (dict(agent="c51", value_min=5, value_max=5), "value_min"),
-        (dict(torso="nature"), "needs image observations"),
-    ],
-)
-def test_what_has_no_meaning_is_refused_by_name(settings, message):
-    with pytest.raises(UsageError, match=message):
-        config_for(**settings)
-
-
-def test_an_agent_still_explores_when_its_source_of_noise_is_switched_off():
-    assert config_for("rainbow", noisy=False).exploration == "epsilon"
-    assert config_for("bootstrapped_dqn", members=1).exploration == "epsilon"
-
-
-def test_a_flag_may_switch_off_what_a_file_set_up():
-    file = read("agent: per_dqn\npriority_alpha: 0.7")
-    assert not resolve([file, Layer({"prioritized": False})], "vector").prioritized
-
-
-@pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("kind", ["vector", "image"])
-def test_a_recorded_config_gives_the_same_run(agent, kind):
-    kwargs = {"text": "1e3", "number": 1e-9, "no": "no", "nested": [{"a": None}]}
-    config = config_for(agent, kind, env="X-v0", env_kwargs=kwargs, info_keys="null,a")
-    assert resolve([read(config_text(config))], kind) == config
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
-def test_shipped_configs_are_valid_and_repeat_no_default(path):
-    small = {"replay_capacity": 1000}
-    config, values = plan_run(small, path).config, read_config(path).values
-    for name in values.keys() - {"agent", "env", "actions", *small}:
-        others = parse_settings({key: value for key, value in values.items() if key != name})
-        try:
-            without = resolve([Layer(others)], config.observation_kind)
-        except UsageError:
-            continue  # Another line of the file needs this one.
-        assert getattr(without, name) != values[name], name
-
-
 def test_python_values_of_other_types():
-    assert parse("hidden_sizes", np.array([3, 4])) == (3, 4)
-    assert parse("steps", np.float64(1e3)) == 1000
-    with pytest.raises(UsageError, match="cannot be recorded"):
-        parse("env_kwargs", {"thing": object()})
+    assert SCHEMA.parse("hidden_sizes", np.array([3, 4])) == (3, 4)
+    assert SCHEMA.parse("steps", np.float64(1e3)) == 1000
+    recorded = SCHEMA.parse("env_kwargs", {"thing": object(), "number": 3})
+    assert recorded["number"] == 3
+    assert recorded["thing"].startswith(UNIMPORTABLE)
 
 
-@given(st.sampled_from(sorted(ABOUT)), st.text(max_size=12) | st.floats() | st.lists(st.integers()))
+@given(
+    st.sampled_from(sorted(SCHEMA.settings)),
+    st.text(max_size=12) | st.floats() | st.lists(st.integers()),
+)
 def test_any_value_is_parsed_or_refused(name, value):
     try:
-        parsed = parse(name, value)
+        parsed = SCHEMA.parse(name, value)
     except UsageError:
         return
-    assert getattr(dataclasses.replace(config_for(), **{name: parse(name, parsed)}), name) == parsed
+    assert (
+        getattr(dataclasses.replace(config_for(), **{name: SCHEMA.parse(name, parsed)}), name)
+        == parsed
+    )

@@ -1,28 +1,23 @@
 import contextlib
-import json
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import toys
-from gymnasium import spaces
-from helpers import interface_for
-from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from numpy.testing import assert_array_equal, assert_equal
 
 from tfrl import UsageError
 from tfrl.envs import recipes
-from tfrl.spaces.actions import actions_for
-from tfrl.envs.batch import BatchPlan
-from tfrl.spaces.interface import Interface
+from tfrl.envs.batch import BatchSpec
 from tfrl.envs.workers import open_batch
-from tfrl.training.evaluation import Evaluator, Protocol
-from tfrl.training.plan import plan_run
+from tfrl.spaces.interface import Interface
+from tfrl.training.request import plan_run
 
 
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):
     recipe = recipes.find(env, kwargs)
-    plan = BatchPlan(recipe, Interface.of(recipe.make()), seed, (), lives)
+    plan = BatchSpec(recipe, Interface.of(recipe.make()), seed, (), lives)
     return open_batch(plan, count, workers), plan.interface.actions
 
 
@@ -74,35 +69,12 @@ def test_mistakes_are_named(settings, message):
         plan_run({"agent": "dqn"} | settings, None)
 
 
-def test_box_actions_map_to_low_centre_and_high_and_back():
-    actions = actions_for(spaces.Box(np.float32([10, -1, 7]), np.float32([20, 0, 7])))
-    unit = np.float32([[-1] * 3, [0] * 3, [1] * 3])
-    assert actions.to_env(unit).tolist() == [[10, -1, 7], [15, -0.5, 7], [20, 0, 7]]
-    assert actions.from_env([20, -1, 7]).tolist() == [1, -1, 0]
-
-
-@pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
-def test_unbounded_actions_are_refused_by_dimension(bound):
-    with pytest.raises(UsageError, match="Action dimension 1 "):
-        actions_for(spaces.Box(np.float32([0, -bound]), np.float32([1, bound])))
-
-
-def test_spaces_survive_strict_json():
-    parts = [("z", spaces.Box(-np.inf, np.float32([1, np.inf]))), ("a", spaces.MultiBinary([2, 2]))]
-    space = spaces.Tuple([spaces.Dict(parts), spaces.MultiDiscrete([2, 3], start=[-1, 4])])
-    record = json.dumps(
-        interface_for(space, spaces.Discrete(3, start=-1)).record(), allow_nan=False
-    )
-    rebuilt = Interface.from_record(json.loads(record))
-    assert (rebuilt.observations.space, rebuilt.actions.table.tolist()) == (space, [-1, 0, 1])
-
-
 def test_no_reset_is_a_step_and_in_place_arrays_are_copied():
     lengths = iter([1, 2, 3])
     batch, actions = batch_of(lambda: toys.Counter(next(lengths)))
     seen, steps = batch.reset(), play(batch, actions, 6)
     for step in steps:
-        assert_array_equal(step.next_observations, seen + 1)
+        assert_array_equal(step.next_observations["observation"], seen["observation"] + 1)
         seen = step.observations
     assert [episode["length"] for step in steps for episode in step.episodes] == [2, 3, 2, 2, 3]
 
@@ -111,15 +83,21 @@ def test_a_truncated_episode_keeps_its_last_observation_and_bootstraps():
     batch, actions = batch_of(toys.Counter, truncate=True, start=100)
     batch.reset()
     last = play(batch, actions, 3)[-1]
-    assert (last.next_observations[0, 0], last.observations[0, 0]) == (103, 100)
+    assert (
+        last.next_observations["observation"][0, 0],
+        last.observations["observation"][0, 0],
+    ) == (103, 100)
     assert (last.terminated[0], last.ended[0]) == (False, True)
 
 
 def test_neighbouring_seeds_share_no_environment():
-    starts = np.concatenate([batch_of("CartPole", 4, seed=seed)[0].reset() for seed in range(4)])
+    starts = np.concatenate(
+        [batch_of("CartPole", 4, seed=seed)[0].reset()["observation"] for seed in range(4)]
+    )
     assert len(np.unique(starts, axis=0)) == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole", "OnlyHere", lambda: toys.Counter(4)])
 def test_workers_step_as_this_process_does(env):
     if "OnlyHere-v0" not in gym.registry:
@@ -139,25 +117,8 @@ def test_an_environment_is_restored_in_mid_episode(env):
     before = play(original, actions, 250)
     observations, closed = restored.restore(original.state())
     assert closed == [None, None]
-    assert_array_equal(observations, before[-1].observations)
+    assert_equal(observations, before[-1].observations)
     assert_equal(play(restored, actions, 200), play(original, actions, 200))
-
-
-def test_evaluation_gives_short_episodes_no_extra_weight():
-    lengths = iter([1, 100])
-    recipe = recipes.find(lambda: toys.Counter(next(lengths)))
-    evaluator = Evaluator(recipe, interface_for(toys.Counter.observation_space), Protocol())
-    result = evaluator.run(lambda x: {"action": np.zeros(len(x["observation"]), int)}, 2, seed=0)
-    assert result.mean_return == 50.5
-    assert_allclose(result.confidence_interval, 50.5 + 12.7062 * 49.5 * np.array([-1, 1]), 1e-5)
-
-
-def test_evaluation_caps_an_endless_episode_and_says_so():
-    recipe = recipes.find("CliffWalking")
-    evaluator = Evaluator(recipe, Interface.of(recipe.make()), Protocol())
-    with pytest.warns(UserWarning, match="cap of 10,000 steps"):
-        result = evaluator.run(lambda inputs: {"action": [0]}, 1, seed=0)
-    assert (result.lengths, result.capped_episodes) == ([10_000], 1)
 
 
 def test_pixels_stack_rendered_frames():
@@ -206,7 +167,7 @@ def test_every_spelling_of_an_atari_game_steps_four_frames(spelling, sticky):
         info["episode_frame_number"],
         *(env.step(0)[4]["episode_frame_number"] for _ in "abc"),
     ]
-    assert (np.diff(frames).tolist(), recipe.sticky_actions) == ([4, 4, 4], sticky)
+    assert (np.diff(frames).tolist(), recipe.preprocessing.sticky_actions) == ([4, 4, 4], sticky)
     assert (stack.shape, stack.any(axis=(1, 2)).tolist()) == ((4, 84, 84), [False] * 3 + [True])
 
 

@@ -63,6 +63,7 @@ def test_one_sigterm_ends_a_run_whose_environment_hangs(workers, how, awaited):
 def test_a_hung_worker_does_not_outlive_a_killed_learner():
     with hanging_run(1, "child") as job:
         job.kill()
+        assert job.wait(60) == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("workers", [0, 2])

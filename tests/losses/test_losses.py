@@ -5,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from tfrl.algorithms import losses, returns, uncertainty
-from tfrl.algorithms.optimization import clip_by_member
 from tfrl.backend import tf
+from tfrl.losses import distributional, policies, returns, values
 
 ATOMS = np.linspace(-5, 5, 11, dtype=np.float32)
 
@@ -23,7 +22,7 @@ def with_gradient(function):
 
 
 def test_huber(compiled):
-    loss, gradient = compiled(with_gradient(losses.huber), [0.5, 1, 2, 200, -200])
+    loss, gradient = compiled(with_gradient(values.huber), [0.5, 1, 2, 200, -200])
     assert_allclose(loss, [0.125, 0.5, 1.5, 199.5, 199.5])
     assert_allclose(gradient, [0.5, 1, 1, 1, -1])
 
@@ -32,7 +31,7 @@ def test_the_categorical_projection(compiled):
     spread = np.random.default_rng(0).dirichlet(np.ones(11))
     cases = [(0, 1), (1, 0), (100, 0.9), (-100, 0.9), (0.25, 0)]
     shifted = [reward + discount * ATOMS for reward, discount in cases]
-    projected = compiled(lambda v, p: losses.project(v, p, ATOMS), shifted, [spread] * 5)
+    projected = compiled(lambda v, p: distributional.project(v, p, ATOMS), shifted, [spread] * 5)
     at = np.eye(11)
     assert_allclose(
         projected, [spread, at[6], at[10], at[0], 0.75 * at[5] + 0.25 * at[6]], atol=1e-6
@@ -49,7 +48,7 @@ def test_the_categorical_loss_is_the_kl_from_the_projected_target(compiled):
 
 def test_the_quantile_loss(compiled):
     # At levels 0.25 and 0.75, the errors are 0.5 and 3 for the first, -0.5 and 2 for the second.
-    loss, gradient = compiled(with_gradient(losses.quantile_huber), [0, 1], [0.5, 3])
+    loss, gradient = compiled(with_gradient(distributional.quantile_huber), [0, 1], [0.5, 3])
     assert_allclose(loss, (0.25 * (0.125 + 2.5) + 0.25 * 0.125 + 0.75 * 1.5) / 2)
     assert_allclose(gradient, [-0.25 * 1.5 / 2, (0.25 * 0.5 - 0.75) / 2])
 
@@ -68,32 +67,14 @@ def test_the_learned_noise_has_a_floor_and_never_overflows(compiled):
 
 
 def test_the_squashed_gaussians_density(compiled):
-    action, log_density = compiled(losses.squashed_gaussian, [0.3], [math.log(0.5)], [1])
+    action, log_density = compiled(policies.squashed_gaussian, [0.3], [math.log(0.5)], [1])
     assert_allclose(action, [math.tanh(0.8)], rtol=1e-6)
     expected = stats.norm(0.3, 0.5).logpdf(0.8) - math.log(1 - math.tanh(0.8) ** 2)
     assert_allclose(log_density, expected, rtol=1e-5)
 
 
 def test_a_saturated_policy_has_finite_densities_and_gradients(compiled):
-    density = with_gradient(lambda *parts: losses.squashed_gaussian(*parts)[1])
+    density = with_gradient(lambda *parts: policies.squashed_gaussian(*parts)[1])
     value, gradient = compiled(density, [[20], [-20]], [[0], [0]], [[0], [0]])
     assert_allclose(value, 40 - math.log(4) - 0.5 * math.log(2 * math.pi), rtol=1e-6)
     assert_allclose(gradient, [[2], [-2]])
-
-
-def test_each_member_is_clipped_by_its_own_global_norm(compiled):
-    def clip(*gradients):
-        return clip_by_member(list(gradients), [True, True, False], limit=1.0)
-
-    (kernel, bias, shared), norm = compiled(clip, [[[3]], [[0.3]]], [[[4]], [[0.4]]], [0, 2])
-    assert_allclose([kernel.ravel(), bias.ravel(), shared], [[0.6, 0.3], [0.8, 0.4], [0, 1]], 1e-6)
-    assert_allclose(norm, math.sqrt(25 + 0.25 + 4), rtol=1e-6)
-
-
-def test_reading_a_set_of_q_functions(compiled):
-    q = [[[1, 0]], [[1, 0]], [[1, 9]]]
-    assert compiled(uncertainty.vote, q).tolist() == [0]
-    assert compiled(uncertainty.vote, q[1:]).tolist() == [1]  # A tie goes to the higher mean.
-    assert_allclose(compiled(uncertainty.spread, q), np.std(q, axis=0, ddof=1), rtol=1e-6)
-    assert_allclose(compiled(uncertainty.pooled_std, [1, 7]), 5)
-    assert compiled(uncertainty.rank, [0, 2.5, 9], [4, 1, 3, 2]).tolist() == [0, 0.5, 1]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, config_for
+from helpers import PLAIN, cli, config_for
 
 from tfrl.config.files import config_text
 from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability_of_improvement
@@ -11,7 +11,7 @@ from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability
 def write_run(name, score, **settings):
     path = Path("runs", name)
     path.mkdir(parents=True)
-    (path / "config.yaml").write_text(config_text(config_for(**settings)))
+    (path / "config.yaml").write_text(config_text(config_for(**PLAIN | settings).as_dict(), {}))
     (path / "episodes.csv").write_text("step,return,length,wall_seconds\n5,1.0,5,0.1\n9,2.0,4,0.")
     rows = "" if score is None else f"5,99.0,0.0,0.1\n10,{score},0.0,0.2\n"
     (path / "evaluations.csv").write_text(f"step,mean_return,std_return,wall_seconds\n{rows}")
@@ -28,6 +28,7 @@ def test_the_bootstrap_draws_within_each_task():
     assert bootstrap(interquartile_mean, [np.array([0, 2])]) == (1, 0, 2)
 
 
+@pytest.mark.slow
 def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
     for env in ("A-v0", "<script>$x_$"):
         for seed, score in enumerate([1, 3]):

@@ -24,9 +24,11 @@ from helpers import CHOICE, VECTOR, cli, command, tiny_fit
 from numpy.testing import assert_allclose
 
 import tfrl
-from tfrl.storage.exports import find_model
 from tfrl.serving import protocol
 from tfrl.serving.batching import Batcher
+from tfrl.storage.exports import find_model
+
+pytestmark = pytest.mark.slow
 
 GOAL = spaces.Dict({"goal": VECTOR, "room": spaces.Discrete(3, start=-1)})
 CARTPOLE, PENDULUM = (

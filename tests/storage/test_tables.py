@@ -11,7 +11,8 @@ from helpers import tiny_fit, without_wall_time
 import tfrl
 from tfrl import UsageError
 from tfrl.storage import tables
-from tfrl.storage.tables import Table, read_table
+from tfrl.storage.log_reading import read_table
+from tfrl.storage.tables import Table
 
 LOG, COPY = Path("episodes.csv"), Path("episodes-edited-1.csv")
 NAMES = ("step", "return", "length", "wall_seconds")

@@ -1,3 +1,4 @@
+import collections
 import json
 import math
 import os
@@ -8,20 +9,20 @@ import time
 from pathlib import Path
 
 import pytest
+import toys
 from helpers import ROOT, TINY, as_flags, cli, command, last_checkpoint
 from numpy.testing import assert_equal
 
 import tfrl
-from tfrl.distributed.tasks import share_out
-from tfrl.training.plan import plan_run
-from tfrl.training.signals import StopSignals
-from tfrl.sweep import run as run_sweep
+from tfrl.cli.sweep import run as run_sweep
 from tfrl.sweeping.grid import Grid
 from tfrl.sweeping.record import Sweep
 from tfrl.sweeping.request import requested_sweep
 from tfrl.sweeping.runner import Interrupted, Runner
 from tfrl.sweeping.search import Search
-from tfrl.sweeping.space import read_space
+from tfrl.sweeping.trial import run_trial
+from tfrl.training.request import plan_run
+from tfrl.training.signals import StopSignals
 
 SEARCH = {"agent": "dqn", "env": "CartPole", "search": "space.yaml"}
 
@@ -114,25 +115,6 @@ def test_a_stored_sweep_resumes(stored):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("gamma: 0.9", "line 1: gamma needs a list"),
-        ("\ngama: [0.9]", "line 2: Unknown setting 'gama'. Did you mean gamma"),
-        ("gamma: {low: 0.9, high: 2}", "gamma must be from 0 to 1"),
-        ("gamma: {low: 0.9, hihg: 1}", "Did you mean high"),
-        ("gamma: {low: 0, high: 1, log: true}", "above 0"),
-        ("loss: {low: huber, high: squared}", "list of choices"),
-        ("seed: [1, 2]", "seed cannot be searched"),
-        ("# nothing", "is empty"),
-    ],
-)
-def test_a_bad_search_space_is_refused_by_line(text, message):
-    Path("space.yaml").write_text(text)
-    with pytest.raises(tfrl.UsageError, match=message):
-        read_space(Path("space.yaml"))
-
-
-@pytest.mark.parametrize(
     ("flags", "message"),
     [
         (dict(agents="dqn,rainbo", envs="CartPole"), "Did you mean rainbow"),
@@ -154,20 +136,7 @@ def test_bad_usage_is_refused_before_anything_is_written(flags, message):
     assert os.listdir() == ["space.yaml"]
 
 
-@pytest.mark.parametrize(
-    ("cores", "gpus", "at_once", "wanted", "share"),
-    [
-        (16, 0, 4, 16, (4, 0)),
-        (16, 0, 4, 1, (1, 0)),
-        (2, 1, 9, 2, (1, 0.5)),
-        (16, 2, 5, 16, (3, 1 / 3)),
-        (16, 4, 2, 16, (8, 1)),
-    ],
-)
-def test_cores_and_gpus_are_shared_out(cores, gpus, at_once, wanted, share):
-    assert share_out(cores, gpus, at_once, wanted) == share
-
-
+@pytest.mark.slow
 def test_a_real_sweep_survives_a_failure_and_ctrl_c_and_equals_train():
     flags = as_flags(**TINY | dict(agent="dqn", steps=6000, eval_every_steps=0))
     sweep = ["--logdir=s", "--envs=CartPole,toys:Unlucky", "--seeds=7", *flags]
@@ -190,3 +159,154 @@ def test_a_real_sweep_survives_a_failure_and_ctrl_c_and_equals_train():
     ]
     cli("train", "--logdir=alone", "--env=CartPole", "--seed=7", *flags)
     assert_equal(last_checkpoint(episodes.parent)["agent"], last_checkpoint("alone")["agent"])
+
+
+class ScriptedTasks:
+    """A large cluster, on which each run loses its process so many times and then finishes."""
+
+    def __init__(self, losses=0, gpus=0):
+        self.losses, self.gpus = losses, gpus
+        self.starts, self.shares, self.running = collections.Counter(), {}, []
+
+    def total(self, resource):
+        return {"CPU": 64, "GPU": self.gpus}[resource]
+
+    def start(self, name, share, function):
+        self.starts[name] += 1
+        self.shares[name] = share
+        self.running.append(name)
+
+    def wait(self, seconds):
+        name = self.running.pop(0)
+        is_lost = self.starts[name] <= self.losses
+        return {name: RuntimeError("details\nThe worker died.") if is_lost else ("finished", "")}
+
+
+def grid_on(tasks, **flags):
+    """Returns each run's outcome, and what the sweep said."""
+    sweep, said = requested_sweep(dict(agents="dqn", envs="CartPole", seeds="1") | flags, None), []
+    Path("sweep").mkdir(exist_ok=True)
+    Grid(sweep).run(Runner(sweep, Path("sweep"), tasks, None, StopSignals(), said.append))
+    return list(Sweep.read(Path("sweep")).outcomes.values()), said
+
+
+@pytest.mark.parametrize(
+    ("losses", "starts", "outcome"), [(1, 2, "finished"), (3, 4, "finished"), (99, 4, "failed")]
+)
+def test_a_run_whose_process_is_lost_is_retried_three_times(losses, starts, outcome):
+    tasks = ScriptedTasks(losses)
+    outcomes, said = grid_on(tasks, seeds="1,2")
+    assert (list(tasks.starts.values()), outcomes) == ([starts] * 2, [outcome] * 2)
+    assert ("Its process was lost: The worker died." in said[0]) == (outcome == "failed")
+
+
+@pytest.mark.parametrize(("device", "gpus"), [("auto", 0.25), ("cpu", 0)])
+def test_at_most_four_runs_share_a_gpu(device, gpus):
+    tasks = ScriptedTasks(gpus=1)
+    grid_on(tasks, seeds=",".join(map(str, range(12))), device=device)
+    assert [share.gpus for share in tasks.shares.values()] == [gpus] * 12
+
+
+def test_a_run_reserves_memory_for_its_replay_and_its_process():
+    reserved = []
+    for capacity in (1, 1_000_001):
+        grid_on(tasks := ScriptedTasks(), replay_capacity=capacity, prioritized=False)
+        reserved += [share.memory_bytes for share in tasks.shares.values()]
+    assert reserved[0] > 1e9
+    # Two observations of four floats, an action, a reward, a discount and a link.
+    assert reserved[1] - reserved[0] == 1_000_000 * (2 * 16 + 8 + 8 + 8 + 4)
+
+
+def finished_search():
+    Path("space.yaml").write_text("learning_rate: {low: 1e-5, high: 0.1, log: yes}")
+    instant_sweep(trials="2", **SEARCH)
+    return Path("sweep/winner.yaml")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text + b"steps: 5000\n",
+        lambda text: text + b"# The best so far.\n",
+        lambda text: text.replace(b"dqn", b"c51"),
+        lambda text: b"[not: yaml \xff",
+    ],
+)
+def test_an_edited_winner_survives_a_resume(edit):
+    winner = finished_search()
+    winner.write_bytes(edited := edit(winner.read_bytes()))
+    with pytest.warns(UserWarning, match="winner.yaml.*Then resume"):
+        instant_sweep(trials="4")
+    assert winner.read_bytes() == edited
+
+
+def test_an_untouched_winner_is_replaced_by_a_better_one():
+    before = finished_search().read_text()
+    sweep, _ = instant_sweep(trials="12")
+    rates = [candidate["learning_rate"] for candidate in sweep.candidates]
+    best = min(rates, key=lambda rate: abs(math.log10(rate) + 3))
+    assert Path("sweep/winner.yaml").read_text() != before
+    assert plan_run({}, "sweep/winner.yaml").config.learning_rate == best
+
+
+def test_a_run_replaces_and_removes_only_its_own_error_file():
+    def outcomes(logdir):
+        for env in (toys.Unlucky, toys.Unlucky, toys.Counter):
+            config = logdir / "config.yaml"
+            if config.exists():  # The user has mended the environment, or has not yet.
+                config.write_text(config.read_text().replace("Unlucky", env.__name__))
+            yield run_trial(TINY | dict(agent="dqn", env="toys:Unlucky", steps=8), logdir)
+
+    for name in ("ours", "theirs"):
+        Path(name).mkdir()
+    Path("theirs/error.txt").write_text("My notes on an error.")
+    for outcome, cause in outcomes(Path("ours")):
+        assert Path("ours/error.txt").exists() == ("error.txt" in cause) == (outcome == "failed")
+    assert outcome == "finished"
+    results = list(outcomes(Path("theirs")))
+    assert [outcome for outcome, _ in results] == ["failed", "failed", "finished"]
+    assert "the simulator broke" in results[0][1]
+    assert "error.txt" not in results[0][1]
+    assert Path("theirs/error.txt").read_text() == "My notes on an error."
+
+
+class TasksInThisProcess(ScriptedTasks):
+    def start(self, name, share, function):
+        self.running.append({name: function()})
+
+    def wait(self, seconds):
+        return self.running.pop(0) if self.running else {}
+
+
+FOREIGN_NAMES = ("notes.txt", "error.txt", ".stop", "sweep.json.bak", "7/readme", "winner.yml")
+
+
+def scatter(foreign):
+    folders = [path for path in Path("sweep").glob("**/") if ".tfrl-" not in str(path)]
+    for path in (folder / name for folder in folders for name in FOREIGN_NAMES):
+        if not path.exists() and "7" not in path.parts[:-2]:
+            path.parent.mkdir(exist_ok=True)
+            foreign[path] = f"Mine, at {path}.".encode()
+            path.write_bytes(foreign[path])
+
+
+def test_foreign_files_survive_the_resumes_of_a_search():
+    Path("space.yaml").write_text("learning_rate: {low: 1e-5, high: 0.1, log: yes}")
+    with pytest.raises(Interrupted):
+        instant_sweep(interrupt_at=5, trials="8", **SEARCH)
+    foreign = {}
+    for trials in (8, 10):
+        scatter(foreign)
+        assert len(instant_sweep(trials=str(trials))[0].candidates) == trials
+        assert {path: path.read_bytes() for path in foreign} == foreign
+
+
+def test_foreign_files_survive_in_a_run_that_a_sweep_resumes():
+    settings = TINY | dict(checkpoint_every_steps=16, eval_every_steps=32, keep_checkpoints=1)
+    logdir, foreign = Path("sweep/dqn-CartPole-v1-seed1"), {}
+    settings |= dict(keep_exports=1)
+    tfrl.fit("dqn", "CartPole", logdir=logdir, callback=lambda at: at.step >= 32, **settings)
+    scatter(foreign)
+    assert grid_on(TasksInThisProcess(), **settings)[0] == ["finished"]
+    assert last_checkpoint(logdir)["agent"]["steps"] == 64
+    assert {path: path.read_bytes() for path in foreign} == foreign

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
-from helpers import TINY, as_flags, cli, last_checkpoint, tiny_fit
+from helpers import PLAIN, TINY, as_flags, cli, last_checkpoint, stored_columns, tiny_fit
 
 import tfrl
 
@@ -12,8 +12,8 @@ import tfrl
     ("fault", "workers", "cause"),
     [
         ("raise", 0, "ZeroDivisionError: the simulator broke"),
-        ("raise", 2, "ZeroDivisionError: the simulator broke"),
-        ("exit", 2, "died with exit code 7"),
+        pytest.param("raise", 2, "ZeroDivisionError: the simulator broke", marks=pytest.mark.slow),
+        pytest.param("exit", 2, "died with exit code 7", marks=pytest.mark.slow),
         ("old_step", 0, "returned 4 values"),
         ("shape", 0, r"observation has shape \(2,\), not \(1,\)"),
         (["observation", "nan"], 0, "observation holds NaN"),
@@ -23,18 +23,21 @@ import tfrl
     ],
 )
 def test_a_broken_environment_stops_the_run_and_is_named(fault, workers, cause):
-    settings = dict(steps=100, checkpoint_every_steps=30, env_workers=workers, logdir="run")
+    settings = dict(
+        steps=100, updates_per_cycle=1, checkpoint_every_steps=30, env_workers=workers, logdir="run"
+    )
     with pytest.raises(
         tfrl.RunError, match=rf"At step 78, .*environments? 0 .*toys:Faulty.*{cause}"
     ) as caught:
         tiny_fit("dqn", toys.Faulty, env_kwargs={"fault": fault}, **settings)
     state = last_checkpoint("run")["agent"]
     assert state["steps"] == 60
-    assert all(np.isfinite(column).all() for column in state["replay"]["ring"]["columns"].values())
+    assert all(np.isfinite(column).all() for column in stored_columns(state).values())
     if fault == "raise":
         assert "the simulator broke" in str(caught.value.__cause__)
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_traceback_of_the_users_own_code():
     flags = as_flags(**TINY, agent="dqn", env="toys:Faulty", env_kwargs="{fault: raise, at: 3}")
     stderr = cli("train", *flags, status=1).stderr
@@ -47,15 +50,22 @@ def test_a_diverging_loss_stops_the_run_and_poisons_nothing(execution):
     settings = dict(steps=400, checkpoint_every_steps=20, eval_every_steps=40, execution=execution)
     kwargs = {"fault": ["reward", "1e30"]}
     with pytest.raises(tfrl.RunError, match=r"diverged at step \d+ on toys:Faulty: \w+ is"):
-        tiny_fit("dqn_nips", toys.Faulty, env_kwargs=kwargs, logdir="run", **settings)
-    weights = last_checkpoint("run")["agent"]["learner"]["online"]
+        tiny_fit(
+            "dqn_nips",
+            toys.Faulty,
+            env_kwargs=kwargs,
+            logdir="run",
+            loss="squared",
+            **PLAIN | settings,
+        )
+    weights = last_checkpoint("run")["agent"]["variables"].values()
     assert all(np.isfinite(values).all() for values in weights)
     assert np.isfinite(tfrl.load("run").predict([[1]])["q_values"]).all()
 
 
 def test_poisoned_weights_are_neither_exported_nor_saved():
     agent = tfrl.Agent("dqn", toys.Counter.observation_space, toys.Counter.action_space)
-    kernel = agent._trainee.agent.learner.weights["online"][0]
+    kernel = agent._trainer.agent.model.weights["q/trunk/hidden/0/kernel"]
     kernel.assign(kernel * np.nan)
     for write in (agent.export, agent.save):
         with pytest.raises(tfrl.RunError, match="no longer finite"):

@@ -120,7 +120,9 @@ def test_an_agent_takes_its_actions_from_a_config_file():
 def test_an_observation_that_does_not_follow_the_last_starts_a_new_episode_everywhere():
     def play(is_flagged):
         logdir, actions = Path(f"logs-{is_flagged}"), []
-        settings = dict(hidden_sizes=(4,), warmup_steps=0, execution="graph", logdir=logdir)
+        settings = dict(
+            hidden_sizes=(4,), noise="ou", warmup_steps=0, execution="graph", logdir=logdir
+        )
         agent = tfrl.Agent("ddpg", toys.Counter.observation_space, TORQUE, **settings)
         for position in (0, 1, 2, 50, 51):
             actions.append(agent.act([position]))
@@ -129,5 +131,6 @@ def test_an_observation_that_does_not_follow_the_last_starts_a_new_episode_every
         lines = (logdir / "episodes.csv").read_text().splitlines()
         return actions, [line.rpartition(",")[0] for line in lines[1:]]
 
-    assert_equal(play(False), play(True))
-    assert play(False)[1] == ["3,3.0,3", "5,2.0,2"]
+    unflagged = play(False)
+    assert_equal(unflagged, play(True))
+    assert unflagged[1] == ["3,3.0,3", "5,2.0,2"]

@@ -1,6 +1,4 @@
 import errno
-import json
-import shutil
 import signal
 import subprocess
 import time
@@ -11,23 +9,28 @@ import pytest
 import toys
 from helpers import (
     OFTEN,
+    PLAIN,
     ROOT,
     TINY,
     as_flags,
     command,
     crashed_run,
     curves,
+    flip_a_byte,
     last_checkpoint,
+    replay_of,
     tiny_fit,
+    transitions,
     without_wall_time,
 )
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
-from tfrl import export
-from tfrl.config.presets import AGENTS
-from tfrl.config.settings import CONTINUOUS_AGENTS
-from tfrl.storage import atomic, checkpoints
+from tfrl.algorithms import AGENTS
+from tfrl.spaces.actions import ContinuousActions
+from tfrl.storage import atomic
+
+CONTINUOUS_AGENTS = [name for name, one in AGENTS.items() if one.actions is ContinuousActions]
 
 
 def outcome(run):
@@ -54,6 +57,7 @@ def test_a_crashed_run_resumes_bit_for_bit(agent):
     assert wall_seconds == sorted(wall_seconds)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(ROOT / "tools")
     import kill_and_resume
@@ -67,6 +71,7 @@ def test_a_killed_run_resumes_bit_for_bit(monkeypatch, tmp_path):
     assert "agent" in kill_and_resume.differences(tmp_path / "unbroken", other.logdir)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_checkpoints_exports_and_prints_the_resume_command(number, status):
     import os
@@ -98,13 +103,13 @@ def test_extending_a_run_moves_no_schedule_and_a_retry_changes_nothing():
     longer = tfrl.fit(logdir=first.logdir, resume=True, steps=99)
     assert (longer.steps, [row["step"] for row in longer.evaluations]) == (100, [64, 100])
     assert (longer.config.epsilon_decay_steps, longer.config.learning_rate_decay_steps) == (
-        8000,
+        first.config.epsilon_decay_steps,
         64,
     )
 
 
 def test_what_cannot_apply_to_a_run_in_progress_is_refused_and_nothing_is_lost():
-    crashed_run()
+    crashed_run(gamma=0.99)
     files = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
     attempts = {
         "gamma cannot change": dict(resume=True, gamma=0.5),
@@ -122,29 +127,6 @@ def test_what_cannot_apply_to_a_run_in_progress_is_refused_and_nothing_is_lost()
         tfrl.fit(logdir="run", resume=True)
 
 
-def flip_a_byte(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
-
-
-@pytest.mark.parametrize("damage", [flip_a_byte, Path.unlink, lambda path: path.write_bytes(b"")])
-def test_damage_to_any_file_of_a_checkpoint_is_noticed(damage):
-    state = {
-        "number": 1.5,
-        "small": np.arange(5),
-        "large": np.arange(600_000),
-        "scalar": np.array(2),
-    }
-    checkpoints.write(Path("whole"), state)
-    assert_equal(checkpoints.read(Path("whole")), state)
-    for file in Path("whole").iterdir():
-        copy = shutil.copytree("whole", Path(file.name))
-        damage(copy / file.name)
-        with pytest.raises(checkpoints.CorruptCheckpoint):
-            checkpoints.read(copy)
-
-
 def test_a_corrupt_checkpoint_falls_back_to_the_one_before():
     crashed_run()
     flip_a_byte(Path("run/checkpoints/80/state.json"))
@@ -152,25 +134,6 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before():
         resumed = tfrl.fit(logdir="run", resume=True)
     assert_equal(outcome(resumed), outcome(tiny_fit("dqn", "CartPole", **OFTEN)))
     assert [path.name for path in atomic.numbered(Path("run/checkpoints"))] == ["80", "120"]
-
-
-def test_unchanged_blocks_are_written_once_and_each_checkpoint_stands_alone():
-    saved, array = checkpoints.Checkpoints(Path("saved")), np.arange(1_000_000)
-    saved.save(1, {"replay": array}, keep=2)
-    array[-1] = 0
-    saved.save(2, {"replay": array}, keep=2)
-    links = sorted(path.stat().st_nlink for path in Path("saved/2").iterdir())
-    assert links == [1, 1, 2, 2, 2]
-    shutil.rmtree("saved/1")
-    assert_array_equal(checkpoints.read(Path("saved/2"))["replay"], array)
-
-
-def test_a_checkpoint_from_a_later_release_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
-        checkpoints.write(Path("future"), {})
-    with pytest.raises(tfrl.UsageError, match=r"format version 99.*Upgrade"):
-        checkpoints.read(Path("future"))
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
@@ -190,10 +153,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
 
 
 def test_an_environment_that_cannot_be_restored_is_truncated_and_no_row_spans_the_break():
-    crashed_run("nstep_dqn", toys.Unseeded, gamma=1)
+    crashed_run("nstep_dqn", toys.Unseeded, **PLAIN | dict(gamma=1, n_step=3))
     with pytest.warns(UserWarning, match=r"2 of 2 environments.*closed as truncated"):
         run = tfrl.fit(logdir="run", resume=True)
-    rows = last_checkpoint("run")["agent"]["replay"]["ring"]["columns"]
+    rows = transitions(replay_of("run"))
     assert_array_equal((rows["next_observation"] - rows["observation"])[:, 0], rows["reward"])
     assert rows["discount"].tolist().count(0) == 3 * sum(row["length"] == 7 for row in run.episodes)
     assert [row["length"] for row in run.episodes if row["step"] == 80] == [5, 5]
@@ -216,33 +179,6 @@ def test_a_warm_start_takes_weights_and_nothing_else():
     assert last_checkpoint(run.logdir)["agent"]["updates"] == 0
     with pytest.raises(tfrl.UsageError, match="stored weights do not fit"):
         tiny_fit("dqn", "CartPole", init_from=source.logdir, hidden_sizes=(9,))
-
-
-@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/stored/*/run-*")), ids=lambda p: p.name)
-def test_a_run_from_every_format_version_loads_and_resumes(stored):
-    logdir = shutil.copytree(stored, Path("run"))
-    expected = json.loads((logdir / "expected.json").read_text())
-    batch = expected.pop("observation")
-    export.run({"logdir": "run", "output": "from_checkpoint"})
-    for model in ("run", "run/best", "from_checkpoint"):
-        outputs = tfrl.load(model).predict(batch)
-        for name, values in expected.items():
-            np.testing.assert_allclose(outputs[name], values, rtol=1e-3, atol=1e-5)
-    before = last_checkpoint(logdir)["agent"]["replay"]["ring"]["columns"]["reward"]
-    run = tfrl.fit(logdir=logdir, resume=True, steps=100)
-    assert [row["step"] for row in run.evaluations] == [64, 100]
-    after = last_checkpoint(logdir)["agent"]["replay"]["ring"]["columns"]["reward"]
-    assert_array_equal(after[: len(before)], before)
-
-
-@pytest.mark.parametrize(
-    "stored", sorted(ROOT.glob("tests/stored/*/agent")), ids=lambda p: p.parent.name
-)
-def test_a_saved_agent_from_every_format_version_is_restored(stored):
-    agent = tfrl.Agent.restore(stored)
-    assert agent.steps == 12
-    # Each step had the reward 1, and ended its episode.
-    assert agent.learn(200)["q_mean"] > 0.5
 
 
 @pytest.mark.parametrize("overlap", [False, True])

@@ -8,17 +8,26 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import TINY, curves, last_checkpoint, tiny_fit, without_wall_time
+from helpers import PLAIN, TINY, curves, last_checkpoint, tiny_fit, without_wall_time
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
-from tfrl.training.opening import open_experiment
+from tfrl.training.opening import open_run
+from tfrl.training.signals import StopSignals
 
-ONE_STATE = dict(
-    steps=4000, gamma=0.9, learning_rate=0.03, tau=0.2, target_period_updates=1, execution="xla"
+ONE_STATE = PLAIN | dict(
+    steps=4000,
+    gamma=0.9,
+    learning_rate=0.03,
+    tau=0.2,
+    updates_per_step=0.5,
+    final_learning_rate_fraction=0.1,
+    target_period_updates=1,
+    execution="xla",
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "both_flags", "value"),
     [
@@ -31,6 +40,10 @@ ONE_STATE = dict(
 )
 def test_values_bootstrap_through_truncation_but_not_termination(agent, both_flags, value):
     settings = ONE_STATE | dict(num_envs=16, batch_size=64, replay_capacity=4000)
+    if agent == "rainbow":
+        settings["n_step"] = 3
+    if agent == "ddpg":
+        settings["updates_per_step"] = 1
     if agent == "dqn_nips":
         del settings["tau"], settings["target_period_updates"]
     kwargs = dict(continuous=agent == "ddpg", terminate_too=both_flags)
@@ -39,16 +52,18 @@ def test_values_bootstrap_through_truncation_but_not_termination(agent, both_fla
 
 
 def test_exported_values_are_in_the_environments_own_reward_units():
-    run = tiny_fit("dqn", toys.OneState, reward_scale=0.1, **ONE_STATE | dict(num_envs=16))
+    run = tiny_fit("dqn", toys.OneState, **ONE_STATE | dict(num_envs=16, reward_scale=0.1))
     assert_allclose(run.policy.predict([[0]])["q_values"], 10, rtol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ddpg", "sac"])
 def test_pendulum_is_learnt_on_the_defaults(agent):
     run = tfrl.fit(agent, "Pendulum", steps=12_000, eval_every_steps=0)
     assert run.evaluations[-1]["mean_return"] > -400  # Random play scores about -1,200.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["bootstrapped_dqn", "td3"])
 def test_learning_from_pixels(agent):
     settings = dict(steps=400, num_envs=4, updates_per_step=0.5, learning_rate=3e-3, batch_size=16)
@@ -56,6 +71,7 @@ def test_learning_from_pixels(agent):
     assert run.policy.evaluate(episodes=20).mean_return > 0.5  # Blind play scores 0.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["bayes_dqn", "ensemble_dqn"])
 def test_uncertainty_on_a_known_truth(agent):
     run = tfrl.fit(agent, toys.NoisyBandit, steps=40_000, eval_every_steps=0)
@@ -77,6 +93,7 @@ def test_every_switch_combines():
     assert {"train/noisy_sigma", "train/priority_beta"} <= curves(run.logdir).keys()
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_a_run_whatever_else_it_does():
     settings = dict(torso=toys.small_torso, steps=400, prioritized=True, n_step=2)
     runs = [
@@ -87,20 +104,36 @@ def test_a_seed_fixes_a_run_whatever_else_it_does():
     first, second, other = (last_checkpoint(run.logdir)["agent"] for run in runs)
     assert_equal(first, second)
     assert without_wall_time(runs[0].episodes) == without_wall_time(runs[1].episodes) != []
-    assert (first["learner"]["actor"][0] != other["learner"]["actor"][0]).all()
+    assert (
+        first["variables"]["actor/torso/own/0"] != other["variables"]["actor/torso/own/0"]
+    ).all()
 
 
-def test_no_period_depends_on_counters_coinciding():
-    periods = dict(num_envs=7, updates_per_step=0.1, target_period_updates=50, warmup_steps=0)
+# Acting alone, and learning with acting. With overlap, learning is a call of its own, and acting
+# beside it comes with and without the results of the updates before.
+@pytest.mark.parametrize(("overlap", "programs"), [(False, 2), (True, 4)])
+def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
+    periods = dict(
+        num_envs=7,
+        updates_per_step=0.1,
+        target_period_updates=50,
+        warmup_steps=0,
+        tau=1,
+        overlap=overlap,
+    )
     settings = TINY | periods | dict(steps=5010, eval_every_steps=1001, log_every_steps=501)
     targets = set()
-    with open_experiment(dict(agent="dqn", env="CartPole", **settings)) as experiment:
-        agent = experiment._trainee.agent
-        for _ in experiment.progress():
-            targets.add(agent.learner.weights["target"][0].numpy().tobytes())
-    assert (agent.updates, len(targets) - 1) == (500, 10)
-    assert agent.learner.traces == 2  # Acting alone, and learning with acting.
-    points = curves(experiment.folder.path)
+
+    def note_the_target(progress):
+        agent.cycle.wait()
+        targets.add(agent.model.weights["target_q/trunk/hidden/0/kernel"].numpy().tobytes())
+
+    with open_run(dict(agent="dqn", env="CartPole", **settings)) as loop:
+        agent = loop.trainer.agent
+        loop.run(note_the_target, StopSignals())
+    assert (agent.schedule.updates, len(targets) - 1) == (500, 10)
+    assert len(traces) == programs
+    points = curves(loop.folder.path)
     assert (len(points["evaluation/mean_return"]), len(points["train/loss"])) == (6, 10)
 
 
@@ -156,7 +189,7 @@ def test_a_run_that_stops_early_is_scored_exported_and_checkpointed(reason, step
 
 def test_a_value_range_that_does_not_suit_the_task_earns_a_warning():
     with pytest.warns(UserWarning, match="Widen value_min and value_max"):
-        tiny_fit("c51", toys.Counter, value_min=-0.1, value_max=0.1)
+        tiny_fit("c51", toys.Counter, value_min=-0.1, value_max=0.1, **PLAIN)
 
 
 def test_a_profile_is_written_on_request():

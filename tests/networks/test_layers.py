@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from helpers import config_for
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from tfrl.algorithms.q_learning.settings import BayesianSettings
+from tfrl.algorithms.q_learning.uncertainty import weight_prior
+from tfrl.backend import tf
+from tfrl.networks.layers import NoisyDense, VariationalDense, dropout
+from tfrl.networks.seeds import Seed
+
+
+def test_noisy_layers_draw_factorised_noise():
+    layer = NoisyDense(np.zeros((1, 4, 3)), np.zeros((1, 1, 3)), sigma=0.5)
+    assert_allclose(layer.kernel_sigma, 0.25)
+    x = tf.eye(4)[None]
+    noise = layer(x, seed=Seed(1, 0))[0] - layer(0 * x, seed=Seed(1, 0))[0]
+    assert np.linalg.matrix_rank(noise, tol=1e-5) == 1
+    assert (
+        (layer(x, seed=Seed(1, 0) / "target") != layer(x, seed=Seed(1, 0) / "online")).numpy().all()
+    )
+
+
+def test_dropout_keeps_the_mean():
+    dropped = dropout(tf.ones([1, 100, 100]), 0.25, Seed(0, 0), per_row=True).numpy()
+    assert_allclose([dropped.mean(), (dropped == 0).mean()], [1, 0.25], atol=0.02)
+
+
+@pytest.mark.parametrize("prior", ["gaussian", "mixture"])
+def test_the_weights_kl(prior):
+    layer = VariationalDense(np.full((1, 100, 100), 0.3), np.zeros((1, 1, 100)), sigma=0.2)
+    divergence = layer.divergence(
+        weight_prior(config_for("bayes_dqn", weight_prior=prior).take(BayesianSettings)), Seed(0, 0)
+    )
+    w = np.linspace(-2, 2, 4001)
+    density = stats.norm.pdf(w)
+    if prior == "mixture":
+        density = (density + stats.norm.pdf(w, scale=0.05)) / 2
+    posterior = stats.norm.pdf(w, 0.3, 0.2)
+    assert_allclose(
+        divergence / 1e4, np.trapezoid(posterior * np.log(posterior / density), w), 0.02
+    )

@@ -1,0 +1,48 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    flip_a_byte,
+)
+from numpy.testing import assert_array_equal, assert_equal
+
+import tfrl
+from tfrl.storage import checkpoints
+
+
+@pytest.mark.parametrize("damage", [flip_a_byte, Path.unlink, lambda path: path.write_bytes(b"")])
+def test_damage_to_any_file_of_a_checkpoint_is_noticed(damage):
+    state = {
+        "number": 1.5,
+        "small": np.arange(5),
+        "large": np.arange(600_000),
+        "scalar": np.array(2),
+    }
+    checkpoints.write(Path("whole"), state)
+    assert_equal(checkpoints.read(Path("whole")), state)
+    for file in Path("whole").iterdir():
+        copy = shutil.copytree("whole", Path(file.name))
+        damage(copy / file.name)
+        with pytest.raises(checkpoints.CorruptCheckpoint):
+            checkpoints.read(copy)
+
+
+def test_unchanged_blocks_are_written_once_and_each_checkpoint_stands_alone():
+    saved, array = checkpoints.Checkpoints(Path("saved")), np.arange(1_000_000)
+    saved.save(1, {"replay": array}, keep=2)
+    array[-1] = 0
+    saved.save(2, {"replay": array}, keep=2)
+    links = sorted(path.stat().st_nlink for path in Path("saved/2").iterdir())
+    assert links == [1, 1, 2, 2, 2]
+    shutil.rmtree("saved/1")
+    assert_array_equal(checkpoints.read(Path("saved/2"))["replay"], array)
+
+
+def test_a_checkpoint_from_a_later_release_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
+        checkpoints.write(Path("future"), {})
+    with pytest.raises(tfrl.UsageError, match=r"format version 99.*Upgrade"):
+        checkpoints.read(Path("future"))
