@@ -46,6 +46,11 @@ def interface_for(observation_space=VECTOR, action_space=CHOICE):
     return Interface(Observations(observation_space), actions_for(action_space))
 
 
+def slow(*values):
+    """A case of a parametrised test that the quick suite leaves to the full one."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def tiny_fit(agent, env, **settings):
     return tfrl.fit(agent, env, **TINY | settings)
 

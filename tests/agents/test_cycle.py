@@ -3,6 +3,7 @@ import operator
 import numpy as np
 import pytest
 from gymnasium import spaces
+from helpers import slow
 from learners import learner_for, random_batches
 from numpy.testing import assert_allclose, assert_equal
 
@@ -17,7 +18,8 @@ def assert_states_close(first, second, **tolerance):
 
 
 @pytest.mark.parametrize(
-    ("agent", "execution"), [("td3", "xla"), ("sac", "graph"), ("rainbow", "graph"), ("dqn", "xla")]
+    ("agent", "execution"),
+    [slow("td3", "xla"), slow("sac", "graph"), slow("rainbow", "graph"), ("dqn", "xla")],
 )
 def test_k_updates_in_one_call_equal_k_calls(agent, execution, traces):
     together, apart = (
@@ -31,6 +33,7 @@ def test_k_updates_in_one_call_equal_k_calls(agent, execution, traces):
     assert len(traces) == 2  # One for each learner.
 
 
+@pytest.mark.slow
 def test_the_three_execution_modes_agree():
     learners = [learner_for("ddpg", execution=mode) for mode in ("xla", "graph", "eager")]
     for learner in learners:
@@ -44,6 +47,7 @@ def test_no_variable_would_stay_on_the_host_of_a_gpu():
     assert_equal({variable.dtype.name for variable in variables}, {"float32", "int64"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "execution"), [("ddpg", "xla"), ("dqn", "graph")])
 def test_mixed_precision_is_close_in_training_and_absent_from_exports(agent, execution):
     continuous, options = agent == "ddpg", dict(execution=execution)

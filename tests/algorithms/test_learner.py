@@ -54,6 +54,7 @@ def test_td3_delays_its_actor_and_targets():
     assert moved == [[True, False, False], [True, True, True]]
 
 
+@pytest.mark.slow
 def test_the_ddpg_papers_architecture():
     paper = dict(batch_norm=True, action_layer=2, initializer="fan_in", output_initializer="small")
     learner = learner_for(

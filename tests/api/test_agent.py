@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import CHOICE, VECTOR, curves, transitions
+from helpers import CHOICE, VECTOR, curves, slow, transitions
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
@@ -31,7 +31,9 @@ def state_of(agent):
     return agent._trainer.agent.state()
 
 
-@pytest.mark.parametrize(("name", "task"), [("ddpg", "Pendulum-v1"), ("rainbow", "CartPole-v1")])
+@pytest.mark.parametrize(
+    ("name", "task"), [("ddpg", "Pendulum-v1"), slow("rainbow", "CartPole-v1")]
+)
 def test_a_restored_agent_goes_on_exactly_and_frozen_acting_changes_nothing(name, task):
     states = []
     for interrupted in (False, True):
@@ -51,6 +53,7 @@ def test_a_restored_agent_goes_on_exactly_and_frozen_acting_changes_nothing(name
     assert_array_equal(tfrl.load("model").act(observation), agent.act(observation, explore=False))
 
 
+@pytest.mark.slow
 def test_an_agent_learns_the_best_action_in_the_environments_own_units():
     space = spaces.Box(10, 20, (1,))
     agent = tfrl.Agent("ddpg", VECTOR, space, hidden_sizes=(32,), warmup_steps=200)

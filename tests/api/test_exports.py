@@ -125,6 +125,7 @@ def test_the_export_command_gives_the_runs_own_model(dropout_run):
         assert_array_equal(tfrl.load("again").predict(batch)[name], values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["nested", "channels_last", "bayes"])
 def test_a_lite_model_answers_as_the_saved_model_does(case):
     from ai_edge_litert.interpreter import Interpreter
@@ -142,6 +143,7 @@ def test_a_lite_model_answers_as_the_saved_model_does(case):
             )
 
 
+@pytest.mark.slow
 def test_an_atari_export_maps_its_actions_back_and_records_its_protocol():
     settings = dict(actions="left,right", torso="nips", eval_max_episode_steps=5, eval_episodes=1)
     with pytest.warns(UserWarning, match="cap"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import STORED, cli, last_checkpoint, replay_of, run_command
+from helpers import STORED, cli, last_checkpoint, replay_of, run_command, slow
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import tfrl
@@ -19,11 +19,8 @@ from tfrl.training.config import SCHEMA
 
 FORMAT_1 = STORED / "1"
 RUNS = sorted(path.name for path in FORMAT_1.glob("run-*"))
-# Every run goes through the same code, so the quick suite takes the two that have the most parts.
-SLOW_BUT_TWO = [
-    pytest.param(name, marks=() if name in ("run-rainbow", "run-td3") else pytest.mark.slow)
-    for name in RUNS
-]
+# Every run goes through the same code, so the quick suite takes only one.
+SLOW_BUT_ONE = [name if name == "run-rainbow" else slow(name) for name in RUNS]
 
 
 def copy_of(name):
@@ -67,7 +64,7 @@ def assert_drawn_as_stored(replay, rows, slots):
         assert_array_equal(joined, rows[side][slots], side)
 
 
-@pytest.mark.parametrize("name", SLOW_BUT_TWO)
+@pytest.mark.parametrize("name", SLOW_BUT_ONE)
 def test_a_run_loads_exports_and_resumes(name):
     logdir = copy_of(name)
     run_command("export", logdir="run", output="from_checkpoint")
@@ -116,7 +113,7 @@ def test_old_rows_are_not_scaled_or_summed_again_and_age_out():
 
 
 @pytest.mark.parametrize("source", ["checkpoints", "export"])
-@pytest.mark.parametrize("name", SLOW_BUT_TWO)
+@pytest.mark.parametrize("name", SLOW_BUT_ONE)
 def test_a_new_run_starts_from_old_weights(name, source):
     stored = FORMAT_1 / name
     settings = dict(init_from=stored / source, steps=2, eval_episodes=1, eval_max_episode_steps=2)

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
-from helpers import PLAIN, TINY, as_flags, cli, last_checkpoint, stored_columns, tiny_fit
+from helpers import PLAIN, TINY, as_flags, cli, last_checkpoint, slow, stored_columns, tiny_fit
 
 import tfrl
 
@@ -12,8 +12,8 @@ import tfrl
     ("fault", "workers", "cause"),
     [
         ("raise", 0, "ZeroDivisionError: the simulator broke"),
-        pytest.param("raise", 2, "ZeroDivisionError: the simulator broke", marks=pytest.mark.slow),
-        pytest.param("exit", 2, "died with exit code 7", marks=pytest.mark.slow),
+        slow("raise", 2, "ZeroDivisionError: the simulator broke"),
+        slow("exit", 2, "died with exit code 7"),
         ("old_step", 0, "returned 4 values"),
         ("shape", 0, r"observation has shape \(2,\), not \(1,\)"),
         (["observation", "nan"], 0, "observation holds NaN"),

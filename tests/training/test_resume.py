@@ -19,6 +19,7 @@ from helpers import (
     flip_a_byte,
     last_checkpoint,
     replay_of,
+    slow,
     tiny_fit,
     transitions,
     without_wall_time,
@@ -31,6 +32,9 @@ from tfrl.spaces.actions import ContinuousActions
 from tfrl.storage import atomic
 
 CONTINUOUS_AGENTS = [name for name, one in AGENTS.items() if one.actions is ContinuousActions]
+# The others differ from one of these by switches that it also has.
+RESUMED = [name for name in AGENTS if name in CONTINUOUS_AGENTS or "rainbow" in name]
+RESUMED += ["dqn_nips", "bayes_dqn", "bootstrapped_dqn"]
 
 
 def outcome(run):
@@ -40,11 +44,9 @@ def outcome(run):
     return state["agent"], state["envs"], logs, points
 
 
-# The others differ from one of these by switches that it also has.
 @pytest.mark.parametrize(
     "agent",
-    [name for name in AGENTS if name in CONTINUOUS_AGENTS or "rainbow" in name]
-    + ["dqn_nips", "bayes_dqn", "bootstrapped_dqn"],
+    [name if name == "ddpg" else slow(name) for name in RESUMED],
 )
 def test_a_crashed_run_resumes_bit_for_bit(agent):
     env = "Pendulum" if agent in CONTINUOUS_AGENTS else "CartPole"
@@ -136,6 +138,7 @@ def test_a_corrupt_checkpoint_falls_back_to_the_one_before():
     assert [path.name for path in atomic.numbered(Path("run/checkpoints"))] == ["80", "120"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
     def half_written(path, data):
         with path.open("wb") as file:
@@ -181,6 +184,7 @@ def test_a_warm_start_takes_weights_and_nothing_else():
         tiny_fit("dqn", "CartPole", init_from=source.logdir, hidden_sizes=(9,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlap", [False, True])
 def test_where_checkpoints_fall_changes_nothing(overlap):
     settings = dict(overlap=overlap, updates_per_cycle=3, n_step=2, log_every_steps=14)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import PLAIN, TINY, curves, last_checkpoint, tiny_fit, without_wall_time
+from helpers import PLAIN, TINY, curves, last_checkpoint, slow, tiny_fit, without_wall_time
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
@@ -51,6 +51,7 @@ def test_values_bootstrap_through_truncation_but_not_termination(agent, both_fla
     assert curves(run.logdir)["train/q_mean"][-1][1] == pytest.approx(value, rel=0.06)
 
 
+@pytest.mark.slow
 def test_exported_values_are_in_the_environments_own_reward_units():
     run = tiny_fit("dqn", toys.OneState, **ONE_STATE | dict(num_envs=16, reward_scale=0.1))
     assert_allclose(run.policy.predict([[0]])["q_values"], 10, rtol=0.05)
@@ -84,6 +85,7 @@ def test_uncertainty_on_a_known_truth(agent):
     assert {"train/q_std", "train/noise_std", "evaluation/novelty"} <= curves(run.logdir).keys()
 
 
+@pytest.mark.slow
 def test_every_switch_combines():
     switches = dict(members=5, prior_scale=1, mask_probability=0.5, dropout_rate=0.1, samples=2)
     run = tiny_fit("quantile_rainbow", "CartPole", eval_rule="vote", log_every_steps=32, **switches)
@@ -111,7 +113,7 @@ def test_a_seed_fixes_a_run_whatever_else_it_does():
 
 # Acting alone, and learning with acting. With overlap, learning is a call of its own, and acting
 # beside it comes with and without the results of the updates before.
-@pytest.mark.parametrize(("overlap", "programs"), [(False, 2), (True, 4)])
+@pytest.mark.parametrize(("overlap", "programs"), [slow(False, 2), (True, 4)])
 def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
     periods = dict(
         num_envs=7,
