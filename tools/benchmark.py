@@ -2,16 +2,20 @@
 
     python tools/benchmark.py                  # everything
     python tools/benchmark.py dqn-small act    # workloads, tasks such as CartPole, or act
+    python tools/benchmark.py --revision=HEAD~1 --no-peers    # beside an earlier tfrl alone
 
 The peers are installed into an environment of their own, since SBX's TensorFlow Probability
 clashes with tfrl's. The libraries take turns, one process at a time.
 """
 
 import argparse
+import io
 import json
 import os
 import re
 import subprocess
+import sys
+import tarfile
 import tempfile
 import time
 import venv
@@ -21,21 +25,29 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 from common import command, joined, print_header, print_row, run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from workloads import TASKS, WORKLOADS, Task, Workload
 
-import tfrl
-from tfrl.config.files import read_config
-from tfrl.storage.tables import EVALUATIONS, read_table
+from tfrl.storage.log_reading import EVALUATIONS, read_table
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
-LIBRARIES = ("tfrl", *PEERS)
+FLOOR_OVER_A_REVISION = 0.95
+ROOT = Path(__file__).absolute().parent.parent
 REQUIREMENTS = (
     *("torch==2.13.0", "stable-baselines3==2.9.2", "sbx-rl==0.28.0", "jax==0.10.2"),
     *("gymnasium[box2d]==1.4.0", "ale-py==0.12.1", "opencv-python-headless"),
 )
 CORES = sorted(os.sched_getaffinity(0))
+# Uses only public names, so that it runs on any revision.
+_TIME_ONE_ACTION = """
+import statistics, sys, timeit, tfrl
+policy = tfrl.load(sys.argv[1])
+observation = policy.observation_space.sample()
+times = timeit.repeat(lambda: policy.act(observation), number=1, repeat=2_000)
+print("seconds:", statistics.median(times))
+"""
 
 
 class Process(NamedTuple):
@@ -52,11 +64,13 @@ class Speed(NamedTuple):
     threads: int
 
 
-def timed(arguments: list[str], cores: list[int] = CORES) -> Process:
+def timed(arguments: list[str], cores: list[int] = CORES, folder: Path | None = None) -> Process:
+    """Python imports tfrl from `folder`, the process's current one, before any other copy."""
     with tempfile.TemporaryFile("w+") as output:
         began = time.time()
         process = subprocess.Popen(
             arguments,
+            cwd=folder,
             stdout=output,
             stderr=subprocess.STDOUT,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
@@ -74,22 +88,42 @@ def timed(arguments: list[str], cores: list[int] = CORES) -> Process:
         return Process(output.read(), began, seconds, kilobytes / 1024)
 
 
+def checked_out(revision: str, work: Path) -> Path:
+    """A folder under `work` that holds the package as it was at `revision`."""
+    commit = run(
+        ["git", "-C", str(ROOT), "rev-parse", "--verify", f"{revision}^{{commit}}"]
+    ).strip()
+    archive = subprocess.check_output(["git", "-C", str(ROOT), "archive", commit, "tfrl"])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(work / commit, filter="data")
+    # Otherwise its first run would spend time on compiling to bytecode.
+    run([sys.executable, "-m", "compileall", "-q", str(work / commit)])
+    return work / commit
+
+
 class Bench:
-    def __init__(self, peers: Path, runs: int, seconds: float) -> None:
-        self._python, self._runs, self._seconds = str(peers / "bin" / "python"), runs, seconds
-        if not Path(self._python).exists():
+    def __init__(
+        self, sources: dict[str, Path], peers: Path | None, runs: int, seconds: float
+    ) -> None:
+        """`sources` are the folders of the tfrls to time, by name. The first is this one."""
+        self._sources, self._runs, self._seconds = sources, runs, seconds
+        self.libraries = [*sources, *(PEERS if peers else ())]
+        self.rivals = self.libraries[1:]
+        self._python = str(peers / "bin" / "python") if peers else ""
+        if peers and not Path(self._python).exists():
             venv.create(peers, with_pip=True)
             run([self._python, "-m", "pip", "install", *REQUIREMENTS])
 
     def steady(self, workload: Workload) -> dict[str, list[Speed]]:
         """Each peer first tries one thread and all; tfrl keeps the threads that it picks itself."""
-        runs = {"tfrl": [self._our_speed(workload)]}
-        for peer in PEERS:
-            runs[peer] = [max(self._peer_speed(peer, workload, n) for n in {1, len(CORES)})]
-        for _ in range(self._runs - 1):
-            runs["tfrl"].append(self._our_speed(workload))
-            for peer in PEERS:
-                runs[peer].append(self._peer_speed(peer, workload, runs[peer][0].threads))
+        runs: dict[str, list[Speed]] = {library: [] for library in self.libraries}
+        for _ in range(self._runs):
+            for library, speeds in runs.items():
+                if library in PEERS:
+                    threads = {speeds[0].threads} if speeds else {1, len(CORES)}
+                    speeds.append(max(self._peer_speed(library, workload, n) for n in threads))
+                else:
+                    speeds.append(self._our_speed(library, workload))
         return runs
 
     def solve(self, library: str, task: Task, seed: int, threads: int) -> tuple[float, bool]:
@@ -100,7 +134,7 @@ class Bench:
             return process.seconds, result["is_solved"]
         with tempfile.TemporaryDirectory() as logdir:
             flags = dict(agent=task.agent, env=task.env, seed=seed, stop_at_return=task.goal)
-            process = timed(command("train", logdir=logdir, **flags))
+            process = self._tfrl(library, command("train", logdir=logdir, **flags))
             score = read_table(Path(logdir, EVALUATIONS))[-1]["mean_return"]
         return process.seconds, score >= task.goal
 
@@ -116,20 +150,24 @@ class Bench:
             job = workload.peer_job() | dict(task="act", seed=0)
             return self._peer(library, job, 1)[1]["seconds"]
         with tempfile.TemporaryDirectory() as logdir:
-            run(command("train", logdir=logdir, steps=500, **workload.flags()))
-            policy = tfrl.load(logdir)
-        observation = policy.observation_space.sample()
-        return median_seconds(lambda: policy.act(observation), 2_000)
+            self._tfrl(library, command("train", logdir=logdir, steps=500, **workload.flags()))
+            process = self._tfrl(library, [sys.executable, "-c", _TIME_ONE_ACTION, logdir])
+        return float(re.findall(r"^seconds: (.*)", process.output, re.MULTILINE)[0])
 
-    def _our_speed(self, workload: Workload) -> Speed:
+    def _tfrl(self, library: str, arguments: list[str]) -> Process:
+        return timed(arguments, folder=self._sources[library])
+
+    def _our_speed(self, library: str, workload: Workload) -> Speed:
         """The real command, with its logs and checkpoints. The peers evaluate nothing either."""
         flags = dict(steps=10**7, eval_every_steps=0, eval_episodes=1, eval_max_episode_steps=10)
         # max_seconds includes compiling. Points as close as these cost more than the default's.
         flags |= dict(max_seconds=self._seconds + 8, log_every_steps=workload.timed_from)
         with tempfile.TemporaryDirectory() as logdir:
-            process = timed(command("train", logdir=logdir, **workload.flags() | flags))
+            process = self._tfrl(
+                library, command("train", logdir=logdir, **workload.flags() | flags)
+            )
             first, *_, last = EventAccumulator(logdir).Reload().Scalars("train/loss")
-            threads = read_config(Path(logdir, "config.yaml")).values["threads"]
+            threads = yaml.safe_load(Path(logdir, "config.yaml").read_text())["threads"]
         speed = (last.step - first.step) / (last.wall_time - first.wall_time)
         return Speed(speed, first.wall_time - process.began, process.megabytes, threads)
 
@@ -167,7 +205,7 @@ def matmul_flops() -> float:
 
 
 def print_steady(bench: Bench, names: list[str]) -> None:
-    print_header("Workload", *LIBRARIES, *(f"Times {peer} (floor)" for peer in PEERS))
+    print_header("Workload", *bench.libraries, *(f"Times {x} (floor)" for x in bench.rivals))
     results = {}
     for name in names:
         results[name] = runs = bench.steady(WORKLOADS[name])
@@ -175,8 +213,10 @@ def print_steady(bench: Bench, names: list[str]) -> None:
             library: sorted(one.steps_per_second for one in runs[library]) for library in runs
         }
         cells = [f"{median(s):,.0f} ({s[0]:,.0f} to {s[-1]:,.0f})" for s in speeds.values()]
-        for peer, floor in zip(PEERS, WORKLOADS[name].floors, strict=True):
-            cells.append(f"{median(speeds['tfrl']) / median(speeds[peer]):.2f} ({floor or 'none'})")
+        floors = dict(zip(PEERS, WORKLOADS[name].floors, strict=True))
+        for rival in bench.rivals:
+            ratio = median(speeds["tfrl"]) / median(speeds[rival])
+            cells.append(f"{ratio:.2f} ({floors.get(rival, FLOOR_OVER_A_REVISION) or 'none'})")
         print_row((name, *cells))
     limit = matmul_flops()
     shares = f"Share of {limit / 1e9:.0f} GFLOP/s"
@@ -191,10 +231,10 @@ def print_steady(bench: Bench, names: list[str]) -> None:
 
 def print_solving(bench: Bench, names: list[str], seeds: range) -> None:
     """A run that never reaches the goal has a ">" before its time, and counts with that time."""
-    print_header("Task", *LIBRARIES, *(f"Sooner than {peer}" for peer in PEERS))
+    print_header("Task", *bench.libraries, *(f"Sooner than {x}" for x in bench.rivals))
     for name in names:
         task = TASKS[name]
-        threads = {library: bench.best_threads(library, task) for library in LIBRARIES}
+        threads = {library: bench.best_threads(library, task) for library in bench.libraries}
         rounds = [[bench.solve(one, task, seed, threads[one]) for one in threads] for seed in seeds]
         runs = list(zip(*rounds, strict=True))
         cells = [", ".join(f"{'' if ok else '>'}{s:.0f}" for s, ok in some) for some in runs]
@@ -209,19 +249,26 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", default=known)
     parser.add_argument("--peers", type=Path, default=Path("runs/peers"), help="their environment")
+    parser.add_argument("--no-peers", action="store_true", help="neither install nor run them")
+    parser.add_argument("--revision", help="of tfrl in git, to run as one more rival")
+    parser.add_argument("--work", type=Path, default=Path("runs/revisions"), help="its checkout")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4, help="timed in each steady run")
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"unknown: {', '.join(unknown)}. Choose from: {', '.join(known)}")
-    bench = Bench(options.peers.absolute(), options.runs, options.seconds)
+    sources = {"tfrl": ROOT}
+    if options.revision:
+        sources[f"tfrl {options.revision}"] = checked_out(options.revision, options.work.absolute())
+    peers = None if options.no_peers else options.peers.absolute()
+    bench = Bench(sources, peers, options.runs, options.seconds)
     if workloads := [name for name in WORKLOADS if name in options.names]:
         print_steady(bench, workloads)
     if tasks := [name for name in TASKS if name in options.names]:
         print_solving(bench, tasks, range(401, 401 + options.runs))
     if "act" in options.names:
-        print_header("One action, microseconds", *LIBRARIES)
-        times = (bench.act_seconds(library, WORKLOADS["ddpg-small"]) for library in LIBRARIES)
+        print_header("One action, microseconds", *bench.libraries)
+        times = (bench.act_seconds(library, WORKLOADS["ddpg-small"]) for library in bench.libraries)
         print_row(("ddpg-small", *(f"{seconds * 1e6:.0f}" for seconds in times)))
 
 
