@@ -30,8 +30,8 @@ import psutil
 from common import command, print_header, print_row
 
 import tfrl
-from tfrl.storage.exports import find_model
 from tfrl.serving.limits import MAX_BODY_BYTES, MAX_BODY_VALUES
+from tfrl.storage.exports import find_model
 
 MEMORY_CAP_MIB = 2560
 

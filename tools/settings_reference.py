@@ -1,10 +1,9 @@
-"""Writes docs/settings.md from the config dataclasses. A test checks that it is current."""
+"""Writes docs/settings.md from the settings' dataclasses. A test checks that it is current."""
 
-import dataclasses
 from pathlib import Path
 
 from tfrl.cli.setting_flags import describe, shown_default
-from tfrl.config.settings import GROUPS
+from tfrl.training.config import SCHEMA
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 _INTRODUCTION = """\
@@ -21,12 +20,12 @@ a preset often replaces them; a run's `config.yaml` has the values that it used.
 
 def page() -> str:
     lines = [_INTRODUCTION]
-    for group in GROUPS:
+    for group, settings in SCHEMA.groups.items():
         lines += [f"## {group.__doc__}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
-        for field in dataclasses.fields(group):
-            mark = " \\*" if field.metadata["about"].resumable else ""
-            meaning = describe(field.name).replace("*", "\\*")
-            lines.append(f"| `{field.name}`{mark} | {shown_default(field.name)} | {meaning} |")
+        for setting in settings:
+            mark = " \\*" if setting.resumable else ""
+            meaning = describe(setting).replace("*", "\\*")
+            lines.append(f"| `{setting.name}`{mark} | {shown_default(setting)} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -18,10 +18,11 @@ import psutil
 from common import print_header, print_row
 
 import tfrl
-from tfrl.training.loop import Experiment
-from tfrl.training.plan import plan_run
+from tfrl.envs.batch import Step
 from tfrl.experience.replay import Replay
 from tfrl.storage.checkpoints import Checkpoints
+from tfrl.training.loop import RunLoop
+from tfrl.training.request import plan_run
 
 _EPISODE_STEPS = 200  # Short games, as in early Breakout, need the most frames.
 
@@ -45,7 +46,9 @@ class _Games:
             self._advance()
             self._step += 1
             ended = np.full(count, self._step % _EPISODE_STEPS == 0)
-            replay.add(before, np.zeros(count, int), np.zeros(count), self._stacks, ended, ended)
+            after = {"observation": self._stacks}
+            step = Step(after, np.zeros(count), ended, ended, after, [])
+            replay.add({"observation": before}, np.zeros(count, int), step, 0)
             if ended.any():
                 self._stacks = np.zeros_like(before)
                 self._advance()
@@ -56,17 +59,17 @@ class _Games:
 
 
 def replay() -> None:
-    plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None)
+    plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None, None)
     empty, games = resident_bytes(), _Games(plan.config.num_envs)
-    buffer = Replay(plan.config, plan.interface)
+    buffer = Replay(plan.agent.experience, plan.interface, {}, plan.config.num_envs, seed=0)
     print_header("Steps", "GB", "Microseconds to sample 32 and update their priorities")
     for steps in (100_000, 1_000_000):
         games.fill(buffer, steps - len(buffer))
         times = []
         for _ in range(300):
             began = time.perf_counter()
-            slots, batch = buffer.sample(1)
-            buffer.update_priorities(slots, batch["weight"])
+            sample = buffer.sample(1, steps)
+            buffer.update_priorities(sample, sample.batches["weight"])
             times.append(time.perf_counter() - began)
         size = (resident_bytes() - empty) / 1e9
         print_row((f"{steps:,}", f"{size:.2f}", f"{statistics.median(times) * 1e6:.0f}"))
@@ -77,7 +80,7 @@ def replay() -> None:
         for step, label in enumerate(("first", "100,000 steps later")):
             games.fill(buffer, 100_000 * step)
             free, peak, began = shutil.disk_usage(folder).free, _peak_bytes(), time.monotonic()
-            saved.save(step, buffer.state(), keep=2)
+            saved.save(step, {"agent": {"replay": buffer.state()}}, keep=2)
             seconds, written = time.monotonic() - began, free - shutil.disk_usage(folder).free
             rise = _peak_bytes() - peak
             print_row((label, f"{seconds:.1f}", f"{written / 1e9:.2f}", f"{rise / 1e9:.2f}"))
@@ -85,19 +88,19 @@ def replay() -> None:
 
 def checkpoint_share() -> None:
     print_header("Run", "Seconds in the loop", "Of which checkpoints")
-    checkpoint = Experiment._checkpoint
+    checkpoint = RunLoop._checkpoint
     spent: list[float] = []
 
-    def timed(experiment: Experiment) -> None:
+    def timed(loop: RunLoop) -> None:
         began = time.monotonic()
-        checkpoint(experiment)
+        checkpoint(loop)
         spent.append(time.monotonic() - began)
 
     for agent, env in (("ddpg", "Pendulum"), ("dqn", "CartPole")):
         spent.clear()
         with (
             tempfile.TemporaryDirectory(dir=".") as logdir,
-            mock.patch.object(Experiment, "_checkpoint", timed),
+            mock.patch.object(RunLoop, "_checkpoint", timed),
         ):
             seconds = tfrl.fit(agent, env, logdir=logdir).evaluations[-1]["wall_seconds"]
         print_row((f"{agent} on {env}", f"{seconds:.1f}", f"{sum(spent) / seconds:.1%}"))
