@@ -1,4 +1,8 @@
-"""Many arrays as one buffer of 32-bit words, so that a call makes one copy to or from a GPU."""
+"""Many arrays as one buffer of 32-bit words, so that a call makes one copy to or from a GPU.
+
+TensorFlow keeps int32 tensors on the host. So the words are unsigned, and an int32 array arrives
+as int64. A bool array arrives as uint8.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -7,7 +11,7 @@ import numpy as np
 
 from tfrl.backend.libraries import tf
 
-WORD = tf.uint32  # TensorFlow keeps int32 tensors on the host.
+WORD = tf.uint32
 _ALIGNMENT = 64  # In bytes. TensorFlow copies an array or a slice that is not aligned so.
 
 
@@ -28,7 +32,7 @@ class Packing:
         self._nest = tf.nest.map_structure(lambda _: 0, example)
         self._parts, end = [], 0
         for one in tf.nest.flatten(example):
-            dtype = np.dtype(tf.as_dtype(one.dtype).as_numpy_dtype)
+            dtype = np.dtype(_travelling_as(one.dtype).as_numpy_dtype)
             self._parts.append(_Part(end, tuple(one.shape), dtype))
             end += -(-self._parts[-1].nbytes // alignment) * alignment
         self.spec = tf.TensorSpec([end // 4], WORD)
@@ -55,8 +59,13 @@ class Packing:
 
 def pack(tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Packing]:
     """Inside a graph, for tensors of 32 or 64 bits."""
-    words = [tf.reshape(tf.bitcast(tensors[name], WORD), [-1]) for name in sorted(tensors)]
+    ordered = [tf.cast(x, _travelling_as(x.dtype)) for _, x in sorted(tensors.items())]
+    words = [tf.reshape(tf.bitcast(one, WORD), [-1]) for one in ordered]
     return tf.concat(words, axis=0), Packing(tensors, alignment=4)
+
+
+def _travelling_as(dtype: Any) -> tf.DType:
+    return tf.int64 if tf.as_dtype(dtype) == tf.int32 else tf.as_dtype(dtype)
 
 
 def _read(words: tf.Tensor, part: _Part) -> tf.Tensor:
