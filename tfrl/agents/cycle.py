@@ -63,10 +63,10 @@ class Cycle:
             learning = self._program(packing, learns=True, acts=False)
             with self._background.queueing():
                 acted = acting.call(words, *carried)
-                if self._model.device.kind == "gpu":
-                    acted.numpy()  # A copy from a GPU waits for all that was queued before it.
+                # A copy from a GPU waits for all that was queued before it.
+                early = acted.numpy() if self._model.device.kind == "gpu" else None
                 self._queued = learning, learning.call(words)
-        outputs, layout = acted.numpy(), acting.outputs[-1]
+        outputs, layout = acted.numpy() if early is None else early, acting.outputs[-1]
         rest = outputs[layout.spec.shape[0] :]
         learned = self._learned(earlier[0].outputs[-1].read(rest)) if earlier else None
         return learned, layout.read(outputs)["actions"]
