@@ -1,6 +1,7 @@
 """Reads and writes SavedModels, and converts them for TensorFlow Lite."""
 
 import contextlib
+import logging
 import os
 import re
 import shutil
@@ -31,10 +32,15 @@ def save(function: Any, folder: Path) -> None:
     """Saves one function and the variables that it reads. Keras objects would only add time."""
     root = tf.Module()
     root.policy_variables = variables_read(function)
+    # TensorFlow silences absl while it saves, and then sets these to absl's verbosity.
+    levels = {logger: logger.level for logger in map(logging.getLogger, (None, "absl"))}
     try:
         tf.saved_model.save(root, str(folder), {SIGNATURE: function})
     except tf.errors.OpError as error:
         raise OSError(f"writing a SavedModel failed: {error.message}") from None
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 class SavedFunction(Signature):

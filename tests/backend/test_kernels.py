@@ -1,0 +1,119 @@
+"""Every op that tfrl traces could run on a GPU, by TensorFlow's own registries of kernels."""
+
+import functools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+from helpers import CHOICE, TORQUE, VECTOR
+from tensorflow.python.framework import kernels
+
+import tfrl
+from tfrl.algorithms import AGENTS
+from tfrl.backend import calls
+from tfrl.spaces.actions import DiscreteActions
+
+IMAGE = spaces.Box(0, 255, (2, 12, 12), np.uint8)
+_NUMBERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
+EVERY_LEAF = spaces.Dict(
+    {name: spaces.Box(0, 1, (3,), np.dtype(name).type) for name in [*_NUMBERS, "bool"]},
+    choice=spaces.Discrete(3, dtype=np.int32),
+    choices=spaces.MultiDiscrete([2, 3], np.int32),
+    switches=spaces.MultiBinary(3),
+)
+_SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "TensorListLength")
+_CONTROL_FLOW = ("While", "StatelessWhile", "If", "StatelessIf")
+
+
+@functools.cache
+def kernels_of(op, device):
+    tf.function(lambda: tf.constant(0), jit_compile=True)()  # Registers XLA's kernels.
+    found = kernels.get_registered_kernels_for_op(op).kernel
+    return [one for one in found if one.device_type in (device, device == "GPU" and "DEFAULT")]
+
+
+def has_kernel(op, device):
+    def allows(constraint):
+        value = op.node_def.attr[constraint.name]
+        types = [value.type] if value.type else value.list.type
+        return set(types) <= set(constraint.allowed_values.list.type)
+
+    return any(all(map(allows, one.constraint)) for one in kernels_of(op.type, device))
+
+
+def ops_in(graph):
+    """Those of its loops and branches too."""
+    for op in graph.get_operations():
+        yield op
+        for value in op.node_def.attr.values():
+            if value.HasField("func"):
+                yield from ops_in(graph._get_function(value.func.name).graph)
+
+
+def brings_data_to_the_host(op):
+    """TensorFlow keeps int32 on the host, which is free only for shapes and loop counters."""
+    takes_data = any(x.dtype != tf.int32 for x in op.inputs)
+    gives_int32 = any(x.dtype == tf.int32 for x in op.outputs)
+    return takes_data and gives_int32 and op.type not in (*_SHAPE_OPS, *_CONTROL_FLOW)
+
+
+def obstacles(function, devices=("GPU", "XLA_GPU_JIT")):
+    found = set()
+    for op in ops_in(function.graph):
+        if op.type != "Placeholder":
+            described = f"{op.type}({', '.join(x.dtype.name for x in op.inputs)})"
+            found |= {f"no {one} {described}" for one in devices if not has_kernel(op, one)}
+            found |= {f"int32 from {described}"} if brings_data_to_the_host(op) else set()
+    return found
+
+
+def traces(monkeypatch, agent, observations, **settings):
+    """Of a cycle that learns and acts, and of the export. Nothing is compiled."""
+    cycles = []
+
+    def trace_only(function, specs, execution):
+        cycles.append(tf.function(function, autograph=False).get_concrete_function(*specs))
+        return lambda *_: tf.zeros(cycles[0].output_shapes, tf.uint32)
+
+    monkeypatch.setattr(calls, "compiled", trace_only)
+    actions = CHOICE if AGENTS[agent].actions is DiscreteActions else TORQUE
+    sizes = dict(hidden_sizes=(4,), batch_size=2, replay_capacity=8, warmup_steps=0)
+    outer = tfrl.Agent(agent, observations, actions, updates_per_step=1, **sizes | settings)
+    observation = observations.sample()
+    outer.observe(observation, actions.sample(), 1.0, observation, terminated=True, learn=False)
+    inner = outer._trainer.agent
+    inputs = inner._draw(2)[1] | inner._acting(outer._read(observation, "observation"))
+    inner.cycle.run(inputs)
+    assert tf.int32 not in {one.dtype for one in inner.model.variables.values()}
+    return cycles[0], inner.policy.function
+
+
+# The modes differ only in Adam's kernel, and each trace is held against both registries.
+CASES = {
+    **{f"{agent}-vector": (agent, VECTOR, dict(execution="xla")) for agent in AGENTS},
+    **{f"{x}-image": (x, IMAGE, dict(execution="graph", torso="nips")) for x in AGENTS},
+    "every-leaf": ("dqn", EVERY_LEAF, dict(execution="graph")),
+    "rmsprop": ("dqn", IMAGE, dict(execution="xla", optimizer="rmsprop", rmsprop_momentum=0.5)),
+    "batch-norm": ("ddpg", VECTOR, dict(execution="graph", batch_norm=True, activation="gelu")),
+    "bfloat16": ("rainbow", IMAGE, dict(execution="xla", mixed_precision=True)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_every_op_has_a_gpu_kernel_and_no_data_is_int32(monkeypatch, case):
+    agent, observations, settings = CASES[case]
+    cycle, export = traces(monkeypatch, agent, observations, **settings)
+    assert {"Bitcast", "StridedSlice", "ConcatV2"} <= {op.type for op in ops_in(cycle.graph)}
+    assert sorted(obstacles(cycle)) == []
+    assert sorted(obstacles(export, ["GPU"])) == []
+
+
+def test_the_check_finds_what_it_looks_for_inside_a_loop():
+    def body(x):
+        return [x + tf.cast(tf.argmax(x, output_type=tf.int32), x.dtype) + tf.unique(x)[0][0]]
+
+    loop = tf.function(lambda x: tf.while_loop(lambda x: x[0] < 1, body, [x]), autograph=False)
+    found = obstacles(loop.get_concrete_function(tf.TensorSpec([2], tf.uint16)))
+    assert {"int32 from ArgMax(uint16, int32)", "no GPU ArgMax(uint16, int32)"} <= found
