@@ -1,18 +1,20 @@
 """The docs and the package agree."""
 
-import ast
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, cli
 
 import tfrl
-from tfrl import train
+from tfrl.cli import train
 from tfrl.cli.setting_flags import settings_among
-from tfrl.training.plan import plan_run
+from tfrl.storage.log_reading import EVALUATIONS, read_table
+from tfrl.training.request import plan_run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -25,6 +27,7 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", blocks(text_of("python.md"), "python"), ids=lambda _: "example")
 def test_the_python_examples_run(example):
     done = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
@@ -61,23 +64,34 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_imports_run_down_the_architectures_table():
-    rows = re.findall(r"^\| (`.*?) \|.*\| (yes|no|late) \|$", text_of("architecture.md"), re.M)
-    level = {name: row for row, (names, _) in enumerate(rows) for name in re.findall(r"\w+", names)}
-    for path in (ROOT / "tfrl").rglob("*.py"):
-        own = path.relative_to(ROOT / "tfrl").parts[0].removesuffix(".py")
-        for module in imports_of(path) if own != "__init__" else ():
-            package, part, *_ = [*module.split("."), None]
-            if package in ("tensorflow", "tf_keras", "keras", "tensorflow_probability"):
-                assert own == "backend", path
-            elif package == "tfrl" and part in level and part != own:
-                assert level[part] > level[own], (path, module)
-                assert rows[level[own]][1] != "no" or rows[level[part]][1] != "yes", (path, module)
+def test_only_distributed_imports_ray_by_name():
+    """import-linter sees only import statements."""
+    pattern = re.compile(r"""import_\w+\(\s*["']ray\b""")
+    files = [
+        path for path in (ROOT / "tfrl").rglob("*.py") if pattern.search(path.read_text("utf-8"))
+    ]
+    assert {path.parent.name for path in files} == {"distributed"}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def test_the_architecture_page_names_files_that_exist():
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", text_of("architecture.md"))
+    assert len(names) > 10
+    assert [x for x in names if not ((ROOT / x).exists() or (ROOT / "tfrl" / x).exists())] == []
+
+
+@pytest.mark.slow
+def test_the_worked_example_is_one_folder_and_one_line_and_learns():
+    page = text_of("architecture.md")
+    shutil.copytree(ROOT / "tfrl", "tfrl")  # Python looks in the current folder first.
+    for source in blocks(page, "python"):
+        path = Path(source.splitlines()[0].removeprefix("# "))
+        assert path.parent == Path("tfrl/algorithms/expected_sarsa")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(source)
+    listing = Path("tfrl/algorithms/__init__.py")
+    added = "from tfrl.algorithms import expected_sarsa\nALGORITHMS = (expected_sarsa.ALGORITHM,"
+    listing.write_text(listing.read_text().replace("ALGORITHMS = (", added))
+    (flags,) = re.findall(r"python -m tfrl\.train (.*)", page)
+    cli("train", *shlex.split(flags), "--logdir=run")
+    # The one reward takes four right choices in a row, so it must travel back through targets.
+    assert read_table(Path("run", EVALUATIONS))[-1]["mean_return"] > 0.9
