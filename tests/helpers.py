@@ -1,3 +1,4 @@
+from tfrl.algorithms.declaration import Task
 import importlib
 import subprocess
 import sys
@@ -35,11 +36,11 @@ TINY = dict(
     threads=1,
 )
 # What tests of a mechanism rely on, so that their numbers hold whatever the presets' defaults are.
-PLAIN = dict(reward_scale=1, layer_norm=False, gamma=0.99, n_step=1, l2=0)
+PLAIN = dict(reward_scale=1, layer_norm=False, gamma=0.99, n_step=1, l2=0, weight_decay=0)
 
 
 def config_for(agent="dqn", kind="vector", **settings):
-    return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], kind)
+    return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], Task(kind))
 
 
 def interface_for(observation_space=VECTOR, action_space=CHOICE):
@@ -69,6 +70,21 @@ def crashed_run(agent="dqn", env="CartPole", at=100, **settings):
 
     with pytest.raises(Crash):
         tiny_fit(agent, env, logdir="run", callback=crash, **OFTEN | settings)
+
+
+def play(agent, env, steps):
+    """A user's plain loop. Returns the actions taken."""
+    observation, actions = env.reset(seed=0)[0], []
+    for _ in range(steps):
+        actions.append(agent.act(observation))
+        following, reward, terminated, truncated, _ = env.step(actions[-1])
+        agent.observe(observation, actions[-1], reward, following, terminated, truncated)
+        observation = env.reset()[0] if terminated or truncated else following
+    return actions
+
+
+def codes(run):
+    return [finding["code"] for finding in run.summary["findings"]]
 
 
 def run_command(name, **flags):

@@ -34,7 +34,8 @@ class HandFed:
     def learn(self, batches):
         """Returns the mean metrics of one update for each batch."""
         sides = {x: {"observation": batches[x]} for x in ("observation", "next_observation")}
-        return self.cycle.run({"batches": batches | sides, "moments": {}})[0].metrics
+        units = {"moments": {}, "reward_scale": np.ones((), np.float32)}
+        return self.cycle.run({"batches": batches | sides, **units})[0].metrics
 
     def act(self, observations, episode_seeds=None):
         seeds = np.zeros(len(observations), np.int64) if episode_seeds is None else episode_seeds

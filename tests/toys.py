@@ -176,6 +176,41 @@ class LitSide(gym.Env):
         return self.image, float(pointed * (2 * self.side - 1)), True, False, {}
 
 
+class Signpost(gym.Env):
+    """At each of 8 forks a sign points left or right, and following it pays `prize`.
+
+    Rewards begin after `dry_steps` steps of this copy, and its `windfall_step` pays 1,000 more.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, continuous=False, prize=1.0, dry_steps=0, windfall_step=None, units=(1, 0)):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+        self.prize, self.dry_steps, self.windfall_step = prize, dry_steps, windfall_step
+        self.units, self.steps = units, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.forks = 0
+        return self.next_fork(), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.forks += 1
+        turn = float(action[0]) if np.ndim(action) else 2 * action - 1
+        reward = (turn * self.sign + 1) / 2 * (self.steps > self.dry_steps)
+        reward += 1000 * (self.steps == self.windfall_step)
+        return self.next_fork(), self.prize * reward, self.forks == 8, False, {}
+
+    def next_fork(self):
+        self.sign = self.np_random.choice([-1, 1])
+        return np.float32([self.sign, self.forks]) * self.units[0] + self.units[1]
+
+
+def follow_the_sign(observation):
+    return int(observation[0] > 0)
+
+
 def small_torso(spec):
     import tf_keras as keras
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from tfrl.api.agent import Agent
     from tfrl.api.fit import Run, fit
     from tfrl.api.policy import Policy, load
-    from tfrl.training.evaluation import Evaluation
     from tfrl.training.loop import Progress
+    from tfrl.training.scores import Evaluation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 
 _HOMES = {
     "Agent": "api.agent",
-    "Evaluation": "training.evaluation",
+    "Evaluation": "training.scores",
     "Policy": "api.policy",
     "Progress": "training.loop",
     "Run": "api.fit",

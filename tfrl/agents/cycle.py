@@ -19,7 +19,7 @@ from tfrl.common.seeding import derive_seed
 from tfrl.networks import precision
 from tfrl.networks.seeds import Seed
 
-# To learn: `batches`, whose arrays lead with [updates, batch], and the normaliser's `moments`.
+# To learn: `batches`, whose arrays lead with [updates, batch], `moments` and `reward_scale`.
 # To act: each environment's `observation` and `state`.
 Inputs = dict[str, Any]
 
@@ -104,7 +104,7 @@ class Cycle:
         @precision.mixed(self._settings.mixed_precision)
         def cycle(words: tf.Tensor, *earlier: tf.Tensor) -> tf.Tensor:
             inputs = packing.unpack(words)
-            outputs = self._learn(inputs["batches"], inputs["moments"]) if learns else {}
+            outputs = self._learn(inputs) if learns else {}
             if acts:
                 outputs["actions"] = self._act(inputs["observation"], inputs["state"])
             packed, layout = pack(outputs)
@@ -123,9 +123,10 @@ class Cycle:
         seed = Seed(derive_seed(self._seed, "act"), model.acts.assign_add(1))
         return model.learner.act(model.encoder(observation), state, seed)
 
-    def _learn(self, batches: dict[str, Any], moments: Tensors) -> Tensors:
+    def _learn(self, inputs: Inputs) -> Tensors:
+        batches = inputs["batches"]
         model, (updates, rows) = self._model, batches["reward"].shape
-        model.encoder.assign_moments(moments)
+        model.set_units(inputs["moments"], inputs["reward_scale"])
 
         def update(index: tf.Tensor, metrics: Any, priorities: Any) -> tuple[Any, ...]:
             batch = tf.nest.map_structure(lambda column: column[index], batches)

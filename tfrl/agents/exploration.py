@@ -1,4 +1,4 @@
-"""Exploration on the host: random actions during warm-up, and then the algorithm's own noise."""
+"""Exploration on the host: random actions, and the algorithm's own noise."""
 
 from typing import Any
 
@@ -11,25 +11,33 @@ from tfrl.common.seeding import generator
 
 class Explorer:
     def __init__(self, spec: AgentSpec) -> None:
-        self._actions, self._num_envs = spec.interface.actions, spec.num_envs
+        self._actions, self._holding = spec.interface.actions, spec.holding
         self._random_steps = spec.experience.ratio.warmup_steps if spec.warms_up_at_random else 0
         self._rng = generator(spec.seed, "exploration")
         self._noise = spec.algorithm.noise(spec.settings, self._actions, spec.num_envs)
         # What each environment carries through an episode, for the learner's `act`.
         self.acting_state: Arrays = {"episode_seed": self._draw_seeds(spec.num_envs)}
+        self._held: np.ndarray = np.zeros(
+            (spec.num_envs, *self._actions.shape), self._actions.dtype
+        )
+        self._steps_left = np.zeros(spec.num_envs, np.int64)  # For which each goes on being held.
 
     def is_warming_up(self, step: int) -> bool:
         return step < self._random_steps
 
-    def random_actions(self) -> np.ndarray:
-        return self._actions.random(self._rng, self._num_envs)
+    def random_actions(self, step: int) -> np.ndarray:
+        return self._with_random_actions(self._held, 1.0, step)
 
     def perturb(self, proposed: np.ndarray, step: int) -> np.ndarray:
-        return self._noise.perturb(proposed, step, self._rng) if self._noise else proposed
+        if self._noise is None:
+            return proposed
+        actions, epsilon = self._noise.perturb(proposed, self._rng), self._noise.epsilon(step)
+        return self._with_random_actions(actions, epsilon, step) if epsilon else actions
 
     def end_episodes(self, ended: np.ndarray) -> None:
         if count := int(ended.sum()):
             self.acting_state["episode_seed"][ended] = self._draw_seeds(count)
+            self._steps_left[ended] = 0
             if self._noise:
                 self._noise.end_episodes(ended)
 
@@ -37,13 +45,34 @@ class Explorer:
         return self._noise.metrics(step) if self._noise else {}
 
     def state(self) -> dict[str, Any]:
-        noise = self._noise.state if self._noise else {}
-        return {"rng": self._rng.bit_generator.state, "acting": self.acting_state, "noise": noise}
+        return {
+            "rng": self._rng.bit_generator.state,
+            "acting": self.acting_state,
+            "noise": self._noise.state if self._noise else {},
+            "held": [self._held, self._steps_left],
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state, self.acting_state = state["rng"], state["acting"]
+        self._held[:], self._steps_left[:] = state["held"]
         if self._noise:
             self._noise.state |= state["noise"]
+
+    def _with_random_actions(self, actions: np.ndarray, share: float, step: int) -> np.ndarray:
+        """Makes this share of all steps random, in runs of one action (Dabney et al. 2021).
+
+        Actions that change at every step cancel out, and never get far from the start.
+        """
+        longest = self._holding.longest_hold_steps if step < self._holding.hold_until_step else 1
+        chance = share / (share + (1 - share) * (1 + longest) / 2)
+        starts = (self._rng.random(len(actions)) < chance) & (self._steps_left == 0)
+        if count := int(starts.sum()):
+            self._steps_left[starts] = self._rng.integers(1, longest + 1, count)
+            self._held[starts] = self._actions.random(self._rng, count)
+        is_held, actions = self._steps_left > 0, actions.copy()
+        self._steps_left -= is_held
+        actions[is_held] = self._held[is_held]
+        return actions
 
     def _draw_seeds(self, count: int) -> np.ndarray:
         return self._rng.integers(2**31, size=count)

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tfrl.backend import tf
 from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
+from tfrl.config.fields import AUTO
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.torsos import TorsoSpec
 from tfrl.networks.variables import named_variables
@@ -21,12 +23,15 @@ class Model:
         self.device = device
         with device.scope():
             self.encoder = Encoder(spec.interface.observations, spec.inputs.normalize_observations)
+            self.reward_scale: Any = spec.experience.rewards.reward_scale
+            if self.reward_scale == AUTO:
+                self.reward_scale = tf.Variable(1.0, trainable=False)
             torso = spec.own_torso or spec.inputs.torso
             setup = Setup(
                 spec.seed,
                 spec.interface.actions.size,
                 TorsoSpec(self.encoder.spec, torso, device.pads_lone_images),
-                spec.experience.rewards.reward_scale,
+                self.reward_scale,
                 spec.experience.ratio.updates_until,
                 uses_xla=spec.device.execution == "xla",
             )
@@ -37,15 +42,21 @@ class Model:
             self.updates = tf.Variable(0, False, dtype=tf.int64)
             self.acts = tf.Variable(0, False, dtype=tf.int64)
         self.weights = named_variables({"encoder": self.encoder.layers, **self.learner.weights})
-        counters = {"counters": {"updates": self.updates, "acts": self.acts}}
-        self.variables = self.weights | named_variables({**self.learner.training_state, **counters})
+        counters = {"updates": self.updates, "acts": self.acts}
+        own = {"counters": counters, "reward_scale": self.reward_scale}
+        self.variables = self.weights | named_variables({**self.learner.training_state, **own})
+
+    def set_units(self, moments: dict[str, tf.Tensor], reward_scale: tf.Tensor) -> None:
+        self.encoder.assign_moments(moments)
+        if isinstance(self.reward_scale, tf.Variable):
+            self.reward_scale.assign(reward_scale, read_value=False)
 
     def values(self, names: Iterable[str]) -> Arrays:
         return {name: np.asarray(self.variables[name].numpy()) for name in names}
 
     def acting_weights(self) -> Arrays:
-        groups = ("encoder", *self.learner.acting_weights)
-        return self.values(name for name in self.weights if name.partition("/")[0] in groups)
+        groups = ("encoder", "reward_scale", *self.learner.acting_weights)
+        return self.values(name for name in self.variables if name.partition("/")[0] in groups)
 
     def assign(self, values: Arrays) -> None:
         with self.device.scope():

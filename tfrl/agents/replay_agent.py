@@ -22,12 +22,13 @@ from tfrl.experience.replay import Replay, Sample
 Metrics = dict[str, float]
 _RECENT_STEPS = 20_000
 _STATES_PER_LOG = 32
-_IN_REWARD_UNITS = ("q_mean", "q_max", "td_error")
+_IN_REWARD_UNITS = ("q_mean", "q_max", "td_error", "actor_loss", "temperature")
 
 
 class ReplayAgent:
     def __init__(self, spec: AgentSpec, device: Device) -> None:
         self._settings, self._num_envs = spec.experience, spec.num_envs
+        self._learning_rate_at = spec.optimizer.rate_at
         self.model = Model(spec, device)
         self.policy = PolicyGraph(self.model, spec.interface)
         self.cycle = Cycle(self.model, spec.device, spec.seed)
@@ -70,7 +71,7 @@ class ReplayAgent:
 
     def act(self, observations: Arrays) -> np.ndarray:
         if self.explorer.is_warming_up(self.steps):
-            return self.explorer.random_actions()
+            return self.explorer.random_actions(self.steps)
         return self._perturbed(self.cycle.run(self._acting(observations))[1])
 
     def learn(self, updates: int) -> Metrics:
@@ -91,6 +92,7 @@ class ReplayAgent:
     def metrics(self) -> Metrics:
         """What is known without an update: schedules, and uncertainty on recent states."""
         metrics = self.explorer.metrics(self.steps) | self.replay.metrics(self.steps)
+        metrics["learning_rate"] = self._learning_rate_at(self.steps)
         if len(self.replay) and self.policy.has_spreads:
             spreads = self._recent_spreads(_STATES_PER_LOG)
             metrics |= {name: float(values.mean()) for name, values in spreads.items()}
@@ -112,6 +114,7 @@ class ReplayAgent:
             "variables": self.model.values(self.model.variables),
             "explorer": self.explorer.state(),
             "moments": self.moments.state(),
+            "rewards": self.replay.rewards.state(),
             "replay": self.replay.state() if self._settings.save_replay else None,
         }
 
@@ -121,15 +124,19 @@ class ReplayAgent:
         self.model.restore(state["variables"], self.model.variables)
         self.explorer.restore(state["explorer"])
         self.moments.restore(state["moments"])
+        self.replay.rewards.restore(state["rewards"])
         if state["replay"] is None:
             self.schedule.warm_up_again()
         else:
             self.replay.restore(state["replay"])
 
     def _draw(self, updates: int) -> tuple[Sample, Inputs]:
+        rewards = self.replay.rewards
+        rewards.follow(updates, self._learning_rate_at(self.steps))
         sample = self.replay.sample(updates, self.steps)
         self.schedule.updates += updates
-        return sample, {"batches": sample.batches, "moments": self.moments.means_and_stds()}
+        moments, scale = self.moments.means_and_stds(), np.array(rewards.scale, np.float32)
+        return sample, {"batches": sample.batches, "moments": moments, "reward_scale": scale}
 
     def _acting(self, observations: Arrays) -> Inputs:
         return {"observation": observations, "state": self.explorer.acting_state}
@@ -146,7 +153,7 @@ class ReplayAgent:
             if not math.isfinite(value):  # XLA lets NaN through its own checks.
                 raise Diverged(self.steps, f"{name} is {value}")
             if name in _IN_REWARD_UNITS:
-                learned.metrics[name] = value / self._settings.rewards.reward_scale
+                learned.metrics[name] = value / sample.reward_scale
         if learned.priorities is not None:
             self.replay.update_priorities(sample, learned.priorities)
         return learned.metrics

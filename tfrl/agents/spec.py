@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from tfrl.agents.settings import HoldSettings
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Algorithm
+from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
 from tfrl.experience.settings import ReplaySettings
 from tfrl.networks.settings import InputSettings
@@ -17,6 +19,8 @@ class AgentSpec:
     agent: str
     settings: Any  # Those that its algorithm declares.
     experience: ReplaySettings
+    optimizer: OptimizerSettings
+    holding: HoldSettings
     inputs: InputSettings
     device: DeviceSettings
     interface: Interface

@@ -9,19 +9,20 @@ from tfrl.agents.replay_agent import ReplayAgent
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 
-_ENCODER, _MOMENTS = "encoder/", "/moments"
+_ENCODER, _MOMENTS, _SCALE = "encoder/", "/moments", "reward_scale"
 _ASSUMED_OBSERVATIONS = 100_000  # Behind an export's normaliser, so that it moves only slowly.
 
 
 def from_checkpoint(agent: ReplayAgent, state: dict[str, Any]) -> None:
     agent.model.restore(state["variables"], agent.model.weights)
     agent.moments.restore(state["moments"])
+    _take_reward_scale(agent, state["variables"])
 
 
 def from_export(agent: ReplayAgent, named: Arrays, unnamed: list[np.ndarray]) -> None:
     """An export holds only what acting needs. `unnamed` are in the order that the policy reads."""
     model = agent.model
-    names = [name for name in agent.policy.variable_names if name]
+    names = [name for name in agent.policy.variable_names if name not in ("", _SCALE)]
     if missing := [name for name in names if name not in named]:
         if len(missing) != len(unnamed):
             raise UsageError(
@@ -30,6 +31,7 @@ def from_export(agent: ReplayAgent, named: Arrays, unnamed: list[np.ndarray]) ->
             )
         named = named | dict(zip(missing, unnamed, strict=True))
     model.restore(named, names)
+    _take_reward_scale(agent, named)
     model.assign({f"target_{n}": x for n, x in named.items() if f"target_{n}" in model.weights})
     moments = {
         n[len(_ENCODER) : -len(_MOMENTS)]: x for n, x in named.items() if n.startswith(_ENCODER)
@@ -42,3 +44,9 @@ def from_export(agent: ReplayAgent, named: Arrays, unnamed: list[np.ndarray]) ->
             "policy may get worse until they catch up.",
             stacklevel=1,
         )
+
+
+def _take_reward_scale(agent: ReplayAgent, variables: Arrays) -> None:
+    if _SCALE in variables and _SCALE in agent.model.variables:
+        agent.model.assign({_SCALE: variables[_SCALE]})
+        agent.replay.rewards.start_from(float(variables[_SCALE]))

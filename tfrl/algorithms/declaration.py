@@ -15,12 +15,25 @@ from tfrl.spaces.actions import Actions
 Preset = Mapping[str, Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What a rule may know of a task, besides the other settings. That never includes its name."""
+
+    observation_kind: str = "vector"  # Or "image" or "atari".
+    has_only_categories: bool = False  # Every leaf of the observation is discrete.
+    action_size: int = 1  # Choices, or dimensions.
+    time_limit: int | None = None  # In steps, if the environment declares one.
+
+
 class Noise(Protocol):
     """Exploration that is added on the host to the actions that the networks propose."""
 
     state: Arrays  # What a checkpoint keeps of it.
 
-    def perturb(self, proposed: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray: ...
+    def perturb(self, proposed: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
+
+    def epsilon(self, step: int) -> float:
+        """The share of steps whose action is to be wholly random."""
 
     def end_episodes(self, ended: np.ndarray) -> None: ...
 
@@ -34,6 +47,7 @@ class Algorithm:
     actions: type  # The kind of actions that it takes.
     learner: str  # `module:Class`, by name so that TensorFlow is imported only when it is needed.
     presets: Mapping[str, Preset]  # By the name of the agent.
+    recommended: str | None = None  # The preset that --agent=auto takes for such actions.
     # What lies under every preset, for "vector", "image" and "atari" observations.
     defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
     experience: type = ReplaySettings

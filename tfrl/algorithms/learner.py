@@ -22,9 +22,19 @@ class Setup:
     seed: int
     action_size: int
     torso: TorsoSpec
-    reward_scale: float  # Rewards in a batch have been multiplied by this.
+    # Rewards in a batch have been multiplied by this. Under `auto` it is a variable.
+    reward_scale: Any
     updates_until: Callable[[int], float]  # From a step to the number of updates before it.
     uses_xla: bool
+
+    def scaled(self, value: Any, auto: float | None = None) -> Any:
+        """A setting that has the unit of rewards, in a batch's units. `auto` is in those already.
+
+        Call this inside a traced function. Under a fixed scale, users give scaled values.
+        """
+        if isinstance(value, str):
+            return auto
+        return value * self.reward_scale if isinstance(self.reward_scale, tf.Variable) else value
 
     def blueprint(self, name: str, settings: NetworkSettings, **options: Any) -> Blueprint:
         """Each name has its own stream of initial weights."""

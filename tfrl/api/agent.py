@@ -11,6 +11,7 @@ from gymnasium import Space
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
+from tfrl.common.terminal import say, silence
 from tfrl.config.values import parse_count
 from tfrl.envs.batch import Step
 from tfrl.envs.checked import checked_reward
@@ -50,13 +51,21 @@ class Agent:
         *,
         logdir: PathLike | None = None,
         config: str | Path | None = None,
+        progress: bool = True,
         **settings: Any,
     ) -> None:
         plan = plan_own_loop({"agent": agent, **settings}, config, observation_space, action_space)
-        self._begin(plan, logdir, None)
+        self._begin(plan, logdir, None, progress)
 
     @classmethod
-    def restore(cls, path: PathLike, *, logdir: PathLike | None = None, **settings: Any) -> "Agent":
+    def restore(
+        cls,
+        path: PathLike,
+        *,
+        logdir: PathLike | None = None,
+        progress: bool = True,
+        **settings: Any,
+    ) -> "Agent":
         """The agent that `save` wrote, exactly. Pass `torso` again if it was a closure.
 
         Given the `logdir` that the saved agent had, its logs go on from the save.
@@ -69,7 +78,7 @@ class Agent:
         if "stream" not in state:
             raise UsageError(f"{folder} is a run's checkpoint. Use Agent(..., init_from=path).")
         agent = cls.__new__(cls)
-        agent._begin(plan_stored_agent(state["plan"], **settings), logdir, state)
+        agent._begin(plan_stored_agent(state["plan"], **settings), logdir, state, progress)
         return agent
 
     @property
@@ -156,7 +165,9 @@ class Agent:
         trainer.agent.prepare_policy()
         exporting.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
 
-    def _begin(self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None) -> None:
+    def _begin(
+        self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None, progress: bool
+    ) -> None:
         self._interface = plan.interface
         self._stream = _NEW_STREAM | (state["stream"] if state else {})
         folder = RunFolder(Path(logdir).expanduser()) if logdir else None
@@ -164,7 +175,8 @@ class Agent:
         continues_logs = folder is not None and any((folder.path / x).exists() for x in own_logs)
         if folder and not continues_logs:
             folder.refuse_unless_free()
-        self._trainer = Trainer(plan, state, continues_logs)
+        self._trainer = Trainer(plan, state, continues_logs, say if progress else silence)
+        self._trainer.say_what_was_chosen()
         weakref.finalize(self, self._trainer.logs.close)
         if folder:
             self._trainer.write_to(folder)

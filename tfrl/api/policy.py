@@ -18,7 +18,8 @@ from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import BadValue
 from tfrl.storage import exports
 from tfrl.training.config import SCHEMA
-from tfrl.training.evaluation import Evaluation, EvaluationProtocol, Evaluator
+from tfrl.training.evaluation import Baseline, EvaluationProtocol, Evaluator, find_baseline
+from tfrl.training.scores import Evaluation
 
 
 class Policy:
@@ -57,12 +58,17 @@ class Policy:
         env_kwargs: Mapping[str, Any] | None = None,
         max_episode_steps: int | None = None,
         on_frame: Callable[[np.ndarray, float], None] | None = None,
+        baseline: Baseline = "none",
     ) -> Evaluation:
         """Plays whole episodes, by default in the environment that the run evaluated in.
 
-        `on_frame(frame, frames_per_second)` receives every rendered RGB frame.
+        `on_frame(frame, frames_per_second)` receives every rendered RGB frame. `baseline`
+        plays the same episodes: "random", or a function from an observation to an action.
         """
         episodes, seed = SCHEMA.parse("eval_episodes", episodes), SCHEMA.parse("seed", seed)
+        rival = find_baseline(
+            baseline if callable(baseline) else SCHEMA.parse("baseline", baseline)
+        )
         protocol = EvaluationProtocol(**self._record["evaluation"])
         if max_episode_steps is not None:
             cap = SCHEMA.parse("eval_max_episode_steps", max_episode_steps)
@@ -71,7 +77,9 @@ class Policy:
         with contextlib.closing(
             Evaluator(recipe, self._interface, protocol, on_frame)
         ) as evaluator:
-            return evaluator.run(self._function, episodes, seed)
+            result = evaluator.run(self._function, episodes, seed)
+            returns = evaluator.baseline_returns(rival, episodes, seed) if rival else []
+        return dataclasses.replace(result, baseline_returns=returns)
 
     def _recipe(self, env: recipes.EnvLike | None, kwargs: dict[str, Any]) -> recipes.Recipe:
         recorded = self._record["env"]

@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from tfrl.cli import host, terminal
+from tfrl.cli import host
+from tfrl.common import terminal
 from tfrl.common.errors import RunError, UsageError, suggestion
 from tfrl.config.values import parse_switch
 

@@ -22,7 +22,9 @@ from tfrl.config.values import parse_count
 from tfrl.envs import recipes
 from tfrl.serving.client import connect
 from tfrl.training.config import SCHEMA
-from tfrl.training.evaluation import Evaluation
+from tfrl.training.evaluation import find_baseline
+from tfrl.training.scores import Evaluation
+from tfrl.training.verdict import number
 
 
 def run(given: Flags) -> None:
@@ -40,6 +42,7 @@ def run(given: Flags) -> None:
             "eval_max_episode_steps", given.get("eval_max_episode_steps")
         ),
     }
+    options["baseline"] = find_baseline(SCHEMA.parse("baseline", given.get("baseline"))) or "none"
     if "env" in given:
         recipes.find(given["env"])  # A mistyped name should not wait for TensorFlow.
 
@@ -70,21 +73,28 @@ def _as_json(result: Evaluation) -> str:
             return [without_nan(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    summary = {"episodes": result.episodes, "confidence_interval": result.confidence_interval}
+    compared = ("baseline_mean_return", "mean_advantage", "advantage_interval")
+    summary = {
+        name: getattr(result, name) for name in ("episodes", "confidence_interval", *compared)
+    }
     return json.dumps(without_nan(result.scores() | summary | dataclasses.asdict(result)))
 
 
 def _as_text(result: Evaluation) -> str:
-    mean = f"{result.mean_return:.2f}"
-    if interval := result.confidence_interval:
-        mean += f"  (95% confidence: {interval[0]:.2f} to {interval[1]:.2f})"
+    def shown(value: float, interval: tuple[float, float] | None = None) -> str:
+        ends = f"  (95% confidence: {' to '.join(map(shown, interval))})" if interval else ""
+        return number(value, decimals=2) + ends
+
     rows = {
         "episodes": str(result.episodes),
-        "mean return": mean,
-        "standard deviation": f"{result.std_return:.2f}",
-        "worst, best": f"{min(result.returns):.2f}, {max(result.returns):.2f}",
+        "mean return": shown(result.mean_return, result.confidence_interval),
+        "standard deviation": shown(result.std_return),
+        "worst, best": f"{shown(min(result.returns))}, {shown(max(result.returns))}",
         "mean length": f"{statistics.fmean(result.lengths):.1f}",
     }
+    if result.baseline_mean_return is not None and result.mean_advantage is not None:
+        rows["baseline's return"] = shown(result.baseline_mean_return)
+        rows["lead over it"] = shown(result.mean_advantage, result.advantage_interval)
     if result.capped_episodes:
         rows["cut short"] = str(result.capped_episodes)
     scores = result.scores()
@@ -101,6 +111,9 @@ COMMAND.flag("env_kwargs", "Arguments for it, over the recorded ones.", "MAPPING
 COMMAND.flag("episodes", "Episodes to play; by default 1 with --video or --render.", "20")
 COMMAND.flag("seed", "Fixes the episodes.", "0")
 COMMAND.flag("eval_max_episode_steps", "Cuts an episode short. Default: as in the run.", "STEPS")
+COMMAND.flag(
+    "baseline", "Also play the episodes with random, or with a function module:name.", "none"
+)
 COMMAND.flag("device", "Where the policy runs: auto, cpu or gpu.", "auto")
 COMMAND.flag("video", "Record the episodes in an .mp4 or .gif file.", "FILE")
 COMMAND.switch("render", "Show the episodes in a window.")

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 
 from tfrl.backend import hosting
-from tfrl.cli import terminal
+from tfrl.common import terminal
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 

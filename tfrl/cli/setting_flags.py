@@ -21,7 +21,7 @@ def settings_among(given: Flags) -> Flags:
 
 def describe(setting: Setting) -> str:
     parts = [setting.help]
-    if setting.choices and not setting.takes_code:
+    if len(setting.choices) > 1 and not setting.takes_code:
         parts.append(f"One of {', '.join(setting.choices)}.")
     if scope := [x for x in (applies_to(setting.name), setting.only and setting.only.text) if x]:
         parts.append(f"For {', in '.join(scope)}.")

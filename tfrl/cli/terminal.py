@@ -1,7 +1,6 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
 import collections
-import contextlib
 import os
 import shlex
 import statistics
@@ -12,15 +11,12 @@ from typing import Any
 
 from tqdm import tqdm
 
+from tfrl.common.terminal import say
+from tfrl.training.verdict import number
+
 _SECONDS_PER_LINE = 30
 _RECENT_EPISODES = 20
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
-
-
-def say(text: str) -> None:
-    """Writes to stderr, above the bar if there is one."""
-    with contextlib.suppress(OSError):  # A closed pipe or terminal must not end the run.
-        tqdm.write(text, file=sys.stderr)
 
 
 def command_line(*words: object) -> str:
@@ -49,7 +45,7 @@ class ProgressDisplay:
     def __call__(self, progress: Any) -> None:
         self._returns.extend(episode["return"] for episode in progress.episodes)
         if progress.evaluation:
-            self._score = f"evaluation {progress.evaluation['mean_return']:.1f}"
+            self._score = f"evaluation {number(progress.evaluation['mean_return'])}"
         if not self._bar.disable:
             if progress.episodes or progress.evaluation:
                 self._bar.set_postfix_str(", ".join(self._results()), refresh=False)
@@ -61,7 +57,7 @@ class ProgressDisplay:
         self._bar.close()
 
     def _results(self) -> list[str]:
-        recent = f"return {statistics.fmean(self._returns):.1f}" if self._returns else ""
+        recent = f"return {number(statistics.fmean(self._returns))}" if self._returns else ""
         return [text for text in (recent, self._score) if text]
 
     def _print_line(self, step: int) -> None:

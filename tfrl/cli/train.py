@@ -2,17 +2,19 @@
 
   python -m tfrl.train --agent=ddpg --env=Pendulum
 
-A value shown below is a bare default. The agent's preset and the tuned settings for a known task
-override it, then --config, then flags. The run's config.yaml records what was used.
+A value shown below is a bare default. The agent's preset overrides it, then --config, then
+flags. The run's config.yaml records what was used.
 """
 
 import contextlib
 
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
-from tfrl.cli.terminal import ProgressDisplay, command_line, say
+from tfrl.cli.terminal import ProgressDisplay, command_line
+from tfrl.common.terminal import say
 from tfrl.training.opening import open_run
 from tfrl.training.signals import StopSignals
+from tfrl.training.verdict import verdict
 
 
 def run(given: Flags) -> int:
@@ -23,20 +25,15 @@ def run(given: Flags) -> int:
 
 def _train(given: Flags, signals: StopSignals) -> None:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
-    with open_run(settings_among(given), *where, given.get("address")) as loop:
+    with open_run(settings_among(given), *where, given.get("address"), say) as loop:
         config, logdir = loop.trainer.plan.config, loop.folder.path
         doing = f"Resuming at step {loop.step:,}:" if loop.step else "Training"
         task = f"{config.agent} on {config.env} for {config.steps:,} steps"
         say(f"{doing} {task}, on the {loop.trainer.agent.model.device.kind.upper()}, in {logdir}")
         with contextlib.closing(ProgressDisplay(loop.step, config.steps)) as display:
-            loop.run(display, signals)
+            summary = loop.run(display, signals)
 
-    print(f"{'Finished' if loop.is_finished else 'Stopped'} at step {loop.step:,}.")
-    if (last := loop.last_evaluation) and last["step"] == loop.step:
-        print(
-            f"The last policy scores {last['mean_return']:.1f} "
-            f"(standard deviation {last['std_return']:.1f}, {config.eval_episodes} episodes)."
-        )
+    print("\n".join(verdict(summary)))
     print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
     print("  Evaluate:", command_line("python", "-m", "tfrl.evaluate", f"--model={logdir}"))
     if not loop.is_finished:

@@ -13,6 +13,7 @@ from tfrl.common.errors import UsageError
 
 # Works out a default. Its argument has an attribute for each setting and each fact about the task.
 Rule = Callable[[Any], Any]
+AUTO = "auto"
 
 
 class Condition(NamedTuple):
@@ -41,10 +42,11 @@ class Setting:
     default: Any
     help: str
     limits: Limits = ANY_NUMBER
-    choices: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()  # For a number, the words that it takes as well.
     takes_code: bool = False  # Besides its choices, it takes `module:name`.
     only: Condition | None = None
     resumable: bool = False  # It may be changed when a run is resumed.
+    inherited: bool = False  # A warm start takes it from its source, whose weights depend on it.
     rule: Rule | None = None  # Gives the value if there is none.
     # The schema fills these in.
     name: str = ""

@@ -28,6 +28,8 @@ def parse(setting: Setting, value: Any) -> Any:
     if isinstance(kind, types.UnionType):
         kind = typing.get_args(kind)[0]
     if value is None or (isinstance(value, str) and value.strip().lower() in _NOTHING):
+        if "none" in setting.choices:
+            return "none"
         if setting.default is None:
             return None
         if typing.get_origin(kind) is None:
@@ -95,14 +97,15 @@ def normal_name(text: str) -> str:
 
 def _scalar(setting: Setting, kind: type, value: Any) -> Any:
     name = setting.name
-    if kind is str:
+    if kind is str or (isinstance(value, str) and normal_name(value) in setting.choices):
         return _text(setting, value)
     if kind is bool:
         return parse_switch(name, value)
     if kind is int:
         number: float = parse_count(name, value)
     else:
-        number = float(_number(name, value, "a number such as 0.001 or 1e-3"))
+        expected = ", or ".join(["a number such as 0.001 or 1e-3", *setting.choices])
+        number = float(_number(name, value, expected))
     if not math.isfinite(number) or not setting.limits.hold(number):
         raise _wrong(name, value, setting.limits.text)
     return number

@@ -53,7 +53,7 @@ class Actor:
     def _move(self, step: int) -> tuple[Arrays, np.ndarray, Step]:
         observations, explorer = self._observations, self._explorer
         if explorer.is_warming_up(step):
-            actions = explorer.random_actions()
+            actions = explorer.random_actions(step)
         else:
             inputs = {"observation": observations, "state": explorer.acting_state}
             actions = explorer.perturb(self._cycle.run(inputs)[1], step)

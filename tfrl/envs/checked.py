@@ -118,6 +118,11 @@ def checked_reward(reward: Any) -> float:
     return number
 
 
+def time_limit(env: gym.Env) -> int | None:
+    """The steps after which an episode is truncated, if the environment's spec says."""
+    return env.spec.max_episode_steps if env.spec else None
+
+
 def rendered_frame(env: gym.Env) -> np.ndarray:
     with headless.drawing():
         frame: Any = env.render()

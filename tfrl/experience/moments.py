@@ -19,7 +19,7 @@ class Moments:
     def std(self) -> np.ndarray:
         """1 for a feature that has not varied yet."""
         std = np.sqrt(self._squares / max(self._count, 1))
-        return np.where(std > 1e-8, std, 1.0)
+        return np.where(std > 0, std, 1.0)
 
     def add(self, batch: np.ndarray) -> None:
         before = batch - self.mean

@@ -11,6 +11,7 @@ from tfrl.common.seeding import generator
 from tfrl.envs.batch import Step
 from tfrl.experience.n_step import n_step_transitions
 from tfrl.experience.priorities import Priorities
+from tfrl.experience.rewards import Rewards
 from tfrl.experience.settings import ReplaySettings
 from tfrl.experience.store import Field, Store
 from tfrl.spaces.interface import Interface
@@ -22,7 +23,9 @@ Extras = Mapping[str, Callable[[np.random.Generator, int], np.ndarray]]
 class Sample(NamedTuple):
     batches: dict[str, Any]  # Each array leads with [updates, batch].
     slots: np.ndarray
-    rows_added: int  # At the time of the draw.
+    # At the time of the draw.
+    rows_added: int
+    reward_scale: float
 
 
 def stored_fields(interface: Interface, extras: Extras) -> dict[str, Field]:
@@ -48,6 +51,7 @@ class Replay:
         self._rng = generator(seed, "replay")
         capacity, fields = settings.replay_capacity, stored_fields(interface, extras)
         self.store = Store(capacity, streams, interface.observations, fields)
+        self.rewards = Rewards(settings.rewards, streams)
         # Rows from format 1 come before this one. They are n-step sums, scaled and clipped.
         self._first_raw_row = 0
         self._priorities = None
@@ -66,6 +70,7 @@ class Replay:
             "next_observation": step.next_observations,
             **{name: draw(self._rng, len(actions)) for name, draw in self._extras.items()},
         }
+        self.rewards.observe(step.rewards, step.terminated, first_stream)
         slots = self.store.add(rows, step.terminated | step.ended, first_stream)
         if self._priorities:
             self._priorities.add(slots)
@@ -78,7 +83,8 @@ class Replay:
             slots, weight = self._priorities.sample(self._rng, shape, self._beta(step))
             weights = {"weight": weight}
         sizes = {"replay_size": np.full(updates, len(self), np.float32)}
-        return Sample(self.transitions(slots) | weights | sizes, slots, self.store.added)
+        batches = self.transitions(slots) | weights | sizes
+        return Sample(batches, slots, self.store.added, self.rewards.scale)
 
     def transitions(self, slots: np.ndarray) -> dict[str, Any]:
         rows = n_step_transitions(self.store, slots, self._settings.n_step, self._rewards_at)
@@ -96,7 +102,8 @@ class Replay:
         return self.store.observations((self.store.added - ages) % self.store.capacity)
 
     def metrics(self, step: int) -> dict[str, float]:
-        return {"priority_beta": self._beta(step)} if self._priorities else {}
+        beta = {"priority_beta": self._beta(step)} if self._priorities else {}
+        return {"reward_scale": self.rewards.scale} | beta
 
     def state(self) -> dict[str, Any]:
         return {
@@ -114,11 +121,8 @@ class Replay:
             self._priorities.restore(state["priorities"])
 
     def _rewards_at(self, slots: np.ndarray) -> np.ndarray:
-        store, settings = self.store, self._settings.rewards
-        stored = store.take("reward", slots)
-        rewards = stored * settings.reward_scale
-        if settings.reward_clip is not None:
-            rewards = np.clip(rewards, -settings.reward_clip, settings.reward_clip)
+        store, stored = self.store, self.store.take("reward", slots)
+        rewards = self.rewards.scaled(stored)
         if store.added - len(store) < self._first_raw_row:
             return np.where(store.numbers(slots) < self._first_raw_row, stored, rewards)
         return rewards

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, derived, group, setting, when
+from tfrl.config.fields import AUTO, FRACTION, NOT_NEGATIVE, POSITIVE, derived, group, setting, when
 from tfrl.envs.settings import LOCAL
 
 _PRIORITIZED = when("prioritized", True)
@@ -14,8 +14,8 @@ class RewardSettings:
     """Rewards"""
 
     gamma: float = setting(0.99, "Discount per step.", FRACTION)
-    reward_scale: float = setting(1.0, "Multiplies rewards for learning; logs stay raw.", POSITIVE)
-    reward_clip: float | None = setting(None, "Clips scaled rewards to plus or minus this; logs stay raw.", POSITIVE)
+    reward_scale: float | str = derived(lambda c: AUTO if c.reward_clip is None else 1.0, "Multiplies rewards for learning; logs stay raw. auto follows the returns seen, so that units do not matter. Default: auto, or 1 with reward_clip.", POSITIVE, choices=(AUTO,), inherited=True)
+    reward_clip: float | None = setting(None, "Clips rewards to plus or minus this, after a numeric reward_scale or before auto; logs stay raw.", POSITIVE)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tfrl.backend import distributions, tf
+from tfrl.backend import tf
 from tfrl.losses.distributional import cross_entropy, gaussian_nll, project, quantile_huber
 from tfrl.losses.values import huber, squared, td_target
 
@@ -52,7 +52,7 @@ class Categorical:
 
     def __init__(self, low: float, high: float, atoms: int) -> None:
         self.size = atoms
-        self._atoms = np.linspace(low, high, atoms, dtype=np.float32)
+        self._atoms = low + (high - low) * np.linspace(0, 1, atoms, dtype=np.float32)
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.softmax(parameters) * self._atoms, axis=-1)
@@ -93,7 +93,6 @@ class Gaussian:
     """A mean, and the noise of the one-step target around it: not the spread of returns."""
 
     def __init__(self, fixed_std: float | None, min_std: float, beta: float) -> None:
-        distributions()  # Importing while a function is being traced would trace the import.
         self.size = 2 if fixed_std is None else 1
         self._fixed_std, self._min_std, self._beta = fixed_std, min_std, beta
 

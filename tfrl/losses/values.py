@@ -18,6 +18,10 @@ def huber(error: tf.Tensor) -> tf.Tensor:
 
 
 def l2_penalty(variables: list[tf.Variable]) -> tf.Tensor:
-    """Half the sum of squares of the kernels; biases and norms go free."""
-    kernels = [variable for variable in variables if variable.name.endswith("kernel:0")]
-    return tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
+    """Half the sum of squares of the kernels."""
+    return tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels(variables)])
+
+
+def kernels(variables: list[tf.Variable]) -> list[tf.Variable]:
+    """What a penalty applies to, which is not biases or norms."""
+    return [variable for variable in variables if variable.name.endswith("kernel:0")]

@@ -19,8 +19,8 @@ _VECTORS = Condition("observations that are not images", lambda c: c.observation
 class InputSettings:
     """What precedes the hidden layers"""
 
-    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True)
-    normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen.", only=_VECTORS)
+    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
+    normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen.", only=_VECTORS, inherited=True)
     observation_kind: str = "vector"  # No setting, but a fact about the task.
 
     def __post_init__(self) -> None:
@@ -35,9 +35,9 @@ class InputSettings:
 class NetworkSettings:
     """Network"""
 
-    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after nips, 512 after nature.", POSITIVE)
-    activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"))
-    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
+    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after nips, 512 after nature.", POSITIVE, inherited=True)
+    activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"), inherited=True)
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", inherited=True)
     initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in"))
     output_initializer: str = setting("zero", "Initial output weights; small is uniform in +-0.003.", choices=("zero", "small", "he", "glorot", "fan_in"))
 # fmt: on

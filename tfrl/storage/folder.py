@@ -8,6 +8,7 @@ import json
 import platform
 import re
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,13 @@ from tfrl.storage import atomic, checkpoints, events, exports
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, read_table
 from tfrl.storage.migrations.settings import completed
 
-CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
+CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoints"
 FORMAT_VERSION = 2
 _LOCK = ".lock"
 # Marks the folder as a run, and remembers that it had a checkpoint. Format 1 has no such file.
 _RECORD = ".tfrl-run.json"
 _LIBRARIES = ("tfrl", "tensorflow", "tf-keras", "tensorflow-probability", "gymnasium", "ale-py")
+_OWN_SUMMARY = atomic.file_if(lambda text: b'"format_version"' in text and b'"stop_reason"' in text)
 _FOLDERS = (CHECKPOINTS, exports.EXPORT, exports.BEST)
 
 
@@ -106,6 +108,19 @@ class RunFolder:
             self._write_record(has_checkpoint=bool(self.checkpoints.paths()))
         text = config_text(settings, {**notes, "versions": _library_versions()})
         atomic.write_file(self.path / CONFIG, text.encode())
+
+    def write_summary(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """Returns it as it will be read back."""
+        text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=1)
+        try:
+            atomic.write_file(self.path / SUMMARY, text.encode(), _OWN_SUMMARY)
+        except UsageError as error:
+            warnings.warn(f"{error} The run's summary is not written.", stacklevel=1)
+        return json.loads(text)
+
+    def remove_summary(self) -> None:
+        """For a run that goes on, of which it would no longer be true."""
+        atomic.remove(self.path / SUMMARY, _OWN_SUMMARY)
 
     def save_checkpoint(self, step: int, state: dict[str, Any], keep: int) -> None:
         self.checkpoints.save(step, state, keep)

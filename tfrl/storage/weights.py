@@ -9,9 +9,10 @@ import numpy as np
 from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
+from tfrl.config.schema import Schema
 from tfrl.spaces.interface import Interface
 from tfrl.storage import atomic, checkpoints, exports
-from tfrl.storage.folder import CHECKPOINTS
+from tfrl.storage.folder import CHECKPOINTS, RunFolder
 from tfrl.storage.migrations.variables import encoder_variables
 
 
@@ -40,6 +41,18 @@ def find_weights(path: Path) -> dict[str, Any] | Path:
     if saved.paths():
         warnings.warn(f"{fault} Using the export {export}.", stacklevel=2)
     return export
+
+
+def settings_behind(path: Path, schema: Schema) -> dict[str, Any]:
+    """What is known of the settings with which the weights at `path` were trained."""
+    with warnings.catch_warnings(action="ignore"):  # Loading the weights gives them again.
+        weights = find_weights(path)
+    if not isinstance(weights, Path):
+        return schema.parse_all(weights["plan"]["settings"])
+    if settings := exports.read_record(weights).get("settings"):
+        return schema.parse_all(settings)
+    stored = RunFolder(weights.parent.parent).stored_config(schema)  # An export of format 1.
+    return stored.values if stored else {}
 
 
 def exported_variables(export: Path, device: Device) -> tuple[Arrays, list[np.ndarray]]:

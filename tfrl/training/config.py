@@ -9,22 +9,24 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tfrl.agents.settings import HoldSettings
 from tfrl.algorithms import AGENTS, ALGORITHMS
-from tfrl.algorithms.tuned import tuned
+from tfrl.algorithms.declaration import Task
 from tfrl.backend.settings import DeviceSettings
 from tfrl.common.errors import UsageError
-from tfrl.config.fields import Condition
+from tfrl.config.fields import AUTO, Condition
 from tfrl.config.files import Layer, merged
 from tfrl.config.resolution import Resolution
 from tfrl.config.schema import Group, Schema, take_group
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.settings import EnvironmentSettings
 from tfrl.networks.settings import InputSettings
-from tfrl.training.settings import EvaluationSettings, LoopSettings, RunSettings
+from tfrl.storage.migrations.settings import added_since
+from tfrl.training.settings import USUAL_STEPS, EvaluationSettings, LoopSettings, RunSettings
 
 _FOR_EVERY_AGENT = (
     *(RunSettings, EnvironmentSettings, LoopSettings, EvaluationSettings),
-    *(DeviceSettings, ActorSettings, InputSettings),
+    *(DeviceSettings, ActorSettings, InputSettings, HoldSettings),
 )
 SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.experience, a.settings))])
 _Fields: Any = dataclasses.make_dataclass(
@@ -55,24 +57,29 @@ class Config(_Fields):
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
 
-def resolve(layers: Sequence[Layer], observation_kind: str, **found: Any) -> Config:
+def resolve(
+    layers: Sequence[Layer], task: Task, source: Mapping[str, Any] | None = None, **found: Any
+) -> Config:
     """Applies, in rising precedence: each setting's default, the preset, `layers`, and `found`.
 
-    `found` holds what the caller learnt from the environment, such as its exact id.
+    `source` has the settings of a warm start's source. `found` holds what the caller learnt from
+    the environment, such as its exact id.
     """
     given = merged(layers) | found
-    algorithm = AGENTS[given["agent"]]
-    preset = {**algorithm.defaults.get(observation_kind, {}), **algorithm.presets[given["agent"]]}
-    if observation_kind == "vector":
-        preset |= tuned(given.get("env", ""), given["agent"])
-    if given.keys() & {"num_envs", "updates_per_step"}:
-        preset.pop("updates_per_cycle", None)  # It was chosen for other values of these.
-    preset |= {"agent": given["agent"], "observation_kind": observation_kind}
+    preset = _preset(given["agent"], task.observation_kind) | dataclasses.asdict(task)
+    name = given.get("env", "").rpartition("-v")[0]
+    if task.observation_kind == "vector" and name in USUAL_STEPS:
+        preset["steps"] = USUAL_STEPS[name]
+    for layer in layers:
+        preset |= added_since(layer.format_version)
+    preset |= _inherited(source or {}, given) | {"agent": given["agent"]}
     final = _resolution(preset | given)
     for depth, layer in enumerate(layers, 1):
         # A flag may switch off what a file set up; that does not make the file wrong.
-        as_written = _resolution(preset | merged(layers[:depth]))
-        _refuse_inapplicable(layer, final, as_written)
+        written = preset | merged(layers[:depth])
+        if written["agent"] == AUTO:
+            written["agent"] = given["agent"]
+        _refuse_inapplicable(layer, final, _resolution(written))
     return _checked(preset | given)
 
 
@@ -99,10 +106,30 @@ def resolve_resumed(
     return _checked({**stored, **changes})
 
 
+def chosen_for_the_task(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the preset's rules worked out, since the user left them to it."""
+    preset = _preset(config.agent, config.observation_kind)
+    ruled = {name for name, value in preset.items() if callable(value)} - {"threads", *given}
+    return {name: value for name, value in config.as_dict().items() if name in ruled}
+
+
 def applies_to(name: str) -> str:
     """The algorithms that have this setting, as words, or "" if all have it."""
     names = {AGENTS[agent].name: None for agent in AGENTS if name in _conditions(agent)}
     return "" if len(names) == len(ALGORITHMS) else ", ".join(names)
+
+
+def _preset(agent: str, observation_kind: str) -> dict[str, Any]:
+    return {**AGENTS[agent].defaults.get(observation_kind, {}), **AGENTS[agent].presets[agent]}
+
+
+def _inherited(source: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Values in units of reward, which take `auto`, stay behind if the user changes the scale."""
+    scale = source.get("reward_scale")
+    settings = [SCHEMA.settings[name] for name in source if SCHEMA.settings[name].inherited]
+    if given.get("reward_scale", scale) != scale:
+        settings = [setting for setting in settings if AUTO not in setting.choices]
+    return {setting.name: source[setting.name] for setting in settings}
 
 
 def _groups(agent: str) -> tuple[type, ...]:

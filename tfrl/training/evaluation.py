@@ -2,62 +2,28 @@
 
 import dataclasses
 import math
-import statistics
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfrl.common import importing
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.common.seeding import derive_seed, generator
-from tfrl.envs.checked import CheckedEnv
+from tfrl.envs.checked import CheckedEnv, EnvFault, time_limit
 from tfrl.envs.recipes import Recipe
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.interface import Interface
+from tfrl.training.scores import Evaluation
 
+# "random", or a function from an observation to an action.
+Baseline = str | Callable[[Any], Any]
 DEFAULT_MAX_EPISODE_STEPS = 10_000
 _MOST_AT_ONCE = 25
 _UNCERTAINTY = ("q_std", "noise_std", "novelty")
-
-
-@dataclasses.dataclass(frozen=True)
-class Evaluation:
-    returns: list[float]
-    lengths: list[int]
-    capped_episodes: int  # Cut short by evaluation's own limit, not by the environment.
-    # One value per episode: the last of an info key, or the mean of an uncertainty output.
-    info: dict[str, list[float]]
-    uncertainty: dict[str, list[float]]
-
-    @property
-    def episodes(self) -> int:
-        return len(self.returns)
-
-    @property
-    def mean_return(self) -> float:
-        return statistics.fmean(self.returns)
-
-    @property
-    def std_return(self) -> float:
-        return statistics.pstdev(self.returns)
-
-    @property
-    def confidence_interval(self) -> tuple[float, float] | None:
-        """95% for the mean, by Student's t. One episode gives none."""
-        if self.episodes < 2:
-            return None
-        from scipy.special import stdtrit
-
-        error = self.std_return / math.sqrt(self.episodes - 1)
-        margin = float(stdtrit(self.episodes - 1, 0.975)) * error
-        return self.mean_return - margin, self.mean_return + margin
-
-    def scores(self) -> dict[str, float]:
-        """The means over episodes, as one row."""
-        extras = {name: _mean(values) for name, values in (self.uncertainty | self.info).items()}
-        return {"mean_return": self.mean_return, "std_return": self.std_return, **extras}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,8 +63,7 @@ class Evaluator:
         self._add_env()
         first = self._envs[0].env
         interface.check_env(first, recipe.name)
-        spec = first.spec
-        has_limit = recipe.is_atari or (spec is not None and spec.max_episode_steps is not None)
+        has_limit = recipe.is_atari or time_limit(first) is not None
         self._cap = protocol.max_episode_steps or (None if has_limit else DEFAULT_MAX_EPISODE_STEPS)
 
     def run(self, predict: Callable[[Arrays], Arrays], episodes: int, seed: int) -> Evaluation:
@@ -122,6 +87,26 @@ class Evaluator:
                     still_playing.append(self._begin(index, episode.env, seed))
             playing = still_playing
         return self._summarise([results[index] for index in range(episodes)])
+
+    def baseline_returns(
+        self, baseline: Baseline, episodes: int, seed: int, seconds: float = math.inf
+    ) -> list[float]:
+        """Plays the same episodes as `run`, one after another, for as long as `seconds` allow."""
+        env, actions, returns = self._envs[0], self._interface.actions, list[float]()
+        deadline = time.monotonic() + seconds
+        for index in range(episodes):
+            env.reset(derive_seed(seed, "evaluation", index))
+            rng, is_over = generator(seed, "baseline", index), False
+            while not is_over:
+                if time.monotonic() > deadline:
+                    return returns
+                if callable(baseline):
+                    action = _ask(baseline, env.raw)
+                else:
+                    action = actions.to_env(actions.random(rng, 1))[0]
+                is_over = any(env.step(action)[1:]) or env.episode_length == self._cap
+            returns.append(env.episode_return)
+        return returns
 
     def info_keys_seen(self) -> list[str]:
         return sorted({str(key) for env in self._envs for key in env.info_keys_seen})
@@ -196,6 +181,9 @@ class PeriodicEvaluation:
         self._seed = derive_seed(run_seed, "periodic evaluation")
         self._unseen_info_keys = set(evaluator.protocol.info_keys)
 
+    def baseline_returns(self, baseline: Baseline, seconds: float) -> list[float]:
+        return self._evaluator.baseline_returns(baseline, self._episodes, self._seed, seconds)
+
     def note_info_keys(self, episodes: Sequence[dict[str, float]]) -> None:
         for row in episodes if self._unseen_info_keys else ():
             self._unseen_info_keys -= {key for key, value in row.items() if not math.isnan(value)}
@@ -214,6 +202,15 @@ class PeriodicEvaluation:
         return result
 
 
-def _mean(values: list[float]) -> float:
-    present = [value for value in values if not math.isnan(value)]
-    return sum(present) / len(present) if present else math.nan
+def find_baseline(given: Baseline) -> Baseline | None:
+    """From the setting's value."""
+    if callable(given) or given == "random":
+        return given
+    return None if given == "none" else importing.import_callable(given, "The baseline")
+
+
+def _ask(baseline: Callable[[Any], Any], observation: Any) -> Any:
+    try:
+        return baseline(observation)
+    except Exception as error:
+        raise EnvFault(f"the baseline raised {type(error).__name__}: {error}") from error

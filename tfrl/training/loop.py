@@ -13,11 +13,15 @@ from tfrl.storage.exporting import RunExports
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, Row, read_table
 from tfrl.training.collecting import Collector
+from tfrl.training.concluding import conclude
 from tfrl.training.evaluation import PeriodicEvaluation
+from tfrl.training.findings import diverged
 from tfrl.training.profiling import Profiler
+from tfrl.training.scores import Evaluation
 from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
 from tfrl.training.trainer import Trainer
+from tfrl.training.verdict import Summary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +54,7 @@ class RunLoop:
         self.last_evaluation = next(reversed(read_table(folder.path / EVALUATIONS)), None)
         self._exports = RunExports(folder.path, settings.keep_exports)
         self._checkpointed_step = self.step if is_resumed else None
+        self._scores_by_step: dict[int, Evaluation] = {}  # Only the latest.
 
     @property
     def step(self) -> int:
@@ -57,36 +62,64 @@ class RunLoop:
 
     @property
     def is_finished(self) -> bool:
-        goal, last = self._settings.stop_at_return, self.last_evaluation
-        is_solved = goal is not None and last is not None and last["mean_return"] >= goal
-        return is_solved or self.step >= self._settings.steps
+        return self._goal_reached() is not None
 
-    def run(self, callback: Callback | None, signals: StopSignals) -> None:
-        """Trains until the run is finished or stopped, and then checkpoints and exports.
-
-        The last policy is evaluated too, unless a signal stopped the run.
-        """
-        settings, agent = self._settings, self.trainer.agent
-        deadline = time.monotonic() + (settings.max_seconds or math.inf)
-        profiler = Profiler(self.folder.path if settings.profile else None)
+    def run(self, callback: Callback | None, signals: StopSignals) -> Summary:
+        """Trains until the run is finished or stopped, then checkpoints, exports and sums up."""
         callback = callback or (lambda progress: False)
-        progress = Progress(self.step, [], None, {})
+        parts = self.folder, self.trainer, self._evaluation
+        self.trainer.say_what_was_chosen()
+        self.trainer.warn_if_no_update_will_come()
         signals.defer()
-        with contextlib.closing(profiler), agent.model.device.scope():
-            while not (self.is_finished or signals.received) and time.monotonic() < deadline:
-                with explaining_faults(self.trainer), profiler.cycle(agent.schedule.updates):
-                    progress = self._advance(progress.metrics)
-                if callback(progress):
-                    break
-        with explaining_faults(self.trainer):
-            self._checkpoint()
-            # After the checkpoint, so that a resumed run's logs are those of an unbroken one.
-            is_evaluated = (self.last_evaluation or {}).get("step") == self.step
-            evaluation = None if is_evaluated or signals.received else self._evaluate()
-            if not self._exports.has(self.step):
-                self._export({})
+        try:
+            with self.trainer.agent.model.device.scope():
+                stop_reason, metrics = self._train(callback, signals)
+                with explaining_faults(self.trainer):
+                    evaluation, last = self._finish(evaluates=not signals.received)
+        except RunError as error:
+            known = [diverged(error.args[1])] if isinstance(error, Diverged) else []
+            with contextlib.suppress(OSError):  # The error may be a full disk.
+                conclude(*parts, None, "error", known)
+            raise
         if evaluation:
-            callback(Progress(self.step, [], evaluation, progress.metrics))
+            callback(Progress(self.step, [], evaluation, metrics))
+        with explaining_faults(self.trainer):
+            return conclude(*parts, last, stop_reason)
+
+    def _goal_reached(self) -> str | None:
+        goal, last = self._settings.stop_at_return, self.last_evaluation
+        if goal is not None and last is not None and last["mean_return"] >= goal:
+            return "stop_at_return"
+        return "steps" if self.step >= self._settings.steps else None
+
+    def _train(self, callback: Callback, signals: StopSignals) -> tuple[str, dict[str, float]]:
+        """Returns why it stopped, and the latest metrics."""
+        deadline = time.monotonic() + (self._settings.max_seconds or math.inf)
+        profiler = Profiler(self.folder.path if self._settings.profile else None)
+        schedule, metrics = self.trainer.agent.schedule, dict[str, float]()
+        self.folder.remove_summary()
+        with contextlib.closing(profiler):
+            while not (reason := self._goal_reached()):
+                if signals.received or time.monotonic() >= deadline:
+                    return "signal" if signals.received else "max_seconds", metrics
+                with explaining_faults(self.trainer), profiler.cycle(schedule.updates):
+                    progress = self._advance(metrics)
+                metrics = progress.metrics
+                if callback(progress):
+                    return self._goal_reached() or "callback", metrics
+        return reason, metrics
+
+    def _finish(self, evaluates: bool) -> tuple[Row | None, Evaluation | None]:
+        """Returns the row of an evaluation that this added, and the last policy's scores."""
+        self._checkpoint()
+        # After the checkpoint, so that a resumed run's logs are those of an unbroken one.
+        is_logged = (self.last_evaluation or {}).get("step") == self.step
+        row = self._evaluate() if evaluates and not is_logged else None
+        if not self._exports.has(self.step):
+            self._export({})
+        if evaluates and self.step not in self._scores_by_step:  # A finished run was resumed.
+            return row, self._evaluation.run(self.trainer.agent.policy.predict)
+        return row, self._scores_by_step.get(self.step) if evaluates else None
 
     def _advance(self, latest_metrics: dict[str, float]) -> Progress:
         settings, before = self._settings, self.step
@@ -103,6 +136,7 @@ class RunLoop:
         agent = self.trainer.agent
         agent.prepare_policy()
         result = self._evaluation.run(agent.policy.predict)
+        self._scores_by_step = {self.step: result}
         self.last_evaluation = self.trainer.logs.evaluation(self.step, result.scores())
         self._export({"mean_return": result.mean_return})
         return self.last_evaluation

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.common.errors import UsageError
+from tfrl.common.terminal import Say, silence
 from tfrl.config.files import Layer
 from tfrl.distributed.cluster import connected
 from tfrl.distributed.pool import ActorPool
@@ -30,6 +31,7 @@ def open_run(
     logdir: str | os.PathLike[str] | None = None,
     resume: bool = False,
     address: str | None = None,
+    say: Say = silence,
 ) -> Iterator[RunLoop]:
     if resume and not logdir:
         raise UsageError("--resume needs the --logdir of the run to continue.")
@@ -55,7 +57,7 @@ def open_run(
         collector_for = _open_source(plan, saved, address, parts)
         evaluator = Evaluator(plan.eval_recipe, plan.interface, plan.evaluation)
         parts.callback(evaluator.close)
-        trainer = Trainer(plan, saved, continues_logs=True)
+        trainer = Trainer(plan, saved, continues_logs=True, say=say)
         if not stored:
             folder = named or RunFolder.new(config.agent, config.env)
             parts.enter_context(folder.claimed())

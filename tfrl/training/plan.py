@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from tfrl.agents.settings import HoldSettings
 from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms import AGENTS
+from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
 from tfrl.common.seeding import derive_seed
 from tfrl.distributed.settings import ActorSettings
@@ -14,8 +16,8 @@ from tfrl.envs.recipes import Recipe
 from tfrl.experience.memory import replay_bytes
 from tfrl.networks.settings import InputSettings
 from tfrl.spaces.interface import Interface
-from tfrl.training.config import Config
-from tfrl.training.evaluation import EvaluationProtocol
+from tfrl.training.config import SCHEMA, Config
+from tfrl.training.evaluation import Baseline, EvaluationProtocol
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Plan:
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     # Where a resumed run was, unless the user has now said how it is to execute.
     device_used: str | None = None
+    baseline: Baseline | None = None
+    chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By rules, for this task.
 
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))
@@ -41,6 +45,8 @@ class Plan:
             config.agent,
             config.take(algorithm.settings),
             config.take(algorithm.experience),
+            config.take(OptimizerSettings),
+            config.take(HoldSettings),
             config.take(InputSettings),
             config.take(DeviceSettings),
             self.interface,
@@ -86,6 +92,9 @@ class Plan:
             **self.interface.record(),
             "env": self.eval_recipe and self.eval_recipe.record(),
             "evaluation": dataclasses.asdict(self.evaluation),
+            "settings": {
+                n: x for n, x in self.config.as_dict().items() if SCHEMA.settings[n].inherited
+            },
         }
 
     def description(self) -> dict[str, Any]:

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 from gymnasium import Space
 
 from tfrl.algorithms import AGENTS
+from tfrl.algorithms.declaration import Task
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.common.fingerprints import fingerprint
+from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer, merged, read_config
 from tfrl.config.values import parse_mapping
 from tfrl.envs import recipes
+from tfrl.envs.checked import time_limit
 from tfrl.envs.settings import Preprocessing
 from tfrl.experience.memory import refuse_if_too_large
 from tfrl.networks.settings import BUILT_IN_TORSOS
@@ -23,11 +26,13 @@ from tfrl.spaces.actions import actions_for
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import Observations
 from tfrl.storage.log_reading import COLUMNS
-from tfrl.training.config import SCHEMA, Config, resolve, resolve_resumed
+from tfrl.storage.weights import settings_behind
+from tfrl.training.config import SCHEMA, Config, chosen_for_the_task, resolve, resolve_resumed
+from tfrl.training.evaluation import find_baseline
 from tfrl.training.plan import Plan
 
 ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
-_MAY_BE_FUNCTIONS = ("env", "eval_env", "torso")
+_MAY_BE_FUNCTIONS = ("env", "eval_env", "torso", "baseline")
 _MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
 
 
@@ -43,7 +48,7 @@ def plan_run(
     layers, objects = _read(settings, config_file)
     given = merged([stored, *layers] if stored else layers)
     if "agent" not in given:
-        raise UsageError(f"Name an agent with --agent. Choose from: {', '.join(AGENTS)}.")
+        raise UsageError(f"Name an agent with --agent. Choose from: {', '.join([AUTO, *AGENTS])}.")
     if not given.get("env"):
         raise UsageError("Name an environment with --env, such as --env=Pendulum.")
     fingerprints = stored.notes.get("fingerprints", {}) if stored else _fingerprints(objects, given)
@@ -53,26 +58,34 @@ def plan_run(
     }
     recipe = recipes.find(given["env"], given.get("env_kwargs"), **preprocessing)
     with contextlib.closing(recipe.make()) as probe:
-        _check_agent(given["agent"], Interface.of(probe))
+        # A resumed run keeps its agent, whatever is recommended by now.
+        wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
+        agent = _fitting_agent(wanted, Interface.of(probe))
         interface = Interface.of(probe, given.get("actions", ()))
+        task = _task(interface, recipe.is_atari, time_limit(probe))
 
-    found: dict[str, Any] = {"env": recipe.name}
-    kind = _observation_kind(interface)
+    found: dict[str, Any] = {"env": recipe.name, "agent": agent}
     if recipe.is_atari:
-        kind, found["sticky_actions"] = "atari", recipe.preprocessing.sticky_actions
+        found["sticky_actions"] = recipe.preprocessing.sticky_actions
     if stored:
-        config = resolve_resumed(stored.values, layers, kind, **found)
+        config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
     else:
-        config = resolve(layers, kind, **found)
+        config = resolve(layers, task, _warm_start_settings(given), **found)
     for key in config.info_keys:
         if any(key in columns for columns in COLUMNS.values()):
             raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename the key.")
-    eval_recipe = _evaluation_recipe(recipe, given, interface)
-    device_used = _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None
-    torso = _own_torso(config, objects)
-    return _fitting_in_memory(
-        Plan(config, interface, torso, recipe, eval_recipe, fingerprints, device_used)
+    plan = Plan(
+        config,
+        interface,
+        _own_torso(config, objects),
+        recipe,
+        _evaluation_recipe(recipe, given, interface),
+        fingerprints,
+        _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
+        find_baseline(objects.get("baseline", config.baseline)),
+        {} if stored else _chosen(config, given),
     )
+    return _fitting_in_memory(plan)
 
 
 def plan_own_loop(
@@ -85,9 +98,10 @@ def plan_own_loop(
     interface = Interface(
         Observations(observations), actions_for(actions, given.get("actions", ()))
     )
-    _check_agent(given["agent"], interface)
-    config = resolve(layers, _observation_kind(interface), num_envs=1)
-    return _fitting_in_memory(Plan(config, interface, _own_torso(config, objects)))
+    found = {"agent": _fitting_agent(given["agent"], interface), "num_envs": 1}
+    config = resolve(layers, _task(interface), _warm_start_settings(given), **found)
+    torso = _own_torso(config, objects)
+    return _fitting_in_memory(Plan(config, interface, torso, chosen=_chosen(config, given)))
 
 
 def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
@@ -133,13 +147,26 @@ def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str
     return {name: fingerprint(objects[name]) for name in unnamed}
 
 
-def _check_agent(agent: str, interface: Interface) -> None:
+def _fitting_agent(agent: str, interface: Interface) -> str:
     fitting = [name for name, one in AGENTS.items() if isinstance(interface.actions, one.actions)]
+    if agent == AUTO:
+        return next(name for name in fitting if name == AGENTS[name].recommended)
     if agent not in fitting:
         raise UsageError(
             f"{agent} cannot act in {interface.actions.space}. These agents can: "
             f"{', '.join(fitting)}."
         )
+    return agent
+
+
+def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
+    source = given.get("init_from")
+    return settings_behind(Path(source).expanduser(), SCHEMA) if source else {}
+
+
+def _chosen(config: Config, given: dict[str, Any]) -> dict[str, Any]:
+    agent = {"agent": config.agent} if given["agent"] == AUTO else {}
+    return agent | chosen_for_the_task(config, given)
 
 
 def _evaluation_recipe(
@@ -156,8 +183,11 @@ def _evaluation_recipe(
     return recipe
 
 
-def _observation_kind(interface: Interface) -> str:
-    return "image" if interface.observations.is_image else "vector"
+def _task(interface: Interface, is_atari: bool = False, limit: int | None = None) -> Task:
+    observations = interface.observations
+    kind = "atari" if is_atari else "image" if observations.is_image else "vector"
+    has_only_categories = all(leaf.categories for leaf in observations.leaves)
+    return Task(kind, has_only_categories, interface.actions.size, limit)
 
 
 def _own_torso(config: Config, objects: dict[str, Any]) -> Callable[..., Any] | None:

@@ -4,12 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrl.algorithms import AGENTS
-from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Condition, derived, setting
+from tfrl.config.fields import AUTO, FRACTION, NOT_NEGATIVE, POSITIVE, Condition, derived, setting
 from tfrl.spaces.actions import DiscreteActions
 
 _DISCRETE = Condition(
     "agents with discrete actions", lambda c: AGENTS[c.agent].actions is DiscreteActions
 )
+# The only default that goes by a task's name.
+USUAL_STEPS = {
+    "CartPole": 60_000,
+    "LunarLander": 200_000,
+    "LunarLanderContinuous": 150_000,
+    "MountainCar": 120_000,
+    "Pendulum": 20_000,
+}
 
 
 # fmt: off
@@ -17,7 +25,7 @@ _DISCRETE = Condition(
 class RunSettings:
     """Run"""
 
-    agent: str = setting("", "The agent's preset, such as ddpg, sac, dqn or rainbow.", choices=tuple(AGENTS))
+    agent: str = setting("", "The agent's preset. auto takes the recommended one for the actions.", choices=(AUTO, *AGENTS))
     seed: int = setting(0, "Fixes a CPU run bit for bit.", NOT_NEGATIVE)
     actions: tuple[str, ...] = setting((), "Use only these discrete actions, by number or Atari name.", only=_DISCRETE)
     init_from: str | None = setting(None, "Start from the weights of this run, saved agent or export.")
@@ -43,6 +51,7 @@ class EvaluationSettings:
     """Evaluation"""
 
     eval_episodes: int = setting(10, "Episodes per evaluation.", POSITIVE, resumable=True)
+    baseline: str = setting("random", "What the last policy is compared with: random, none, or module:name, a function from observation to action.", choices=("random", "none"), takes_code=True, resumable=True)
     eval_env: str | None = setting(None, "Evaluate on this environment. Default: env.")
     eval_env_kwargs: dict[str, Any] | None = setting(None, "Its arguments. Default: env_kwargs, unless eval_env is set.")
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", FRACTION, only=_DISCRETE, resumable=True)

@@ -7,11 +7,13 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.common.schedules import is_due
+from tfrl.common.terminal import Say
 from tfrl.envs.batch import Step
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import Row
 from tfrl.storage.logs import Logs
+from tfrl.training.findings import Finding, about_rewards, about_values, no_updates
 from tfrl.training.plan import Plan
 from tfrl.training.starting import start_agent
 
@@ -20,13 +22,40 @@ _MANY_CLIPPED_TARGETS = 0.2
 
 
 class Trainer:
-    def __init__(self, plan: Plan, state: dict[str, Any] | None, continues_logs: bool) -> None:
+    def __init__(
+        self, plan: Plan, state: dict[str, Any] | None, continues_logs: bool, say: Say
+    ) -> None:
         """Starts TensorFlow and builds the agent, from a checkpoint's `state` if there is one."""
         self.plan, self.agent = start_agent(plan, state)
         actions = plan.interface.actions
         choices = actions.size if isinstance(actions, DiscreteActions) else 0
         self.logs = Logs(choices, state["logs"] if state and continues_logs else None)
         self._log_every_steps = plan.config.log_every_steps
+        self._say, self._said = say, set[str]()
+        self._mean_value = 0.0  # In the latest updates.
+        # Sparse rewards take a while to find, so their absence is no news before this.
+        self._patient_until_step = max(plan.config.warmup_steps, plan.config.steps // 5)
+
+    def say_what_was_chosen(self) -> None:
+        def as_typed(value: Any) -> str:
+            return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+        if pairs := [f"{name}={as_typed(value)}" for name, value in self.plan.chosen.items()]:
+            self._say(f"Chosen for this task: {' '.join(pairs)}")
+
+    def warn_if_no_update_will_come(self) -> None:
+        config = self.plan.config
+        last_cycle_at = config.steps - (0 if config.num_actors else config.num_envs)
+        if self.plan.agent.experience.ratio.updates_until(last_cycle_at) < config.updates_per_cycle:
+            self._warn_early(no_updates(config.steps, config.warmup_steps))
+
+    def findings(self) -> list[Finding]:
+        """What training alone shows."""
+        rewards, schedule = self.agent.replay.rewards, self.agent.schedule
+        return [
+            *about_rewards(rewards, schedule.steps),
+            *about_values(self._mean_value, rewards, schedule.updates),
+        ]
 
     def write_to(self, folder: RunFolder) -> None:
         settings = self.plan.config.as_dict()
@@ -43,14 +72,18 @@ class Trainer:
         rows = self.logs.episodes(agent.steps, step.episodes)
         if is_due(self._log_every_steps, before, agent.steps):
             self.logs.point(agent.steps, agent.schedule.updates, agent.metrics())
+            for finding in self.findings():
+                if finding.code != "no_reward" or agent.steps >= self._patient_until_step:
+                    self._warn_early(finding)
         return rows
 
     def log_learning(self, metrics: dict[str, float]) -> None:
         self.logs.learning(metrics)
+        self._mean_value = metrics.get("q_mean", self._mean_value)
         if metrics.get("clipped_targets", 0) > _MANY_CLIPPED_TARGETS:
             warnings.warn(
-                "Many targets lie outside the atoms' range. Widen value_min and value_max, or set "
-                "reward_scale.",
+                "Many targets lie outside the atoms' range. Widen value_min and value_max, or "
+                "leave them and reward_scale on auto.",
                 stacklevel=1,
             )
 
@@ -63,3 +96,8 @@ class Trainer:
             "agent": self.agent.state(),
             "logs": self.logs.state(),
         }
+
+    def _warn_early(self, finding: Finding) -> None:
+        if finding.code not in self._said:
+            self._said.add(finding.code)
+            self._say(f"{finding.code}: {finding.message}")

@@ -1,7 +1,7 @@
 from tfrl.algorithms.ddpg.settings import DdpgSettings
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.shared.critic import Critic
-from tfrl.algorithms.shared.optimization import Optimizer, every, move_targets
+from tfrl.algorithms.shared.optimization import actor_optimizer, every, move_targets
 from tfrl.backend import tf
 from tfrl.networks.actor_critic import Actor
 from tfrl.networks.seeds import Seed
@@ -21,10 +21,7 @@ class DdpgLearner:
         self.critic = Critic(shared, setup, settings.batch_norm)
         self.actor = build_actor()
         self.target_actor = as_target(build_actor(), self.actor)
-        rate, period = shared.actor_learning_rate, settings.actor_period_updates
-        self._optimizer = Optimizer(
-            shared.optimizer, setup, self.actor, rate, period_updates=period
-        )
+        self._optimizer = actor_optimizer(shared, setup, self.actor)
         self._actor_loss = tf.Variable(0.0, trainable=False)  # Logged between delayed updates.
         self.weights = self.critic.weights | {
             "actor": self.actor,
@@ -45,7 +42,11 @@ class DdpgLearner:
             next_action = tf.clip_by_value(next_action + noise, -1.0, 1.0)
         next_value = self.critic.target_value(batch.next_observation, next_action)
         update = self.critic.update(batch, next_value)
-        every(settings.actor_period_updates, count, lambda: self._update_actor(batch.observation))
+        every(
+            settings.actor_critic.actor_period_updates,
+            count,
+            lambda: self._update_actor(batch.observation),
+        )
         pairs = (self.target_actor, self.actor), (self.critic.target, self.critic.online)
         move_targets(settings.actor_critic.targets, count, *pairs)
         return update._replace(metrics=update.metrics | {"actor_loss": self._actor_loss.value()})

@@ -12,7 +12,7 @@ class ActionNoise:
         self._settings = settings
         self.state = {"ou": np.full((num_envs, action_size), settings.ou_start)}
 
-    def perturb(self, proposed: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray:
+    def perturb(self, proposed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         settings, ou = self._settings, self.state["ou"]
         shock = settings.noise_sigma * rng.standard_normal(ou.shape)
         if settings.noise == "gaussian":
@@ -22,6 +22,9 @@ class ActionNoise:
             noise = ou + drift * settings.ou_dt + shock * math.sqrt(settings.ou_dt)
             self.state["ou"] = noise
         return np.clip(proposed + noise, -1, 1).astype(np.float32)
+
+    def epsilon(self, step: int) -> float:
+        return 0.0
 
     def end_episodes(self, ended: np.ndarray) -> None:
         self.state["ou"][ended] = self._settings.ou_start

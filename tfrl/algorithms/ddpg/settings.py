@@ -23,7 +23,6 @@ class NoiseSettings:
 class DdpgSettings:
     """DDPG and TD3"""
 
-    actor_period_updates: int = setting(1, "Critic updates per actor update.", POSITIVE)
     batch_norm: bool = setting(False, "Batch-normalise the input and the layers before the action enters.")
     target_noise: float = setting(0.0, "Standard deviation of the noise on target actions.", NOT_NEGATIVE)
     target_noise_clip: float = setting(0.5, "Largest size of that noise.", NOT_NEGATIVE)

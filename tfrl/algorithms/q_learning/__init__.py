@@ -26,8 +26,9 @@ ALGORITHM = Algorithm(
     actions=DiscreteActions,
     learner="tfrl.algorithms.q_learning.learner:QLearner",
     presets=presets.PRESETS,
+    recommended="d3qn",
     defaults=presets.DEFAULTS,
     extras=_bootstrap_masks,
-    noise=lambda settings, actions, num_envs: epsilon_greedy(settings.exploration, actions),
+    noise=lambda settings, actions, num_envs: epsilon_greedy(settings.exploration),
     boldness=("epsilon_end", "optimism"),
 )

@@ -5,12 +5,11 @@ import numpy as np
 from tfrl.algorithms.q_learning.settings import ExplorationSettings
 from tfrl.common.arrays import Arrays
 from tfrl.common.schedules import exponential, linear
-from tfrl.spaces.actions import Actions
 
 
 class EpsilonGreedy:
-    def __init__(self, settings: ExplorationSettings, actions: Actions) -> None:
-        self._settings, self._actions = settings, actions
+    def __init__(self, settings: ExplorationSettings) -> None:
+        self._settings = settings
         self.state: Arrays = {}
 
     def epsilon(self, step: int) -> float:
@@ -18,9 +17,8 @@ class EpsilonGreedy:
         schedule = linear if s.epsilon_schedule == "linear" else exponential
         return schedule(s.epsilon_start, s.epsilon_end, s.epsilon_decay_steps, step)
 
-    def perturb(self, proposed: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray:
-        at_random = rng.random(len(proposed)) < self.epsilon(step)
-        return np.where(at_random, self._actions.random(rng, len(proposed)), proposed)
+    def perturb(self, proposed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return proposed
 
     def end_episodes(self, ended: np.ndarray) -> None:
         pass
@@ -29,6 +27,6 @@ class EpsilonGreedy:
         return {"epsilon": self.epsilon(step)}
 
 
-def epsilon_greedy(settings: ExplorationSettings, actions: Actions) -> EpsilonGreedy | None:
+def epsilon_greedy(settings: ExplorationSettings) -> EpsilonGreedy | None:
     """The other methods explore inside the networks."""
-    return EpsilonGreedy(settings, actions) if settings.exploration == "epsilon" else None
+    return EpsilonGreedy(settings) if settings.exploration == "epsilon" else None

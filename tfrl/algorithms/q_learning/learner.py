@@ -85,13 +85,14 @@ class QLearner:
         return loss + (1 / replay_size if kl_weight is None else kl_weight) * kl, {"kl": kl}
 
     def _diagnostics(self, target: tf.Tensor) -> Tensors:
-        metrics, head = {}, self._settings.returns
+        metrics = {}
         if self._noisy:
             sigmas = [tf.reduce_mean(tf.abs(layer.kernel_sigma)) for layer in self._noisy]
             metrics["noisy_sigma"] = tf.reduce_mean(sigmas)
-        if head.head == "categorical":
-            margin = 1e-3 * (head.value_max - head.value_min)
-            outside = (target < head.value_min - margin) | (target > head.value_max + margin)
+        if self._settings.returns.head == "categorical":
+            low, high = self.q.value_range()
+            margin = 1e-3 * (high - low)
+            outside = (target < low - margin) | (target > high + margin)
             metrics["clipped_targets"] = tf.reduce_mean(tf.cast(outside, tf.float32))
         return metrics
 

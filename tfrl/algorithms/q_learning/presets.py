@@ -1,8 +1,8 @@
 from typing import Any
 
 from tfrl.algorithms.declaration import Preset
-from tfrl.algorithms.q_learning.settings import has_uncertainty
-from tfrl.algorithms.shared.defaults import ATARI_PROTOCOL
+from tfrl.algorithms.q_learning.settings import has_uncertainty, unless_auto
+from tfrl.algorithms.shared.defaults import ATARI_PROTOCOL, ON_VECTORS
 from tfrl.backend.settings import useful_threads
 
 # Each falls back on epsilon if a user switches off what it explores with.
@@ -25,6 +25,13 @@ PRESETS: dict[str, Preset] = {
     "noisy_dqn": _NOISY,
     "per_dqn": dict(prioritized=True),
     "nstep_dqn": dict(n_step=3),
+    "d3qn": dict(
+        double=True,
+        dueling=True,
+        dueling_streams=False,
+        n_step=3,
+        hidden_sizes=lambda c: (128, 128) if c.observation_kind == "vector" else None,
+    ),
     "c51": dict(head="categorical"),
     "qr_dqn": dict(head="quantile"),
     "rainbow": dict(_RAINBOW, head="categorical"),
@@ -32,7 +39,9 @@ PRESETS: dict[str, Preset] = {
     # Reweighting the likelihood would shift its balance with the KL term.
     "bayes_dqn": dict(_UNCERTAIN, head="gaussian", bayesian=True, nll_beta=0.0),
     "dropout_dqn": dict(_UNCERTAIN, head="gaussian", dropout_rate=0.02, l2=1e-5),
-    "bootstrapped_dqn": dict(_UNCERTAIN, members=10, mask_probability=0.5, prior_scale=3.0),
+    "bootstrapped_dqn": dict(
+        _UNCERTAIN, members=10, mask_probability=0.5, prior_scale=unless_auto(3.0)
+    ),
     "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5, shared_target=True),
 }
 
@@ -50,18 +59,19 @@ _ON_IMAGES = dict(
 )
 DEFAULTS: dict[str, Preset] = {
     "vector": dict(
-        overlap=True,
+        ON_VECTORS,
         threads=lambda c: useful_threads(c, c.members),
-        hidden_sizes=(64, 64),
-        batch_size=64,
-        updates_per_step=0.5,
+        batch_size=128,
+        updates_per_step=0.25,
+        updates_per_cycle=lambda c: max(1, round(2 * c.num_envs * c.updates_per_step)),
+        loss="squared",
         tau=1.0,
-        target_period_updates=100,
+        target_period_updates=25,
         clip_gradient_norm=10.0,
-        final_learning_rate_fraction=0.1,
-        normalize_observations=True,
-        # From zero, the first policies are constant, and sparse rewards are found far later.
-        output_initializer="glorot",
+        final_learning_rate_fraction=0.01,
+        # Each state of a grid has to be visited to be learnt.
+        epsilon_end=lambda c: 0.1 if c.has_only_categories else 0.05,
+        epsilon_decay_steps=lambda c: max(1, c.steps // (2 if c.has_only_categories else 5)),
     ),
     "image": _ON_IMAGES,
     "atari": dict(

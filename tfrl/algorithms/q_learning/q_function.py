@@ -6,20 +6,27 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrl.algorithms.learner import Setup
-from tfrl.algorithms.q_learning.settings import HeadSettings, QSettings
-from tfrl.backend import tf
-from tfrl.losses import returns
+from tfrl.algorithms.q_learning.settings import QSettings
+from tfrl.backend import distributions, tf
+from tfrl.config.fields import AUTO
+from tfrl.experience.rewards import SCALED_RETURN_BOUND
+from tfrl.losses.returns import Categorical, Gaussian, Quantile, Returns, Scalar
 from tfrl.networks import layers
 from tfrl.networks.q_network import QNetwork
 from tfrl.networks.seeds import Seed
 from tfrl.networks.variables import as_target
 
 Head = Callable[[Seed | None], tf.Tensor]  # Gives [members, batch, actions, parameters].
+# What `auto` stands for, where the largest return is SCALED_RETURN_BOUND.
+_SCALED_MIN_NOISE_STD = 0.02
+_SCALED_PRIOR = 1.0
 
 
 class QFunction:
     def __init__(self, settings: QSettings, setup: Setup) -> None:
-        self.returns = _returns(settings.returns)
+        self._head_settings, self._setup = settings.returns, setup
+        if settings.returns.head == "gaussian":
+            distributions()  # Importing while a function is being traced would trace the import.
         self._prior_scale = settings.ensemble.prior_scale
         self.online = self.target = _network(settings, setup, self.returns.size)
         self.models = {"q": self.online}
@@ -32,12 +39,39 @@ class QFunction:
             size = self.returns.size if settings.returns.head == "categorical" else 1
             self.prior = self.models["prior"] = _prior(settings, setup, size)
 
+    @property
+    def returns(self) -> Returns:
+        """Made anew each time, since its bounds may follow the reward scale."""
+        settings, scaled = self._head_settings, self._setup.scaled
+        match settings.head:
+            case "categorical":
+                return Categorical(*self.value_range(), settings.atoms)
+            case "quantile":
+                return Quantile(settings.quantiles)
+            case "gaussian":
+                fixed = settings.fixed_noise_std and scaled(settings.fixed_noise_std)
+                floor = scaled(settings.min_noise_std, auto=_SCALED_MIN_NOISE_STD)
+                return Gaussian(fixed, floor, settings.nll_beta)
+        return Scalar(settings.loss)
+
+    def value_range(self) -> tuple[Any, Any]:
+        settings, scaled = self._head_settings, self._setup.scaled
+        low = scaled(settings.value_min, auto=-SCALED_RETURN_BOUND)
+        high = scaled(settings.value_max, auto=SCALED_RETURN_BOUND)
+        if (settings.value_min == AUTO) == (settings.value_max == AUTO):
+            return low, high
+        # The user's one bound may lie beyond all that has been seen.
+        if settings.value_max == AUTO:
+            return low, tf.maximum(high, low + 1)
+        return tf.minimum(low, high - 1), high
+
     def head(self, network: QNetwork, observation: tf.Tensor, training: bool = False) -> Head:
         """Runs the torso and the prior once, for any number of samples."""
         features = network.torso(observation, training=training)
         if self.prior is None:
             return lambda seed: network.head(features, seed, training)
-        offset = self._prior_scale * tf.stop_gradient(self.prior(observation))
+        scale = self._setup.scaled(self._prior_scale, auto=_SCALED_PRIOR)
+        offset = scale * tf.stop_gradient(self.prior(observation))
         return lambda seed: network.head(features, seed, training) + offset
 
 
@@ -58,15 +92,3 @@ def _prior(settings: QSettings, setup: Setup, parameters: int) -> QNetwork:
     plain = dataclasses.replace(settings.network, layer_norm=False, output_initializer="glorot")
     blueprint = setup.blueprint("prior", plain, members=settings.ensemble.members)
     return QNetwork(blueprint, setup.action_size, parameters)
-
-
-def _returns(settings: HeadSettings) -> returns.Returns:
-    match settings.head:
-        case "categorical":
-            return returns.Categorical(settings.value_min, settings.value_max, settings.atoms)
-        case "quantile":
-            return returns.Quantile(settings.quantiles)
-        case "gaussian":
-            noise = settings.fixed_noise_std, settings.min_noise_std
-            return returns.Gaussian(*noise, settings.nll_beta)
-    return returns.Scalar(settings.loss)

@@ -4,12 +4,14 @@ from typing import Any
 from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings
 from tfrl.config.fields import (
     AT_LEAST_TWO,
+    AUTO,
     FRACTION,
     FRACTION_BELOW_ONE,
     NOT_NEGATIVE,
     POSITIVE,
     POSITIVE_FRACTION,
     Condition,
+    Rule,
     derived,
     group,
     refuse_if,
@@ -23,8 +25,13 @@ def has_uncertainty(c: Any) -> bool:
     return c.members > 1 or _SAMPLED.holds(c)
 
 
-def _horizon(c: Any) -> float:
-    return round(1 / max(1 - c.gamma, 1e-3), 6)
+def unless_auto(number: float) -> Rule:
+    """The default of a setting in units of reward, which follows reward_scale=auto."""
+    return lambda c: AUTO if c.reward_scale == AUTO else number
+
+
+def _value_bound(sign: int) -> Rule:
+    return lambda c: unless_auto(sign * round(1 / max(1 - c.gamma, 1e-3), 6))(c)
 
 
 _EPSILON, _CATEGORICAL = when("exploration", "epsilon"), when("head", "categorical")
@@ -43,16 +50,16 @@ class HeadSettings:
 
     head: str = setting("scalar", "How an action's return is modelled.", choices=("scalar", "categorical", "quantile", "gaussian"))
     loss: str = setting("huber", "Loss on the TD error.", choices=("huber", "squared"), only=when("head", "scalar"))
-    atoms: int = setting(51, "Points in the value range.", AT_LEAST_TWO, only=_CATEGORICAL)
-    value_min: float = derived(lambda c: -_horizon(c), "Lowest atom. Default: -1 / (1 - gamma).", only=_CATEGORICAL)
-    value_max: float = derived(_horizon, "Highest atom. Default: 1 / (1 - gamma).", only=_CATEGORICAL)
-    quantiles: int = setting(16, "Quantiles per action.", POSITIVE, only=when("head", "quantile"))
+    atoms: int = setting(51, "Points in the value range.", AT_LEAST_TWO, only=_CATEGORICAL, inherited=True)
+    value_min: float | str = derived(_value_bound(-1), "Lowest atom. Default: auto, or -1 / (1 - gamma) with a numeric reward_scale.", choices=(AUTO,), only=_CATEGORICAL, inherited=True)
+    value_max: float | str = derived(_value_bound(1), "Highest atom. Default: auto, or 1 / (1 - gamma) with a numeric reward_scale.", choices=(AUTO,), only=_CATEGORICAL, inherited=True)
+    quantiles: int = setting(16, "Quantiles per action.", POSITIVE, only=when("head", "quantile"), inherited=True)
     fixed_noise_std: float | None = setting(None, "Use this noise level in place of a learned one.", POSITIVE, only=_GAUSSIAN)
-    min_noise_std: float = setting(0.02, "Floor under the learned noise level.", POSITIVE, only=_GAUSSIAN)
+    min_noise_std: float | str = derived(unless_auto(0.02), "Floor under the learned noise level. Default: auto, or 0.02 with a numeric reward_scale.", POSITIVE, choices=(AUTO,), only=_GAUSSIAN, inherited=True)
     nll_beta: float = setting(0.5, "Weights the likelihood by variance ** nll_beta; 0 is plain.", FRACTION, only=_GAUSSIAN)
 
     def __post_init__(self) -> None:
-        refuse_if(self.value_min >= self.value_max, f"value_min ({self.value_min}) must be below value_max ({self.value_max}).")
+        refuse_if(AUTO not in (self.value_min, self.value_max) and float(self.value_min) >= float(self.value_max), f"value_min ({self.value_min}) must be below value_max ({self.value_max}).")
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class EnsembleSettings:
 
     members: int = setting(1, "Networks in the ensemble; they share the torso.", POSITIVE)
     mask_probability: float = setting(1.0, "Chance that a member learns from a transition.", POSITIVE_FRACTION, only=_MEMBERS)
-    prior_scale: float = setting(0.0, "Weight of each member's frozen random network.", NOT_NEGATIVE, only=_MEMBERS)
+    prior_scale: float | str = setting(0.0, "Weight of each member's frozen random network, in units of reward, or auto.", NOT_NEGATIVE, choices=(AUTO,), only=_MEMBERS, inherited=True)
     shared_target: bool = setting(False, "Members learn from their mean's next value, not each from its own. They then differ only where data is scarce, but explore less deeply.", only=_MEMBERS)
 
 
@@ -100,7 +107,7 @@ class QSettings:
     target_network: bool = setting(True, "Bootstrap from a slow copy of the network.")
     double: bool = setting(False, "The online network picks the next action and the target values it.")
     dueling: bool = setting(False, "Separate state value and advantages.")
-    dueling_streams: bool = setting(True, "Give each of the two its own last hidden layer.", only=when("dueling", True))
+    dueling_streams: bool = setting(True, "Give each of the two its own last hidden layer.", only=when("dueling", True), inherited=True)
     noisy: bool = setting(False, "Dense layers with learned, factorised noise.")
     noisy_sigma: float = setting(0.5, "Initial noise, times 1/sqrt(inputs).", POSITIVE, only=when("noisy", True))
     dropout_rate: float = setting(0.0, "Share of hidden units dropped, in acting too.", FRACTION_BELOW_ONE)

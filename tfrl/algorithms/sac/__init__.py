@@ -10,6 +10,11 @@ ALGORITHM = Algorithm(
     settings=SacSettings,
     actions=ContinuousActions,
     learner="tfrl.algorithms.sac.learner:SacLearner",
-    presets={"sac": {}},
+    presets={
+        "sac": dict(
+            target_entropy=lambda c: -c.action_size / (2 if defaults.has_many_joints(c) else 1)
+        )
+    },
+    recommended="sac",
     defaults=defaults.ACTOR_CRITIC,
 )

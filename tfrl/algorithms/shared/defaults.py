@@ -1,8 +1,38 @@
-"""Defaults that several algorithms use."""
+"""Defaults that several algorithms use. None depends on a task's name or on its units."""
+
+from typing import Any
 
 from tfrl.algorithms.declaration import Preset
 
 ATARI_PROTOCOL = dict(steps=1_000_000, warmup_steps=10_000, reward_clip=1.0)
+
+
+def _gamma(c: Any) -> float:
+    """A horizon of half an episode, but of 10 to 100 steps."""
+    return round(min(max(1 - 2 / c.time_limit, 0.9), 0.99), 3) if c.time_limit else 0.99
+
+
+ON_VECTORS: dict[str, Any] = dict(
+    overlap=True,
+    gamma=_gamma,
+    normalize_observations=True,
+    hidden_sizes=(64, 64),
+    learning_rate=2e-3,
+    # Together these keep values from running away, and the network able to change.
+    layer_norm=True,
+    weight_decay=0.1,
+    # Holding an action helps where it builds momentum, and only wastes steps in a grid.
+    longest_hold_steps=lambda c: 1 if c.has_only_categories else 32,
+)
+
+
+def has_many_joints(c: Any) -> bool:
+    return c.action_size > 2
+
+
+def _by_joints(few: Any, many: Any) -> Any:
+    return lambda c: many if has_many_joints(c) else few
+
 
 _ACTOR_CRITIC_ON_IMAGES = dict(
     torso="nips",
@@ -16,11 +46,19 @@ _ACTOR_CRITIC_ON_IMAGES = dict(
 )
 ACTOR_CRITIC: dict[str, Preset] = {
     "vector": dict(
+        ON_VECTORS,
         steps=50_000,
-        overlap=True,
-        hidden_sizes=(128, 128),
-        normalize_observations=True,
+        tau=0.02,
         final_learning_rate_fraction=0.1,
+        warmup_steps=lambda c: min(max(c.steps // 10, 1_000), 5_000),
+        num_envs=_by_joints(16, 4),
+        hidden_sizes=_by_joints((64, 64), (128, 128)),
+        batch_size=_by_joints(64, 128),
+        replay_capacity=_by_joints(50_000, 200_000),
+        actor_period_updates=_by_joints(1, 2),
+        longest_hold_steps=lambda c: 1 if has_many_joints(c) or c.has_only_categories else 32,
+        updates_per_step=lambda c: 1.0 if has_many_joints(c) or c.steps <= 75_000 else 0.5,
+        n_step=lambda c: 5 if (c.time_limit or 0) >= 1_000 and not has_many_joints(c) else 2,
     ),
     "image": _ACTOR_CRITIC_ON_IMAGES,
     "atari": _ACTOR_CRITIC_ON_IMAGES | ATARI_PROTOCOL,

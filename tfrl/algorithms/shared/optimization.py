@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrl.algorithms.learner import Setup, Tensors
-from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings
+from tfrl.algorithms.shared.settings import ActorCriticSettings, OptimizerSettings, TargetSettings
 from tfrl.backend import keras, tf
 from tfrl.backend.optimizers import OneKernelAdam, named_state
+from tfrl.losses.values import kernels
 from tfrl.networks.variables import named_variables
 
 
@@ -57,7 +58,16 @@ class Optimizer:
             gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
         pairs = zip(gradients, self.variables, strict=True)
         self._keras.apply_gradients(pairs, skip_gradients_aggregation=True)
+        if self._settings.weight_decay:
+            kept = 1 - self._settings.weight_decay * self._keras.learning_rate
+            for kernel in kernels(self.variables):
+                kernel.assign(kernel * kept, read_value=False)
         return norm
+
+
+def actor_optimizer(settings: ActorCriticSettings, setup: Setup, model: Any) -> Optimizer:
+    rate, period = settings.actor_learning_rate, settings.actor_period_updates
+    return Optimizer(settings.optimizer, setup, model, rate, period_updates=period)
 
 
 def value_metrics(loss: tf.Tensor, error: tf.Tensor, q: tf.Tensor, norm: tf.Tensor) -> Tensors:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tfrl.common.schedules import linear
 from tfrl.config.fields import (
     FRACTION,
     FRACTION_BELOW_ONE,
@@ -37,7 +38,11 @@ class OptimizerSettings:
     rmsprop_momentum: float = setting(0.0, "RMSprop's momentum.", FRACTION_BELOW_ONE, only=_RMSPROP)
     clip_gradient_norm: float | None = setting(None, "Largest global gradient norm, for each member or critic.", POSITIVE)
     clip_gradient_value: float | None = setting(None, "Largest size of a gradient's element.", POSITIVE)
+    weight_decay: float = setting(0.0, "Each update shrinks every kernel by this times the learning rate.", NOT_NEGATIVE)
     l2: float = setting(0.0, "Adds l2 / 2 times the squared kernels to the Q-network's or critics' loss.", NOT_NEGATIVE)
+
+    def rate_at(self, step: int) -> float:
+        return self.learning_rate * linear(1.0, self.final_learning_rate_fraction, self.learning_rate_decay_steps, step)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class ActorCriticSettings:
     """Actor and critics"""
 
     actor_learning_rate: float = derived(lambda c: c.learning_rate, "Step size for the actor. Default: learning_rate.", POSITIVE)
+    actor_period_updates: int = setting(1, "Critic updates per actor update.", POSITIVE)
     critics: int = setting(2, "Critics; targets take the lowest.", POSITIVE)
     action_layer: int = setting(1, "The critic's layer at which the action enters, from 1.", POSITIVE)
     network: NetworkSettings = group(NetworkSettings)

@@ -1,5 +1,6 @@
 """A checkpoint or saved agent of format 1, as one of format 2."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,10 @@ def from_format_1(state: State) -> State:
             "rng": explorer["rng"],
             "acting": {"episode_seed": explorer["draws"]},
             "noise": {"ou": explorer["ou"]} if explorer["ou"].ndim > 1 else {},
+            "held": [0, 0],
         },
+        # What rewards it has seen was not recorded, so no finding may rest on that.
+        "rewards": {"sums": 0, "seen": [math.inf, -math.inf, math.inf, True], "followed": None},
         "moments": _moments(old["moments"], observations) if old["moments"] else {},
         "replay": old["replay"] and _replay(old["replay"], settings, observations),
     }

@@ -28,7 +28,14 @@ _FORMAT_1: dict[str, Any] = dict(
     keep_exports=3, save_replay=True,
 )
 # fmt: on
+# Later settings, with the values that do what format 1 did.
+_SINCE_FORMAT_1: dict[str, Any] = dict(weight_decay=0.0, longest_hold_steps=1)
 
 
 def completed(settings: Mapping[str, Any], format_version: int) -> dict[str, Any]:
-    return {**_FORMAT_1, **settings} if format_version == 1 else dict(settings)
+    return {**_FORMAT_1, **_SINCE_FORMAT_1, **settings} if format_version == 1 else dict(settings)
+
+
+def added_since(format_version: int) -> dict[str, Any]:
+    """What an old run's `config.yaml` implies when it is given as `--config`."""
+    return _SINCE_FORMAT_1 if format_version == 1 else {}

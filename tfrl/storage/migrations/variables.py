@@ -19,6 +19,8 @@ def named(
     variables = {"counters/updates": groups["counters"][0], "counters/acts": groups["counters"][1]}
     for moments in groups["encoder"]:
         variables |= encoder_variables(moments, observations)
+    if "log_temperature" in groups:  # SAC kept no metrics between updates.
+        variables |= dict.fromkeys(("actor_loss", "entropy"), np.zeros((), np.float32))
     trained = {"temperature_optimizer": ["log_temperature"]}
     for group, values in groups.items():
         name = _MODELS.get(group, group)

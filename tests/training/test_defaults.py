@@ -1,0 +1,57 @@
+"""Defaults follow from what can be observed of a task, and never from its name."""
+
+import gymnasium as gym
+import pytest
+import toys
+from helpers import CHOICE, TORQUE, VECTOR, tiny_fit
+
+import tfrl
+from tfrl.algorithms import AGENTS
+from tfrl.spaces.actions import ContinuousActions
+from tfrl.training.request import plan_run
+
+
+def settings_for(agent, env, **settings):
+    return plan_run(dict(agent=agent, env=env, **settings), None).config.as_dict()
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_known_task_under_another_name_gets_the_same_settings(agent):
+    is_continuous = AGENTS[agent].actions is ContinuousActions
+    name = "Pendulum-v1" if is_continuous else "CartPole-v1"
+    known = settings_for(agent, name, steps=30_000)
+    unknown = settings_for(agent, lambda: gym.make(name), steps=30_000)
+    assert known | {"env": ""} == unknown | {"env": ""}
+    assert known["reward_scale"] == "auto"
+
+
+def test_dqn_is_the_plain_method():
+    settings = settings_for("dqn", "CartPole")
+    assert (settings["double"], settings["dueling"], settings["n_step"]) == (False, False, 1)
+
+
+@pytest.mark.parametrize(("limit", "gamma"), [(5, 0.9), (50, 0.96), (5000, 0.99)])
+def test_the_discount_follows_the_time_limit(limit, gamma):
+    assert (
+        settings_for("dqn", "CartPole", env_kwargs={"max_episode_steps": limit})["gamma"] == gamma
+    )
+
+
+def test_clipped_rewards_keep_their_scale():
+    assert settings_for("dqn", "Pong", replay_capacity=100)["reward_scale"] == 1
+
+
+@pytest.mark.parametrize(("actions", "chosen"), [(CHOICE, "d3qn"), (TORQUE, "sac")])
+def test_auto_takes_the_recommended_preset_and_says_so(actions, chosen, capsys):
+    assert tfrl.Agent("auto", VECTOR, actions).config.agent == chosen
+    printed = capsys.readouterr()
+    assert f"Chosen for this task: agent={chosen} " in printed.err
+    assert not printed.out
+
+
+def test_a_run_records_its_choices_and_keeps_them_when_the_defaults_move(monkeypatch):
+    first = tiny_fit("auto", toys.Counter, logdir="run")
+    assert "agent: d3qn" in (first.logdir / "config.yaml").read_text()
+    monkeypatch.setitem(AGENTS["d3qn"].presets, "d3qn", dict(n_step=7, learning_rate=0.5))
+    resumed = tfrl.fit("auto", logdir="run", resume=True, steps=128)
+    assert resumed.config == first.config.replace(steps=128)

@@ -1,0 +1,19 @@
+"""Tells the user something."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+
+from tqdm import tqdm
+
+Say = Callable[[str], None]
+
+
+def say(text: str) -> None:
+    """Writes to stderr, above the bar if there is one."""
+    with contextlib.suppress(OSError):  # A closed pipe or terminal must not end the run.
+        tqdm.write(text, file=sys.stderr)
+
+
+def silence(text: str) -> None:
+    """Stands in for `say`."""

@@ -1,0 +1,80 @@
+"""What rewards have been seen, and the scale that makes their units not matter."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfrl.config.fields import AUTO
+from tfrl.experience.settings import RewardSettings
+
+# Under reward_scale=auto, the largest discounted return seen so far is scaled to this.
+SCALED_RETURN_BOUND = 10.0
+# How fast the scale follows, as a multiple of the learning rate. A network keeps up with this, so
+# a rare large reward needs no conversion of its outputs.
+_SCALE_SPEED = 2.0
+
+
+class Rewards:
+    """No constant here has the unit of rewards.
+
+    So rewards that are multiplied by a power of two give scaled rewards with the very same bits.
+    """
+
+    def __init__(self, settings: RewardSettings, streams: int) -> None:
+        self._settings = settings
+        self._is_auto = settings.reward_scale == AUTO
+        self._sums = np.zeros(streams)  # Discounted, since each stream's last termination.
+        self.largest_return = 0.0
+        self.lowest, self.highest, self.has_terminated = math.inf, -math.inf, False
+        self._followed: float | None = None
+
+    @property
+    def scale(self) -> float:
+        if not self._is_auto:
+            return float(self._settings.reward_scale)
+        return self._followed or 1.0
+
+    def observe(self, rewards: np.ndarray, terminated: np.ndarray, first_stream: int) -> None:
+        self.lowest = min(self.lowest, float(rewards.min()))
+        self.highest = max(self.highest, float(rewards.max()))
+        sums = self._sums[first_stream : first_stream + len(rewards)]
+        sums *= self._settings.gamma
+        sums += self._clipped(rewards)
+        self.largest_return = max(self.largest_return, float(np.abs(sums).max()))
+        if terminated.any():
+            self.has_terminated = True
+            sums[terminated] = 0
+
+    def follow(self, updates: int, learning_rate: float) -> None:
+        """Moves an automatic scale for the updates to come. The first reward sets it at once."""
+        if self._is_auto and self.largest_return:
+            wanted = SCALED_RETURN_BOUND / self.largest_return
+            scale = self._followed or wanted
+            share = min(1.0, _SCALE_SPEED * learning_rate * updates)
+            self._followed = scale * (wanted / scale) ** share
+
+    def start_from(self, scale: float) -> None:
+        """For weights that were trained at this scale."""
+        self._followed = scale
+
+    def scaled(self, rewards: np.ndarray) -> np.ndarray:
+        return self._clipped(rewards) * self.scale
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "sums": self._sums,
+            "seen": [self.largest_return, self.lowest, self.highest, self.has_terminated],
+            "followed": self._followed,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sums[:], self._followed = state["sums"], state["followed"]
+        self.largest_return, self.lowest, self.highest, self.has_terminated = state["seen"]
+
+    def _clipped(self, rewards: np.ndarray) -> np.ndarray:
+        """In the environment's units, as `reward_clip` is under `auto`."""
+        if (limit := self._settings.reward_clip) is None:
+            return rewards
+        limit /= 1.0 if self._is_auto else self.scale
+        return np.clip(rewards, -limit, limit)

@@ -1,0 +1,66 @@
+"""How a run ended, as `summary.json` and as a few plain lines."""
+
+import dataclasses
+from typing import Any
+
+from tfrl.training.findings import Finding
+from tfrl.training.scores import Evaluation
+
+Summary = dict[str, Any]
+
+_REASONS = {
+    "steps": "Finished at step {step:,}.",
+    "stop_at_return": "Finished at step {step:,}, when an evaluation reached stop_at_return.",
+    "max_seconds": "Stopped at step {step:,}, after max_seconds.",
+    "callback": "Stopped at step {step:,} by the callback.",
+    "signal": "Stopped at step {step:,} by a signal.",
+    "error": "Stopped at step {step:,} by an error.",
+}
+
+
+def summarize(
+    facts: dict[str, Any], stop_reason: str, last: Evaluation | None, findings: list[Finding]
+) -> Summary:
+    """`facts` are the run's `agent`, `env`, `device`, `step` and `baseline`."""
+    scores = ("mean_return", "std_return", "episodes", "confidence_interval")
+    compared = ("baseline_mean_return", "mean_advantage", "advantage_interval")
+    return {
+        **facts,
+        "stop_reason": stop_reason,
+        **{name: last and getattr(last, name) for name in (*scores, *compared)},
+        "baseline_episodes": len(last.baseline_returns) if last else 0,
+        "findings": [dataclasses.asdict(finding) for finding in findings],
+    }
+
+
+def verdict(summary: Summary) -> list[str]:
+    lines = [_REASONS[summary["stop_reason"]].format(**summary)]
+    if summary["mean_return"] is not None:
+        score = with_interval(summary["mean_return"], summary["confidence_interval"])
+        lines.append(f"The last policy scores {score} over {summary['episodes']} episodes.")
+        if count := summary["baseline_episodes"]:
+            which = "the same episodes" if count == summary["episodes"] else f"the first {count}"
+            lead = with_interval(summary["mean_advantage"], summary["advantage_interval"])
+            lines.append(
+                f"The baseline ({summary['baseline']}) scores "
+                f"{number(summary['baseline_mean_return'])} on {which}. "
+                f"The policy's lead is {lead}."
+            )
+        elif summary["baseline"] != "none":
+            lines.append(
+                f"The baseline finished no episode. Run evaluate --baseline={summary['baseline']}."
+            )
+    return lines + [f"{one['code']}: {one['message']}" for one in summary["findings"]]
+
+
+def with_interval(mean: float, interval: tuple[float, float] | None) -> str:
+    ends = f" (95% confidence: {number(interval[0])} to {number(interval[1])})" if interval else ""
+    return number(mean) + ends
+
+
+def number(value: float, decimals: int = 1) -> str:
+    """With at least three digits that count, since returns come in any unit."""
+    is_small = 0 < abs(value) < 10 ** (2 - decimals)
+    if is_small and round(value, decimals) != value:
+        return f"{value:.3g}"
+    return f"{value:.{decimals}f}"
