@@ -1,4 +1,3 @@
-from tfrl.algorithms.declaration import Task
 import importlib
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
+from tfrl.algorithms.declaration import Task
 from tfrl.config.files import Layer
 from tfrl.experience.replay import Replay
 from tfrl.spaces.actions import actions_for

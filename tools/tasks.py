@@ -147,8 +147,8 @@ def workshop_rule(observation: np.ndarray) -> int:
 class Battery(_Task):
     """A 2,000 kWh battery trades by the hour. The action is its power in kW; above 0 it charges.
 
-    Prices have a morning and an evening peak, and swings of a few hours. Each way loses energy, and wear
-    grows with the square of the power. An episode is a week.
+    Prices have a morning and an evening peak, and swings of a few hours. Each way loses energy,
+    and wear grows with the square of the power. An episode is a week.
 
     Observation: charge in kWh, price per MWh, the recent mean price, hour (0 to 23).
     """
