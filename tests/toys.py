@@ -179,7 +179,8 @@ class LitSide(gym.Env):
 class Signpost(gym.Env):
     """At each of 8 forks a sign points left or right, and following it pays `prize`.
 
-    Rewards begin after `dry_steps` steps of this copy, and its `windfall_step` pays 1,000 more.
+    The first `dry_steps` steps of this copy have no sign and no reward. Its `windfall_step` pays
+    100 times as much.
     """
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
@@ -198,12 +199,12 @@ class Signpost(gym.Env):
         self.steps += 1
         self.forks += 1
         turn = float(action[0]) if np.ndim(action) else 2 * action - 1
-        reward = (turn * self.sign + 1) / 2 * (self.steps > self.dry_steps)
-        reward += 1000 * (self.steps == self.windfall_step)
+        reward = (turn * self.sign + 1) / 2 * abs(self.sign)
+        reward *= 100 if self.steps == self.windfall_step else 1
         return self.next_fork(), self.prize * reward, self.forks == 8, False, {}
 
     def next_fork(self):
-        self.sign = self.np_random.choice([-1, 1])
+        self.sign = self.np_random.choice([-1, 1]) * (self.steps >= self.dry_steps)
         return np.float32([self.sign, self.forks]) * self.units[0] + self.units[1]
 
 

@@ -73,6 +73,8 @@ def test_a_given_temperature_is_logged_as_it_was_given():
 )
 def test_the_defaults_learn_whatever_the_units_and_the_rewards_timing(task):
     settings = dict(eval_env_kwargs=task | dict(dry_steps=0, windfall_step=None), steps=16_000)
+    # With a discount, the windfall's luck would also hide which of the earlier turns was right.
+    settings |= dict(gamma=0) if "windfall_step" in task else {}
     run = tfrl.fit("auto", toys.Signpost, env_kwargs=task, eval_every_steps=0, **settings)
     assert run.summary["mean_return"] == pytest.approx(8 * task.get("prize", 1))
 

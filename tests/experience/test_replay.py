@@ -221,7 +221,7 @@ def test_masks_are_drawn_once_when_a_row_is_stored():
     for step in range(400):
         add(replay, [step], [0], [step + 1], [""])
     masks = transitions(replay)["extras"]["bootstrap_mask"]
-    batch, slots, _ = replay.sample(3, step=0)
+    batch, slots, *_ = replay.sample(3, step=0)
     np.testing.assert_array_equal(batch["extras"]["bootstrap_mask"], masks[slots])
     np.testing.assert_allclose(masks.mean(axis=0), 0.3, atol=0.07)
     assert len(np.unique(masks, axis=0)) > 20

@@ -10,6 +10,7 @@ from tfrl.algorithms import AGENTS
 from tfrl.config.files import Layer, config_text, read_config
 from tfrl.training.config import SCHEMA, resolve
 from tfrl.training.request import plan_run
+from tfrl.algorithms.declaration import Task
 
 
 def read(text):
@@ -27,7 +28,7 @@ def test_each_layer_wins_over_the_one_before(monkeypatch):
         AGENTS["ddpg"].defaults, "vector", dict(critics=5, gamma=0.98, batch_size=9)
     )
     file = read("agent: ddpg\nbatch_size: 7\nseed: 3")
-    config = resolve([file, Layer({"seed": 4})], "vector", env="X-v0")
+    config = resolve([file, Layer({"seed": 4})], Task(), env="X-v0")
     assert (config.ou_theta, config.critics, config.gamma) == (0.15, 1, 0.98)
     assert (config.batch_size, config.seed) == (7, 4)
 
@@ -65,7 +66,7 @@ def test_an_agent_still_explores_when_its_source_of_noise_is_switched_off():
 
 def test_a_flag_may_switch_off_what_a_file_set_up():
     file = read("agent: per_dqn\npriority_alpha: 0.7")
-    assert not resolve([file, Layer({"prioritized": False})], "vector").prioritized
+    assert not resolve([file, Layer({"prioritized": False})], Task()).prioritized
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -73,7 +74,7 @@ def test_a_flag_may_switch_off_what_a_file_set_up():
 def test_a_recorded_config_gives_the_same_run(agent, kind):
     kwargs = {"text": "1e3", "number": 1e-9, "no": "no", "nested": [{"a": None}]}
     config = config_for(agent, kind, env="X-v0", env_kwargs=kwargs, info_keys="null,a")
-    assert resolve([read(config_text(config.as_dict(), {}))], kind) == config
+    assert resolve([read(config_text(config.as_dict(), {}))], Task(kind)) == config
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
@@ -83,7 +84,7 @@ def test_shipped_configs_are_valid_and_repeat_no_default(path):
     for name in values.keys() - {"agent", "env", "actions", *small}:
         others = SCHEMA.parse_all({key: value for key, value in values.items() if key != name})
         try:
-            without = resolve([Layer(others)], config.observation_kind)
+            without = resolve([Layer(others)], Task(config.observation_kind))
         except UsageError:
             continue  # Another line of the file needs this one.
         assert getattr(without, name) != values[name], name

@@ -71,16 +71,11 @@ def test_a_constant_reward_is_no_finding_where_episodes_terminate():
 
 @pytest.mark.slow
 def test_values_that_run_away_are_found(capsys):
-    # The maximum over noisy values, with no discount to speak of and no target network, climbs.
-    unstable = PLAIN | dict(gamma=0.9, learning_rate=3.0, updates_per_step=2, steps=800)
-    run = tiny_fit(
-        "dqn_nips",
-        "CartPole",
-        **unstable,
-        hidden_sizes=(16, 16, 16),
-        optimizer="rmsprop",
-        rmsprop_momentum=0.9,
-    )
+    # State 1 leads to state 2, which is never learnt, and a linear value doubles from one to the
+    # other (Tsitsiklis and Van Roy 1996).
+    task = dict(env_kwargs=dict(length=1, truncate=True, start=1), normalize_observations=False)
+    linear = PLAIN | dict(hidden_sizes=(), gamma=0.9, learning_rate=0.2, updates_per_step=2)
+    run = tiny_fit("dqn_nips", toys.Counter, steps=800, **task, **linear)
     assert "values_diverged" in codes(run)
     assert capsys.readouterr().err.count("values_diverged: ") == 2  # Early, and in the verdict.
 
