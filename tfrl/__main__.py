@@ -7,6 +7,7 @@ import tfrl
 from tfrl.common.errors import suggestion
 
 COMMANDS = {
+    "check": "look an environment over before training",
     "train": "train an agent, with evaluation, checkpoints and exports",
     "evaluate": "score a trained policy",
     "export": "write a model from a run's checkpoint",

@@ -53,7 +53,9 @@ def test_noisy_actions_are_clipped():
 @pytest.mark.parametrize(("schedule", "halfway"), [("linear", 0.505), ("exponential", 0.1)])
 def test_epsilon_schedules(schedule, halfway):
     settings = dict(epsilon_end=0.01, epsilon_decay_steps=100, epsilon_schedule=schedule)
-    explorer = explorer_for("dqn", CHOICE, num_envs=9000, epsilon_start=1, longest_hold_steps=1, **settings)
+    explorer = explorer_for(
+        "dqn", CHOICE, num_envs=9000, epsilon_start=1, longest_hold_steps=1, **settings
+    )
     assert_allclose(
         [explorer.metrics(step)["epsilon"] for step in (0, 50, 100, 999)], [1, halfway, 0.01, 0.01]
     )

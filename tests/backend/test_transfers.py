@@ -36,7 +36,16 @@ def test_a_cycle_makes_one_copy_each_way(gpu, monkeypatch, agent, overlap):
 
     count(constant_op, "convert_to_eager_tensor", "in")
     count(ops._EagerTensorBase, "_numpy", "out")
-    tiny_fit(agent, "CartPole", steps=40, overlap=overlap, updates_per_cycle=1, updates_per_step=0.5, log_every_steps=1_000, callback=note)
+    tiny_fit(
+        agent,
+        "CartPole",
+        steps=40,
+        overlap=overlap,
+        updates_per_cycle=1,
+        updates_per_step=0.5,
+        log_every_steps=1_000,
+        callback=note,
+    )
     # Priorities must be back before the next batch is drawn, so they cannot ride with the actions.
     back = 2 if overlap and agent == "per_dqn" else 1
     assert by_cycle[-7:-1] == [(1, back)] * 6

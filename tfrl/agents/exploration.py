@@ -7,6 +7,7 @@ import numpy as np
 from tfrl.agents.spec import AgentSpec
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator
+from tfrl.spaces import masks
 
 
 class Explorer:
@@ -25,14 +26,14 @@ class Explorer:
     def is_warming_up(self, step: int) -> bool:
         return step < self._random_steps
 
-    def random_actions(self, step: int) -> np.ndarray:
-        return self._with_random_actions(self._held, 1.0, step)
+    def random_actions(self, step: int, mask: np.ndarray | None) -> np.ndarray:
+        return self._with_random_actions(self._held, 1.0, step, mask)
 
-    def perturb(self, proposed: np.ndarray, step: int) -> np.ndarray:
+    def perturb(self, proposed: np.ndarray, step: int, mask: np.ndarray | None) -> np.ndarray:
         if self._noise is None:
             return proposed
         actions, epsilon = self._noise.perturb(proposed, self._rng), self._noise.epsilon(step)
-        return self._with_random_actions(actions, epsilon, step) if epsilon else actions
+        return self._with_random_actions(actions, epsilon, step, mask) if epsilon else actions
 
     def end_episodes(self, ended: np.ndarray) -> None:
         if count := int(ended.sum()):
@@ -58,17 +59,22 @@ class Explorer:
         if self._noise:
             self._noise.state |= state["noise"]
 
-    def _with_random_actions(self, actions: np.ndarray, share: float, step: int) -> np.ndarray:
+    def _with_random_actions(
+        self, actions: np.ndarray, share: float, step: int, mask: np.ndarray | None
+    ) -> np.ndarray:
         """Makes this share of all steps random, in runs of one action (Dabney et al. 2021).
 
         Actions that change at every step cancel out, and never get far from the start.
         """
         longest = self._holding.longest_hold_steps if step < self._holding.hold_until_step else 1
         chance = share / (share + (1 - share) * (1 + longest) / 2)
+        if mask is not None:
+            self._steps_left *= masks.allow(self._actions, mask, self._held)
         starts = (self._rng.random(len(actions)) < chance) & (self._steps_left == 0)
         if count := int(starts.sum()):
             self._steps_left[starts] = self._rng.integers(1, longest + 1, count)
-            self._held[starts] = self._actions.random(self._rng, count)
+            allowed = None if mask is None else mask[starts]
+            self._held[starts] = masks.random_actions(self._actions, self._rng, count, allowed)
         is_held, actions = self._steps_left > 0, actions.copy()
         self._steps_left -= is_held
         actions[is_held] = self._held[is_held]

@@ -22,15 +22,19 @@ class Model:
     def __init__(self, spec: AgentSpec, device: Device) -> None:
         self.device = device
         with device.scope():
-            self.encoder = Encoder(spec.interface.observations, spec.inputs.normalize_observations)
+            self.encoder = Encoder(
+                spec.interface,
+                spec.inputs.normalize_observations,
+                shrinks_pictures=spec.inputs.channels != "lone_image",
+            )
             self.reward_scale: Any = spec.experience.rewards.reward_scale
             if self.reward_scale == AUTO:
                 self.reward_scale = tf.Variable(1.0, trainable=False)
             torso = spec.own_torso or spec.inputs.torso
             setup = Setup(
                 spec.seed,
-                spec.interface.actions.size,
-                TorsoSpec(self.encoder.spec, torso, device.pads_lone_images),
+                spec.interface.actions,
+                TorsoSpec(self.encoder.spec, torso, device.pads_lone_images, self.encoder.leaves),
                 self.reward_scale,
                 spec.experience.ratio.updates_until,
                 uses_xla=spec.device.execution == "xla",

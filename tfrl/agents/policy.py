@@ -12,7 +12,14 @@ from tfrl.backend.calls import Signature
 from tfrl.backend.saved_models import variables_read
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
-from tfrl.spaces.actions import DiscreteActions
+from tfrl.spaces.actions import (
+    Actions,
+    CompositeActions,
+    DiscreteActions,
+    PartActions,
+    of_chosen,
+    output_names,
+)
 from tfrl.spaces.interface import Interface
 
 _SPREADS = ("q_std", "noise_std")
@@ -25,7 +32,7 @@ class PolicyGraph:
 
     @functools.cached_property
     def function(self) -> Any:
-        return self.trace(self._interface.actions.space.dtype)
+        return self.trace()
 
     @functools.cached_property
     def predict(self) -> Signature:
@@ -41,38 +48,47 @@ class PolicyGraph:
     def has_spreads(self) -> bool:
         return any(name in self.function.structured_outputs for name in _SPREADS)
 
-    def trace(self, action_dtype: Any) -> Any:
+    def trace(self, only_float32: bool = False) -> Any:
         """Without XLA, which TensorFlow Serving refuses."""
         specs = {
             leaf.name: tf.TensorSpec([None, *leaf.shape], leaf.input_dtype, leaf.name)
-            for leaf in self._interface.observations.leaves
+            for leaf in self._interface.inputs
         }
 
         def serve(**inputs: tf.Tensor) -> Tensors:
             outputs = self._model.learner.predict(self._model.encoder(inputs))
-            return outputs | {"action": self._to_env(outputs["action"], action_dtype)}
+            return _to_env(self._interface.actions, outputs.pop("action"), only_float32) | outputs
 
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
     def chosen_spreads(self, observations: Arrays) -> Arrays:
         """The chosen action's `q_std` and `noise_std`, for stored observations."""
-        inputs, parts = self._interface.observations.as_inputs(observations), []
+        inputs, parts = self._interface.as_inputs(observations), []
         for start in range(0, len(next(iter(inputs.values()))), _ROWS_AT_ONCE):
             outputs = self.predict({k: x[start : start + _ROWS_AT_ONCE] for k, x in inputs.items()})
-            columns = [self._interface.actions.from_env(action) for action in outputs["action"]]
-            chosen = np.arange(len(columns)), columns
-            parts.append({name: outputs[name][chosen] for name in _SPREADS if name in outputs})
-        return arrays.concatenate(parts)
+            rows = range(len(next(iter(outputs.values()))))
+            parts += [of_chosen(self._interface.actions, outputs, row, _SPREADS) for row in rows]
+        return arrays.stack(parts)
 
-    def _to_env(self, action: tf.Tensor, action_dtype: Any) -> tf.Tensor:
-        """`Actions.to_env`, inside the graph."""
-        actions = self._interface.actions
-        if isinstance(actions, DiscreteActions):
-            return tf.gather(tf.constant(actions.table), action)
-        dtype = np.promote_types(action_dtype, np.float32)
+
+def _to_env(actions: Actions, action: tf.Tensor, only_float32: bool) -> Tensors:
+    """`Actions.to_env`, inside the graph."""
+    if isinstance(actions, DiscreteActions):
+        return {"action": tf.gather(tf.constant(actions.table), action)}
+    if isinstance(actions, CompositeActions):
+        pieces = zip(actions.leaves.values(), tf.split(action, actions.widths, 1), strict=True)
+        values = [_to_env(leaf, piece, only_float32)["action"] for leaf, piece in pieces]
+        return dict(zip(output_names(actions), values, strict=True))
+    dtype = np.dtype(actions.space.dtype)
+    dtype = np.dtype(np.float32) if only_float32 and dtype.kind == "f" else dtype
+    if isinstance(actions, PartActions):
+        value = tf.cast(action, tf.int64) + actions.starts
+    else:
+        working = np.float32 if only_float32 else np.promote_types(dtype, np.float32)
         centre, radius, low, high = (
-            tf.constant(values.astype(dtype))
+            tf.constant(values.astype(working))
             for values in (actions.centre, actions.radius, actions.low, actions.high)
         )
-        scaled = tf.minimum(tf.maximum(centre + radius * tf.cast(action, dtype), low), high)
-        return tf.reshape(tf.cast(scaled, action_dtype), [-1, *actions.space.shape])
+        value = tf.minimum(tf.maximum(centre + radius * tf.cast(action, working), low), high)
+        value = tf.round(value) if actions.is_rounded else value
+    return {"action": tf.reshape(tf.cast(value, dtype), [-1, *(actions.space.shape or ())])}

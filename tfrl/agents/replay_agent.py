@@ -13,11 +13,13 @@ from tfrl.agents.schedule import UpdateSchedule
 from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms.learner import Calibrated
 from tfrl.backend.devices import Device
+from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import Diverged
 from tfrl.envs.batch import Step
 from tfrl.experience.moments import ObservationMoments
 from tfrl.experience.replay import Replay, Sample
+from tfrl.spaces.masks import MASK
 
 Metrics = dict[str, float]
 _RECENT_STEPS = 20_000
@@ -27,7 +29,8 @@ _IN_REWARD_UNITS = ("q_mean", "q_max", "td_error", "actor_loss", "temperature")
 
 class ReplayAgent:
     def __init__(self, spec: AgentSpec, device: Device) -> None:
-        self._settings, self._num_envs = spec.experience, spec.num_envs
+        self._settings = spec.experience
+        self._streams = np.arange(spec.sources * spec.num_envs).reshape(spec.sources, -1)
         self._learning_rate_at = spec.optimizer.rate_at
         self.model = Model(spec, device)
         self.policy = PolicyGraph(self.model, spec.interface)
@@ -67,12 +70,12 @@ class ReplayAgent:
             learned, actions = self.cycle.act_and_start_learning(inputs)
             metrics = self._take_in(learned, self._running) or self._unreported
             self._running, self._unreported = sample, {}
-        return self._perturbed(actions), metrics
+        return self._perturbed(actions, observations), metrics
 
     def act(self, observations: Arrays) -> np.ndarray:
         if self.explorer.is_warming_up(self.steps):
-            return self.explorer.random_actions(self.steps)
-        return self._perturbed(self.cycle.run(self._acting(observations))[1])
+            return self.explorer.random_actions(self.steps, observations.get(MASK))
+        return self._perturbed(self.cycle.run(self._acting(observations))[1], observations)
 
     def learn(self, updates: int) -> Metrics:
         self._finish_learning()
@@ -80,14 +83,20 @@ class ReplayAgent:
         return self._take_in(self.cycle.run(inputs)[0], sample)
 
     def observe(self, observations: Arrays, actions: np.ndarray, step: Step, source: int) -> None:
-        self.replay.add(observations, actions, step, source * self._num_envs)
+        streams = self._streams[source]
         self.explorer.end_episodes(step.ended)
-        self.moments.add(observations)
-        self.schedule.steps += len(actions)
+        if (stepped := step.stepped) is not None:
+            self.break_episodes(~stepped, source)
+            observations, step = arrays.rows(observations, stepped), step.only(stepped)
+            actions, streams = actions[stepped], streams[stepped]
+        if len(actions):
+            self.replay.add(observations, actions, step, streams)
+            self.moments.add(observations)
+            self.schedule.steps += len(actions)
 
     def break_episodes(self, broken: np.ndarray, source: int = 0) -> None:
         """No transition will span the break in these environments."""
-        self.replay.store.end_episodes(broken, source * self._num_envs)
+        self.replay.store.end_episodes(self._streams[source][broken])
 
     def metrics(self) -> Metrics:
         """What is known without an update: schedules, and uncertainty on recent states."""
@@ -158,10 +167,10 @@ class ReplayAgent:
             self.replay.update_priorities(sample, learned.priorities)
         return learned.metrics
 
-    def _perturbed(self, actions: np.ndarray) -> np.ndarray:
+    def _perturbed(self, actions: np.ndarray, observations: Arrays) -> np.ndarray:
         if not np.isfinite(actions).all():
             raise Diverged(self.steps, "the policy's action is not finite")
-        return self.explorer.perturb(actions, self.steps)
+        return self.explorer.perturb(actions, self.steps, observations.get(MASK))
 
     def _recent_spreads(self, count: int) -> Arrays:
         self.cycle.wait()

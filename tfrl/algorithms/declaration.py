@@ -9,6 +9,7 @@ import numpy as np
 from tfrl.common.arrays import Arrays
 from tfrl.experience.replay import Extras
 from tfrl.experience.settings import ReplaySettings
+from tfrl.spaces.action_spaces import Abilities
 from tfrl.spaces.actions import Actions
 
 # Settings by name. A value may be a rule, which works it out from the others and from the task.
@@ -19,7 +20,7 @@ Preset = Mapping[str, Any]
 class Task:
     """What a rule may know of a task, besides the other settings. That never includes its name."""
 
-    observation_kind: str = "vector"  # Or "image" or "atari".
+    observation_kind: str = "vector"  # Or "board", "image" or "atari".
     has_only_categories: bool = False  # Every leaf of the observation is discrete.
     action_size: int = 1  # Choices, or dimensions.
     time_limit: int | None = None  # In steps, if the environment declares one.
@@ -44,11 +45,11 @@ class Noise(Protocol):
 class Algorithm:
     name: str
     settings: type  # A frozen dataclass, which the functions below receive.
-    actions: type  # The kind of actions that it takes.
+    actions: Abilities
     learner: str  # `module:Class`, by name so that TensorFlow is imported only when it is needed.
     presets: Mapping[str, Preset]  # By the name of the agent.
     recommended: str | None = None  # The preset that --agent=auto takes for such actions.
-    # What lies under every preset, for "vector", "image" and "atari" observations.
+    # What lies under every preset, for each `observation_kind` of a task.
     defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
     experience: type = ReplaySettings
     extras: Callable[[Any], Extras] = lambda settings: {}

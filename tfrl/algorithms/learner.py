@@ -8,9 +8,12 @@ from tfrl.backend import tf
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.choices import Choices
+from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
 from tfrl.networks.settings import NetworkSettings
 from tfrl.networks.torsos import TorsoSpec
+from tfrl.spaces.actions import Actions
 
 Tensors = dict[str, tf.Tensor]
 
@@ -20,12 +23,21 @@ class Setup:
     """What a learner is built from, besides its algorithm's settings."""
 
     seed: int
-    action_size: int
+    actions: Actions
     torso: TorsoSpec
     # Rewards in a batch have been multiplied by this. Under `auto` it is a variable.
     reward_scale: Any
     updates_until: Callable[[int], float]  # From a step to the number of updates before it.
     uses_xla: bool
+
+    @property
+    def action_size(self) -> int:
+        """Options and amounts together."""
+        return self.actions.size
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.actions.choices, is_scalar=not self.actions.shape)
 
     def scaled(self, value: Any, auto: float | None = None) -> Any:
         """A setting that has the unit of rewards, in a batch's units. `auto` is in those already.
@@ -42,11 +54,11 @@ class Setup:
 
 
 class Batch(NamedTuple):
-    observation: tf.Tensor
+    observation: Observed
     action: tf.Tensor
     reward: tf.Tensor  # [batch], summed over the steps that the transition spans.
     discount: tf.Tensor  # [batch]: gamma ** steps, or 0 after a termination.
-    next_observation: tf.Tensor
+    next_observation: Observed
     extras: Tensors  # The fields that the algorithm declared.
     replay_size: tf.Tensor  # A scalar.
     weight: Any = 1.0  # [batch], from prioritised replay.
@@ -68,13 +80,13 @@ class Learner(Protocol):
     def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         """One gradient step, the `count`th from 1, with its target update."""
 
-    def act(self, observation: tf.Tensor, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
         """Actions for training, before the host adds its noise.
 
         `state` is what each environment carries through an episode: its `episode_seed`.
         """
 
-    def predict(self, observation: tf.Tensor) -> Tensors:
+    def predict(self, observation: Observed) -> Tensors:
         """The deterministic outputs of an export, each leading with the batch axis."""
 
 

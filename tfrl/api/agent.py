@@ -15,7 +15,10 @@ from tfrl.common.terminal import say, silence
 from tfrl.config.values import parse_count
 from tfrl.envs.batch import Step
 from tfrl.envs.checked import checked_reward
-from tfrl.spaces.observations import BadValue
+from tfrl.spaces import masks
+from tfrl.spaces.actions import from_outputs
+from tfrl.spaces.leaves import BadValue
+from tfrl.spaces.masks import MASK
 from tfrl.storage import atomic, checkpoints, exporting, exports
 from tfrl.storage.folder import RunFolder
 from tfrl.training.config import Config
@@ -90,12 +93,17 @@ class Agent:
         """Transitions observed so far."""
         return self._trainer.agent.steps
 
-    def act(self, observation: Any, explore: bool = True) -> Any:
-        """An action from the action space. With `explore=False` it is the export's."""
+    def act(self, observation: Any, explore: bool = True, mask: Any = None) -> Any:
+        """An action from the action space. With `explore=False` it is the export's.
+
+        With `action_mask=True` it needs `mask`, unless the observation has that key.
+        """
         agent = self._trainer.agent
         leaves = self._read(observation, "observation")
+        leaves |= self._read_mask(observation, mask, "mask")
         if not explore:
-            return agent.policy.predict(self._interface.observations.as_inputs(leaves))["action"][0]
+            outputs = agent.policy.predict(self._interface.as_inputs(leaves))
+            return from_outputs(self._interface.actions, outputs, 0)
         # With an action still to be observed, a caller is acting ahead, and no break shows yet.
         if not self._stream["unobserved_actions"] and self._breaks_off(leaves):
             self._restart_noise()
@@ -111,10 +119,17 @@ class Agent:
         terminated: bool,
         truncated: bool = False,
         learn: bool = True,
+        next_mask: Any = None,
     ) -> dict[str, float]:
         """Stores a transition, runs the updates that are due, and returns their metrics."""
         before = self._read(observation, "observation")
-        after = self._read(next_observation, "next_observation")
+        is_missing = terminated and next_observation is None
+        after = dict(before) if is_missing else self._read(next_observation, "next_observation")
+        if self._interface.is_masked:
+            # Learning reads only the next mask, and not even that after a termination.
+            before[MASK] = after[MASK] = np.ones((1, self._interface.actions.mask_width), bool)
+        if not terminated:
+            after |= self._read_mask(next_observation, next_mask, "next_mask")
         try:
             taken, reward = self._interface.actions.from_env(action)[None], checked_reward(reward)
         except BadValue as error:
@@ -189,10 +204,21 @@ class Agent:
                 f"At step {self.steps}, in the argument {argument}: {error}."
             ) from None
 
+    def _read_mask(self, observation: Any, mask: Any, argument: str) -> Arrays:
+        if mask is None and self._interface.is_masked:
+            mask = masks.in_observation(observation)
+        try:
+            return arrays.each(lambda x: x[None], self._interface.read_mask(mask))
+        except BadValue as error:
+            raise UsageError(
+                f"At step {self.steps}, in the argument {argument}: {error}."
+            ) from None
+
     def _breaks_off(self, observation: Arrays) -> bool:
         """Whether a new episode has begun with no flag to say so."""
         stream = self._stream
-        return stream["length"] > 0 and not arrays.equal(observation, stream["observation"])
+        leaves = {name: values for name, values in observation.items() if name != MASK}
+        return stream["length"] > 0 and not arrays.equal(leaves, stream["observation"])
 
     def _restart_noise(self) -> None:
         if not self._stream["noise_restarted"]:

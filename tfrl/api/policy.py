@@ -3,19 +3,23 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tfrl.backend.devices import open_device
+from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.config.values import parse_mapping
 from tfrl.envs import recipes
+from tfrl.envs.simulator import open_for_a_policy
+from tfrl.spaces import masks
+from tfrl.spaces.actions import from_outputs
 from tfrl.spaces.interface import Interface
-from tfrl.spaces.observations import BadValue
+from tfrl.spaces.leaves import BadValue
 from tfrl.storage import exports
 from tfrl.training.config import SCHEMA
 from tfrl.training.evaluation import Baseline, EvaluationProtocol, Evaluator, find_baseline
@@ -28,26 +32,41 @@ class Policy:
     def __init__(self, function: Callable[[Arrays], Arrays], record: Mapping[str, Any]) -> None:
         self._function, self._record = function, record
         self._interface = Interface.from_record(dict(record))
+        self._is_masked = self._interface.is_masked
         self.observation_space = self._interface.observations.space
         self.action_space = self._interface.actions.space
 
-    def act(self, observation: Any) -> Any:
-        """The action for one observation, ready for `env.step`."""
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The action for one observation, ready for `env.step`.
+
+        A policy that was trained with `action_mask` needs `mask`, unless the observation has it.
+        """
         try:
             inputs = self._interface.observations.inputs([observation])
+            mask = masks.in_observation(observation) if mask is None and self._is_masked else mask
+            inputs |= self._masks(None if mask is None else [mask], 1)
         except BadValue as error:
             raise UsageError(f"act takes one observation, but {error}.") from None
-        return self._function(inputs)["action"][0]
+        return from_outputs(self._interface.actions, self._function(inputs), 0)
 
-    def predict(self, batch: Any) -> dict[str, np.ndarray]:
-        """Every output, for a list of observations or one whose arrays lead with a batch axis."""
-        observations = self._interface.observations
+    def predict(self, batch: Any, mask: Any = None) -> dict[str, np.ndarray]:
+        """Every output, for a list of observations or one whose arrays lead with a batch axis.
+
+        `mask` has a row for each observation.
+        """
+        observations, is_list = self._interface.observations, isinstance(batch, list) and batch
         try:
-            if isinstance(batch, list) and batch:
-                return self._function(observations.inputs(batch))
-            return self._function(observations.batch_inputs(batch))
+            inputs = observations.inputs(batch) if is_list else observations.batch_inputs(batch)
+            if mask is None and self._is_masked:
+                mask = (
+                    list(map(masks.in_observation, batch))
+                    if is_list
+                    else masks.in_observation(batch)
+                )
+            inputs |= self._masks(mask, len(next(iter(inputs.values()))))
         except BadValue as error:
             raise UsageError(f"predict takes a batch of observations, but {error}.") from None
+        return self._function(inputs)
 
     def evaluate(
         self,
@@ -59,11 +78,13 @@ class Policy:
         max_episode_steps: int | None = None,
         on_frame: Callable[[np.ndarray, float], None] | None = None,
         baseline: Baseline = "none",
+        wrappers: Any = None,
     ) -> Evaluation:
         """Plays whole episodes, by default in the environment that the run evaluated in.
 
         `on_frame(frame, frames_per_second)` receives every rendered RGB frame. `baseline`
         plays the same episodes: "random", or a function from an observation to an action.
+        `wrappers` replace those that the run recorded.
         """
         episodes, seed = SCHEMA.parse("eval_episodes", episodes), SCHEMA.parse("seed", seed)
         rival = find_baseline(
@@ -73,25 +94,37 @@ class Policy:
         if max_episode_steps is not None:
             cap = SCHEMA.parse("eval_max_episode_steps", max_episode_steps)
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
-        recipe = self._recipe(env, parse_mapping("env_kwargs", env_kwargs or {}))
-        with contextlib.closing(
-            Evaluator(recipe, self._interface, protocol, on_frame)
-        ) as evaluator:
+        recipe = self._recipe(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
+        with (
+            open_for_a_policy(recipe, self._interface, draws=on_frame is not None) as simulator,
+            contextlib.closing(Evaluator(simulator, protocol, on_frame)) as evaluator,
+        ):
             result = evaluator.run(self._function, episodes, seed)
             returns = evaluator.baseline_returns(rival, episodes, seed) if rival else []
         return dataclasses.replace(result, baseline_returns=returns)
 
-    def _recipe(self, env: recipes.EnvLike | None, kwargs: dict[str, Any]) -> recipes.Recipe:
+    def _masks(self, given: Any, rows: int) -> Arrays:
+        if given is None and not self._is_masked:
+            return {}
+        if given is None or not isinstance(given, Sized) or len(given) != rows:
+            raise BadValue("it needs one action mask for each observation, as mask=")
+        return arrays.stack([self._interface.read_mask(one) for one in cast(Any, given)])
+
+    def _recipe(
+        self, env: recipes.EnvLike | None, kwargs: dict[str, Any], wrappers: Any
+    ) -> recipes.Recipe:
         recorded = self._record["env"]
         if recorded is None:
             if env is None:
                 raise UsageError("This policy was trained in your own loop. Name an environment.")
-            return recipes.find(env, kwargs)
+            return recipes.find(env, kwargs, wrappers or ())
+        wrappers = recorded.get("wrappers", ()) if wrappers is None else wrappers
         if env is None:
-            recipe = recipes.find(recorded["id"], **recorded["preprocessing"])
+            recipe = recipes.find(recorded["id"], None, wrappers, **recorded["preprocessing"])
         else:
-            recipe = recipes.find_like(env, recorded["preprocessing"])
-        inherited = recorded["kwargs"] if recipe.name == recorded["id"] else {}
+            recipe = recipes.find_like(env, recorded["preprocessing"], wrappers)
+        is_the_same = recipe.name == recorded["id"] and not recipe.is_instance
+        inherited = recorded["kwargs"] if is_the_same else {}
         return dataclasses.replace(recipe, kwargs=inherited | kwargs)
 
 

@@ -24,7 +24,7 @@ class Signature:
         self._specs = sorted(function.structured_input_signature[1].items())
         self._outputs = sorted(function.structured_outputs)
         self._captured, self._call = function.captured_inputs, function.inference_fn.call_flat
-        self._pads = device.pads_lone_images and any(x.shape.rank == 4 for _, x in self._specs)
+        self._pads = device.pads_lone_images and any(x.shape.rank >= 3 for _, x in self._specs)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         if self._pads and len(next(iter(inputs.values()))) == 1:

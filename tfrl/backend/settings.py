@@ -18,7 +18,11 @@ def available_cores() -> int:
 
 def useful_threads(c: Any, networks: int = 1) -> int:
     work = c.batch_size * networks * max(c.hidden_sizes, default=1) ** 2
-    return 1 if work < _WORK_FOR_THREADS and c.observation_kind == "vector" else available_cores()
+    return (
+        1
+        if work < _WORK_FOR_THREADS and c.observation_kind in ("vector", "board")
+        else available_cores()
+    )
 
 
 # fmt: off

@@ -43,6 +43,8 @@ def run(given: Flags) -> None:
         ),
     }
     options["baseline"] = find_baseline(SCHEMA.parse("baseline", given.get("baseline"))) or "none"
+    if "wrappers" in given:
+        options["wrappers"] = SCHEMA.parse("wrappers", given["wrappers"])
     if "env" in given:
         recipes.find(given["env"])  # A mistyped name should not wait for TensorFlow.
 
@@ -108,6 +110,7 @@ COMMAND.flag(
 )
 COMMAND.flag("env", "Default: the environment that the run evaluated in.", "NAME")
 COMMAND.flag("env_kwargs", "Arguments for it, over the recorded ones.", "MAPPING")
+COMMAND.flag("wrappers", "In place of the recorded ones; none removes them.", "LIST")
 COMMAND.flag("episodes", "Episodes to play; by default 1 with --video or --render.", "20")
 COMMAND.flag("seed", "Fixes the episodes.", "0")
 COMMAND.flag("eval_max_episode_steps", "Cuts an episode short. Default: as in the run.", "STEPS")

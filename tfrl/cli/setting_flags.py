@@ -9,10 +9,14 @@ def add_setting_flags(command: Command) -> None:
     for group, settings in SCHEMA.groups.items():
         command.heading(str(group.__doc__))
         for setting in settings:
-            if setting.type is bool:
-                command.switch(setting.name, describe(setting))
-            else:
-                command.flag(setting.name, describe(setting), shown_default(setting) or "VALUE")
+            add_setting_flag(command, setting)
+
+
+def add_setting_flag(command: Command, setting: Setting) -> None:
+    if setting.type is bool:
+        command.switch(setting.name, describe(setting))
+    else:
+        command.flag(setting.name, describe(setting), shown_default(setting) or "VALUE")
 
 
 def settings_among(given: Flags) -> Flags:

@@ -19,5 +19,9 @@ def each(function: Callable[[np.ndarray], np.ndarray], arrays: Arrays) -> Arrays
     return {name: function(array) for name, array in arrays.items()}
 
 
+def rows(arrays: Arrays, which: np.ndarray) -> Arrays:
+    return {name: array[which] for name, array in arrays.items()}
+
+
 def equal(first: Arrays, second: Arrays) -> bool:
     return all(np.array_equal(array, second[name]) for name, array in first.items())

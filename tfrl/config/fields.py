@@ -47,6 +47,7 @@ class Setting:
     only: Condition | None = None
     resumable: bool = False  # It may be changed when a run is resumed.
     inherited: bool = False  # A warm start takes it from its source, whose weights depend on it.
+    parser: Callable[[Any], Any] | None = None  # For a value with a structure of its own.
     rule: Rule | None = None  # Gives the value if there is none.
     # The schema fills these in.
     name: str = ""

@@ -35,6 +35,8 @@ def parse(setting: Setting, value: Any) -> Any:
         if typing.get_origin(kind) is None:
             raise UsageError(f"{name} needs a value.")
         return typing.get_origin(kind)()
+    if setting.parser:
+        return setting.parser(value)
     if typing.get_origin(kind) is dict:
         return recordable(parse_mapping(name, value))
     if typing.get_origin(kind) is tuple:

@@ -1,6 +1,5 @@
 """One Ape-X actor (Horgan et al. 2018): environments, and a copy of the policy to act in them."""
 
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +10,8 @@ from tfrl.agents.spec import AgentSpec
 from tfrl.backend.devices import open_device
 from tfrl.common.arrays import Arrays
 from tfrl.envs.batch import BatchSpec, LocalBatch, Step
+from tfrl.envs.workers import portable_fault
+from tfrl.spaces.masks import MASK
 
 _STEPS_PER_ROLLOUT = 64
 
@@ -30,14 +31,16 @@ class Actor:
 
     def collect(self, weights: Arrays, step: int) -> Rollout:
         """`step` is the run's, which the warm-up and the schedules follow."""
+        moves: list[tuple[Arrays, np.ndarray, Step]] = []
         try:
             if self._observations is None:
                 self._begin()
             self._model.assign(weights)
-            count = -(-_STEPS_PER_ROLLOUT // self._spec.num_envs)
-            return Rollout([self._move(step) for _ in range(count)])
+            while len(moves) * self._spec.num_envs < _STEPS_PER_ROLLOUT:
+                moves.append(self._move(step))
         except Exception as error:
-            return Rollout([], (str(error), "\n" + traceback.format_exc()))
+            return Rollout([], portable_fault(error))
+        return Rollout(moves)
 
     def _begin(self) -> None:
         spec = self._spec
@@ -48,16 +51,19 @@ class Actor:
 
         self._model, self._explorer = Model(spec, device), Explorer(spec)
         self._cycle = Cycle(self._model, spec.device, spec.seed)
-        self._observations = self._envs.reset()
+        self._observations = self._envs.begin()
 
     def _move(self, step: int) -> tuple[Arrays, np.ndarray, Step]:
         observations, explorer = self._observations, self._explorer
+        mask = observations.get(MASK)
         if explorer.is_warming_up(step):
-            actions = explorer.random_actions(step)
+            actions = explorer.random_actions(step, mask)
         else:
             inputs = {"observation": observations, "state": explorer.acting_state}
-            actions = explorer.perturb(self._cycle.run(inputs)[1], step)
+            actions = explorer.perturb(self._cycle.run(inputs)[1], step, mask)
         outcome = self._envs.step(actions)
+        if outcome.fault:
+            raise outcome.fault
         explorer.end_episodes(outcome.ended)
         self._observations = outcome.observations
         return observations, actions, outcome

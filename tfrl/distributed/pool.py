@@ -35,6 +35,7 @@ class ActorPool:
         agent: "ReplayAgent",
         count: int,
         specs: Callable[..., tuple[AgentSpec, BatchSpec]],
+        actors_started: int,
     ) -> None:
         """`specs(index, *lifetime)` gives what an actor is built from."""
         self._ray, self._agent, self._count, self._specs = ray, agent, count, specs
@@ -46,7 +47,7 @@ class ActorPool:
         self._moves: collections.deque[tuple[Any, ...]] = collections.deque()
         self._deaths: collections.Counter[int] = collections.Counter()  # Since its last rollout.
         self._asked_at: dict[int, float] = {}
-        self._started = 0
+        self.actors_started = actors_started  # In all of the run, so that no two share a seed.
 
     def next_move(self) -> tuple[Any, ...] | None:
         """Observations, actions, their `Step` and the actor's index; None if none came in time."""
@@ -62,8 +63,8 @@ class ActorPool:
             self._ray.kill(actor)
 
     def _start(self, index: int) -> None:
-        self._started += 1
-        agent, envs = self._specs(index, self._agent.steps, self._started)
+        self.actors_started += 1
+        agent, envs = self._specs(index, self._agent.steps, self.actors_started)
         self._agent.break_episodes(np.ones(agent.num_envs, bool), index)
         self._actors[index] = self._remote.remote(like_this_process(NO_GPU), agent, envs)
         for _ in range(_ROLLOUTS_IN_FLIGHT):

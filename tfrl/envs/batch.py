@@ -4,13 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
+from tfrl.common.errors import RunError
 from tfrl.common.seeding import derive_seed
-from tfrl.envs.checked import CheckedEnv, EnvFault
+from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
+from tfrl.envs.lockstep import Lockstep
 from tfrl.envs.recipes import Recipe
+from tfrl.envs.simulator import Simulator
 from tfrl.spaces.interface import Interface
 
 # Beyond this an endless episode's log would only grow, and take too long to play back.
@@ -26,16 +31,27 @@ class Step(NamedTuple):
     next_observations: Arrays  # What each action led to, also at an episode's end.
     rewards: np.ndarray
     terminated: np.ndarray  # No value lies beyond; true also for a lost life, if that counts.
-    ended: np.ndarray  # The episode is over, and the environment has been reset.
-    observations: Arrays  # What to act on next.
+    ended: np.ndarray  # The episode is over.
+    observations: Arrays | None  # What to act on next. If None, ask the batch to `begin`.
     episodes: list[dict[str, float]]
+    # Which environments took a step, unless all did. The others count as ended.
+    stepped: np.ndarray | None = None
+    fault: Any = None  # An EnvFault, for the caller to raise once it has stored the rest.
+
+    def only(self, which: np.ndarray) -> "Step":
+        outcomes = self.rewards[which], self.terminated[which], self.ended[which]
+        return Step(arrays.rows(self.next_observations, which), *outcomes, None, self.episodes)
 
 
 class Batch(Protocol):
-    def reset(self) -> Arrays: ...
+    def begin(self) -> Arrays:
+        """Starts an episode wherever none is in progress, and gives what to act on."""
+
     def step(self, actions: np.ndarray) -> Step: ...
     def state(self) -> list[dict[str, Any]]: ...
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Arrays, list[Any]]: ...
+    def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
+        """For each environment: None if it goes on exactly, else the episode that was closed."""
+
     def close(self) -> None: ...
 
 
@@ -48,45 +64,75 @@ class BatchSpec:
     terminal_on_life_loss: bool = False
 
 
+def between_episodes(seeds_used: int) -> dict[str, Any]:
+    """The state of an environment whose next episode takes a new seed."""
+    return {"seeds_used": seeds_used, "observation": None}
+
+
+def joined(
+    outcomes: Sequence[Outcome | None], envs: Sequence[CheckedEnv], are_all_playing: bool = True
+) -> Step:
+    """An outcome is None for an environment that took no step."""
+    stepped = None
+    if None in outcomes:
+        stepped = np.array([outcome is not None for outcome in outcomes])
+    pairs = zip(outcomes, envs, strict=True)
+    rows = [outcome or Outcome(env.observation, 0.0, False, {}) for outcome, env in pairs]
+    next_observations, rewards, terminated, episodes = zip(*rows, strict=True)
+    reached = observations = arrays.stack(next_observations)
+    ended = [episode is not None for episode in episodes]
+    if any(ended):
+        observations = arrays.stack([env.observation for env in envs])
+    return Step(
+        reached,
+        np.array(rewards),
+        np.array(terminated),
+        np.array(ended),
+        observations if are_all_playing else None,
+        list(filter(None, episodes)),
+        stepped,
+    )
+
+
 class _Stream:
     """An environment with the seed and the actions that lead to its present state.
 
     Pickling is silently wrong for MuJoCo and ALE, so a state is restored by playing it again.
     """
 
-    def __init__(self, spec: BatchSpec, index: int) -> None:
+    def __init__(self, spec: BatchSpec, index: int, env: gym.Env) -> None:
         label = f"environment {index} ({spec.recipe.name})"
-        self.env = CheckedEnv(
-            spec.recipe.make(), spec.interface.observations, label, spec.info_keys
-        )
+        self.env = CheckedEnv(env, spec.interface, label, spec.info_keys)
+        self.is_playing = False
         self._spec, self._index = spec, index
         self._steps_per_seed = _ATARI_STEPS_PER_SEED if spec.recipe.is_atari else 0
         self._counts_lives = spec.recipe.is_atari and spec.terminal_on_life_loss
         self._seeds_used = 0
         self._log: list[Any] = []
 
-    def reseed(self) -> None:
-        self._seeds_used += 1
-        self._log = []
-        self.env.reset(derive_seed(self._spec.seed, "train", self._index, self._seeds_used))
+    def begin(self) -> None:
+        if 0 < len(self._log) < self._steps_per_seed:
+            self.env.reset(None)
+        else:
+            self._seeds_used += 1
+            self._log = []
+            self.env.reset(derive_seed(self._spec.seed, "train", self._index, self._seeds_used))
+        self.is_playing = True
 
-    def step(self, action: Any, logged: Any) -> tuple[Any, ...]:
-        env = self.env
+    def step(self, action: Any, logged: Any) -> Outcome:
+        env, self.is_playing = self.env, False  # As it stays if the environment raises.
         lives = env.info["lives"] if self._counts_lives else 0
-        reward, terminated, truncated = env.step(action)
+        outcome = env.step(action)
+        self.is_playing = outcome.episode is None
         if len(self._log) <= MAX_LOGGED_STEPS:
             self._log.append(logged)
-        next_observation, episode = env.observation, None
-        lost_life = self._counts_lives and env.info["lives"] < lives
-        if terminated or truncated:
-            episode = env.episode()
-            if len(self._log) >= self._steps_per_seed:
-                self.reseed()
-            else:
-                env.reset(None)
-        return next_observation, reward, terminated or lost_life, env.observation, episode
+        if self._counts_lives and env.info["lives"] < lives:
+            return outcome._replace(terminated=True)
+        return outcome
 
     def state(self) -> dict[str, Any]:
+        if not self.is_playing:
+            return between_episodes(self._seeds_used)
         return {
             "seeds_used": self._seeds_used,
             "actions": np.array(self._log, self._spec.interface.actions.dtype),
@@ -95,67 +141,113 @@ class _Stream:
             "length": self.env.episode_length,
         }
 
-    def restore(self, state: dict[str, Any]) -> dict[str, float] | None:
-        """Returns None if the episode goes on exactly, else the episode that had to be closed."""
-        self._seeds_used = state["seeds_used"] - 1
-        self.reseed()
-        actions = state["actions"]
-        if 0 < len(actions) <= MAX_LOGGED_STEPS:
-            env_actions = self._spec.interface.actions.to_env(actions)
-            try:
-                for action, logged in zip(env_actions, actions.tolist(), strict=True):
-                    self.step(action, logged)
-            except EnvFault:
-                pass  # Actions from another history may be illegal here; the check below fails.
-        reached = self.state()
-        is_same = all(np.array_equal(reached[key], state[key]) for key in _PLACE)
-        if is_same and arrays.equal(reached["observation"], state["observation"]):
+    def restore(self, state: dict[str, Any], replays: bool) -> dict[str, float] | None:
+        if state["observation"] is not None and replays and self._replay(state):
             return None
         self._seeds_used = max(self._seeds_used, state["seeds_used"])
-        self.reseed()
+        self.is_playing, self._log = False, []
+        if state["observation"] is None:
+            return None
         missing = dict.fromkeys(self._spec.info_keys, float("nan"))
         return {"return": state["return"], "length": state["length"], **missing}
+
+    def _replay(self, state: dict[str, Any]) -> bool:
+        """Whether playing the logged actions again led to the same place."""
+        self._seeds_used, actions = state["seeds_used"] - 1, state["actions"]
+        try:
+            self.begin()
+            if 0 < len(actions) <= MAX_LOGGED_STEPS:
+                env_actions = self._spec.interface.actions.to_env(actions)
+                for action, logged in zip(env_actions, actions.tolist(), strict=True):
+                    if self.step(action, logged).episode:
+                        self.begin()
+        except EnvFault:  # Actions from another history may be illegal here.
+            return False
+        reached = self.state()
+        is_same = all(np.array_equal(reached[key], state[key]) for key in _PLACE)
+        return is_same and arrays.equal(reached["observation"], state["observation"])
 
 
 class LocalBatch:
     """Steps its environments one after another, in this process."""
 
-    def __init__(self, spec: BatchSpec, indices: Sequence[int]) -> None:
+    def __init__(
+        self, spec: BatchSpec, indices: Sequence[int], simulator: Simulator | None = None
+    ) -> None:
         self._actions = spec.interface.actions
-        self._streams = [_Stream(spec, index) for index in indices]
+        # A lone environment waits between episodes, where an evaluation may borrow it.
+        self._is_lone = simulator is not None and simulator.lone is not None
+        # A replay that fails would leave it in mid-episode.
+        self._replays = not (simulator and self._is_lone) or simulator.traits.is_repeatable
+        self._streams: list[_Stream] = []
+        try:
+            for index in indices:
+                self._streams.append(_Stream(spec, index, (simulator or spec.recipe).make()))
+        except RunError as error:
+            self.close()
+            hint = f" That was after {len(self._streams)} copies; a lower num_envs may help."
+            raise RunError(f"{error}{hint * bool(self._streams)}") from error.__cause__
+        self._envs = [stream.env for stream in self._streams]
 
-    def reset(self) -> Arrays:
+    def begin(self) -> Arrays:
         for stream in self._streams:
-            stream.reseed()
-        return self._observations()
+            if not stream.is_playing:
+                stream.begin()
+        return arrays.stack([env.observation for env in self._envs])
 
     def step(self, actions: np.ndarray) -> Step:
         """`actions` are the agent's: indices, or vectors in [-1, 1]."""
         moves = zip(self._streams, self._actions.to_env(actions), actions.tolist(), strict=True)
-        results = [stream.step(action, logged) for stream, action, logged in moves]
-        next_observations, rewards, terminated, observations, episodes = zip(*results, strict=True)
-        finished = [episode for episode in episodes if episode is not None]
-        reached = arrays.stack(next_observations)
-        return Step(
-            reached,
-            np.array(rewards),
-            np.array(terminated),
-            np.array([episode is not None for episode in episodes]),
-            arrays.stack(observations) if finished else reached,
-            finished,
-        )
+        outcomes: list[Outcome | None] = []
+        fault, are_all_playing = None, True
+        for stream, action, logged in moves:
+            outcome = None
+            try:
+                outcome = stream.step(action, logged)
+                if not stream.is_playing and not self._is_lone:
+                    stream.begin()
+            except EnvFault as error:
+                fault = fault or error
+            outcomes.append(outcome)
+            are_all_playing &= stream.is_playing
+        step = joined(outcomes, self._envs, are_all_playing)
+        return step._replace(fault=fault) if fault else step
 
     def state(self) -> list[dict[str, Any]]:
         return [stream.state() for stream in self._streams]
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Arrays, list[Any]]:
-        """Returns the observations, and for each environment None or its closed episode."""
-        closed = [one.restore(state) for one, state in zip(self._streams, states, strict=True)]
-        return self._observations(), closed
+    def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
+        pairs = zip(self._streams, states, strict=True)
+        return [stream.restore(state, self._replays) for stream, state in pairs]
 
     def close(self) -> None:
         for stream in self._streams:
             stream.env.close()
 
-    def _observations(self) -> Arrays:
-        return arrays.stack([stream.env.observation for stream in self._streams])
+
+class VectorBatch:
+    """The user's VectorEnv. It cannot be put back, so a resume starts new episodes."""
+
+    def __init__(self, spec: BatchSpec, vector: VectorEnv) -> None:
+        self._spec = spec
+        self._lockstep = Lockstep(vector, spec.interface, spec.recipe.name, spec.info_keys)
+        self._seeds_used = 0
+
+    def begin(self) -> Arrays:
+        self._seeds_used += 1
+        self._lockstep.reset(derive_seed(self._spec.seed, "train", self._seeds_used))
+        return arrays.stack([env.observation for env in self._lockstep.envs])
+
+    def step(self, actions: np.ndarray) -> Step:
+        outcomes = self._lockstep.step(list(self._spec.interface.actions.to_env(actions)))
+        return joined(outcomes, self._lockstep.envs)
+
+    def state(self) -> list[dict[str, Any]]:
+        return [between_episodes(self._seeds_used)] * len(self._lockstep.envs)
+
+    def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
+        self._seeds_used = states[0]["seeds_used"]
+        return [{"return": 0.0, "length": 0}] * len(states)
+
+    def close(self) -> None:
+        pass

@@ -1,11 +1,12 @@
 """One environment whose every answer is checked, and whose faults are named."""
 
 import contextlib
+import functools
 import math
 import numbers
 import reprlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +15,10 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError
 from tfrl.envs import headless
 from tfrl.envs.waiting import Call
-from tfrl.spaces.observations import BadValue, Observations
+from tfrl.spaces import masks
+from tfrl.spaces.interface import Interface
+from tfrl.spaces.leaves import BadValue
+from tfrl.spaces.masks import MASK
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -22,15 +26,24 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class EnvFault(RunError):
     """An environment raised, or gave a value that makes no sense. The run loop adds the step."""
 
+    env: "CheckedEnv | None" = None  # The one at fault, if that is known.
+
+
+class Outcome(NamedTuple):
+    next_observation: Arrays
+    reward: float
+    terminated: bool
+    episode: dict[str, float] | None  # If this step ended it.
+
 
 class CheckedEnv:
     """Keeps `raw`, the latest observation as it came, and `observation`, a copy of its leaves."""
 
     def __init__(
-        self, env: gym.Env, observations: Observations, label: str, info_keys: Sequence[str] = ()
+        self, env: gym.Env, interface: Interface, label: str, info_keys: Sequence[str] = ()
     ) -> None:
         self.env = env
-        self._observations, self._label, self._info_keys = observations, label, info_keys
+        self._interface, self._label, self._info_keys = interface, label, info_keys
         self._resetting, self._stepping = (Call(f"{label}, in {m}()") for m in ("reset", "step"))
         self.raw: Any = None
         self.observation: Arrays = {}
@@ -48,28 +61,38 @@ class CheckedEnv:
             if not (is_pair and isinstance(answer[1], Mapping | None)):
                 raise BadValue("reset() must return (observation, info), as in Gymnasium")
             self.raw, self.info = answer[0], answer[1] or {}
-            self.observation = self._observations.read(self.raw)
+            self.observation = self._read(terminated=False)
         except Exception as error:
             raise self._fault("reset", error) from _users_own(error)
         self.episode_return, self.episode_length, self._last_info_values = 0.0, 0, {}
 
-    def step(self, action: Any) -> tuple[float, bool, bool]:
-        """Returns the reward, and whether the episode terminated or was truncated."""
+    def step(self, action: Any) -> Outcome:
         try:
             with self._stepping:
                 answer = self.env.step(action)
             if len(answer) != 5:
                 raise BadValue(_old_step(len(answer)))
             self.raw, reward, terminated, truncated, self.info = answer
-            self.observation = self._observations.read(self.raw)
-            outcome = checked_reward(reward), bool(terminated), bool(truncated)
+            reward, terminated, truncated = (
+                checked_reward(reward),
+                bool(terminated),
+                bool(truncated),
+            )
+            if self.raw is not None:
+                self.observation = self._read(terminated)
+            elif not terminated:  # After a termination no loss reads it, so the last one stands in.
+                raise BadValue(
+                    "the observation is None, which only a terminal step may give. After a "
+                    "truncation the next observation is still needed for its value"
+                )
             if self._info_keys and self.info is not None:
                 self._note_info()
         except Exception as error:
             raise self._fault("step", error) from _users_own(error)
-        self.episode_return += outcome[0]
+        self.episode_return += reward
         self.episode_length += 1
-        return outcome
+        episode = self.episode() if terminated or truncated else None
+        return Outcome(self.observation, reward, terminated, episode)
 
     def episode(self) -> dict[str, float]:
         """The episode so far. An info key with no value in it, or with None, is NaN."""
@@ -83,6 +106,13 @@ class CheckedEnv:
             record[key] = number
         return record
 
+    def offered_mask(self) -> Any:
+        """The action mask for the latest observation, as it came, or None."""
+        mask = self.info.get(MASK) if isinstance(self.info, Mapping) else None
+        if mask is None and self._mask_method:
+            mask = self._mask_method()
+        return masks.in_observation(self.raw) if mask is None else mask
+
     def frame(self) -> np.ndarray:
         try:
             return rendered_frame(self.env)
@@ -93,6 +123,25 @@ class CheckedEnv:
         with Call(f"{self._label}, in close()"):
             self.env.close()
 
+    @functools.cached_property
+    def _mask_method(self) -> Callable[[], Any] | None:
+        has_it = self.env.has_wrapper_attr("action_masks")
+        return self.env.get_wrapper_attr("action_masks") if has_it else None
+
+    def _read(self, terminated: bool) -> Arrays:
+        interface = self._interface
+        leaves = interface.observations.read(self.raw)
+        if not interface.is_masked:
+            return leaves
+        if terminated:
+            return leaves | {MASK: np.ones(interface.actions.mask_width, bool)}
+        if (mask := self.offered_mask()) is None:
+            raise BadValue(
+                "action_mask is on, but there is no info['action_mask'], no method "
+                "action_masks() and no key action_mask in the observation"
+            )
+        return leaves | {MASK: masks.checked(interface.actions, mask)}
+
     def _note_info(self) -> None:
         if not isinstance(self.info, Mapping):
             raise BadValue(f"info is {reprlib.repr(self.info)}, not a dict")
@@ -102,11 +151,14 @@ class CheckedEnv:
                 self._last_info_values[key] = self.info[key]
 
     def _fault(self, method: str, error: Exception) -> EnvFault:
+        cause = f"{type(error).__name__}: {error}"
         if isinstance(error, BadValue):
-            return EnvFault(f"{self._label}, in {method}(): {error}.")
-        if "expected 5, got 4" in str(error):  # One of Gymnasium's wrappers met it first.
-            return EnvFault(f"{self._label}, in {method}(): {_old_step(4)}.")
-        return EnvFault(f"{self._label}, in {method}(): {type(error).__name__}: {error}")
+            cause = f"{error}."
+        elif "expected 5, got 4" in str(error):  # One of Gymnasium's wrappers met it first.
+            cause = f"{_old_step(4)}."
+        fault = EnvFault(f"{self._label}, in {method}(): {cause}")
+        fault.env = self
+        return fault
 
 
 def checked_reward(reward: Any) -> float:
@@ -118,8 +170,13 @@ def checked_reward(reward: Any) -> float:
     return number
 
 
-def time_limit(env: gym.Env) -> int | None:
-    """The steps after which an episode is truncated, if the environment's spec says."""
+def time_limit(env: gym.Env | gym.vector.VectorEnv) -> int | None:
+    """The steps after which an episode is truncated, if a TimeLimit or the spec says."""
+    env = getattr(env.unwrapped, "envs", [env])[0] if isinstance(env, gym.vector.VectorEnv) else env
+    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+        env = env.env
+    if isinstance(env, gym.wrappers.TimeLimit):
+        return env._max_episode_steps
     return env.spec.max_episode_steps if env.spec else None
 
 

@@ -1,30 +1,50 @@
 """From an environment's name to a recipe: what it takes to make copies of it in any process."""
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from tfrl.common import importing
 from tfrl.common.errors import RunError, UsageError, import_extra, missing_extra, suggestion
 from tfrl.config.values import recordable
 from tfrl.envs import atari, headless
+from tfrl.envs import wrappers as wrapping
+from tfrl.envs.adapters import Borrowed, with_modern_reset
 from tfrl.envs.settings import Preprocessing
 from tfrl.envs.waiting import Call
+from tfrl.envs.wrappers import Wrapper
+from tfrl.spaces.interface import spaces_of
+from tfrl.spaces.structure import FROM_OLD_GYM, is_from_old_gym
 
-EnvLike = str | Callable[..., gym.Env]
+EnvLike = str | Callable[..., gym.Env] | gym.Env | gym.vector.VectorEnv
+Instance = gym.Env | gym.vector.VectorEnv
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     name: str
     # A registered spec is kept whole, so that a worker needs no registration of its own.
-    source: EnvSpec | Callable[..., gym.Env] | None  # None for an Atari game.
+    source: EnvSpec | Callable[..., gym.Env] | Instance | None  # None for an Atari game.
     kwargs: dict[str, Any]
     preprocessing: Preprocessing
+    wrappers: tuple[Wrapper, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.is_instance and self.kwargs:
+            raise UsageError("env_kwargs cannot change an environment that is already made.")
+        if isinstance(self.source, VectorEnv) and (self.wrappers or self.preprocessing.pixels):
+            raise UsageError("wrappers and pixels need single environments. Wrap each of them.")
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether the user has made the environment, which then stays theirs to close."""
+        return isinstance(self.source, Instance)
 
     @property
     def is_atari(self) -> bool:
@@ -34,6 +54,8 @@ class Recipe:
         """What an export says about its environment, with the Atari protocol for other readers."""
         record: dict[str, Any] = {"id": self.name, "kwargs": recordable(self.kwargs)}
         record["preprocessing"] = dataclasses.asdict(self.preprocessing)
+        if self.wrappers:
+            record["wrappers"] = list(wrapping.recorded(self.wrappers))
         if self.is_atari:
             record["atari"] = {"frame_skip": atari.FRAME_SKIP, "max_pool": True, "grey": True}
             record["atari"] |= {"stack_order": "oldest first", "padding": "zeros"}
@@ -53,20 +75,29 @@ class Recipe:
             raise
         except Exception as error:
             raise self._explain(error) from error
+        _refuse_old_gym(env, self.name)
         if not isinstance(env, gym.Env):
-            raise UsageError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.")
-        if draws and env.render_mode != "rgb_array":
-            raise UsageError(f"{self.name} cannot draw: it needs render_mode='rgb_array'.")
-        if frames.pixels:
-            from tfrl.envs.pixels import Pixels
+            hint = " Pass the VectorEnv itself, from Python." * isinstance(env, VectorEnv)
+            raise UsageError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.{hint}")
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            if draws and env.render_mode != "rgb_array":
+                raise UsageError(f"{self.name} cannot draw: it needs render_mode='rgb_array'.")
+            env = with_modern_reset(env)
+            if frames.pixels:
+                from tfrl.envs.pixels import Pixels
 
-            return Pixels(env, frames.frame_size, frames.frame_stack)
+                env = Pixels(env, frames.frame_size, frames.frame_stack)
+            env = wrapping.apply(self.wrappers, env)
+            on_failure.pop_all()
         return env
 
     def _build(self, kwargs: dict[str, Any], draws: bool) -> gym.Env:
         if self.source is None:
             protocol = self.preprocessing
             return atari.Atari(self.name, protocol.sticky_actions, protocol.noop_max, **kwargs)
+        if isinstance(self.source, Instance):
+            return Borrowed(cast(gym.Env, self.source))
         if isinstance(self.source, EnvSpec):
             entry_point = str(self.source.entry_point)
             if draws and ("classic_control" in entry_point or "toy_text" in entry_point):
@@ -84,6 +115,8 @@ class Recipe:
             for extra in ("box2d", "mujoco"):
                 if f"gymnasium.envs.{extra}" in entry_point:
                     return missing_extra(self.name, extra)
+        if "Environment must inherit from the gymnasium.Env" in str(error) and "gym." in str(error):
+            return UsageError(f"{self.name} {FROM_OLD_GYM}")
         cause = str(error).partition(" was raised from the environment creator")[0]
         if isinstance(error, TypeError | ValueError | KeyError) and (
             self.kwargs or "required" in cause
@@ -92,18 +125,21 @@ class Recipe:
         return RunError(f"Making {self.name} failed: {type(error).__name__}: {cause}")
 
 
-def find(env: EnvLike, kwargs: dict[str, Any] | None = None, **preprocessing: Any) -> Recipe:
-    """The recipe for an id in any letter case, an Atari game, `module:X` or a function."""
+def find(
+    env: EnvLike, kwargs: dict[str, Any] | None = None, wrappers: Any = (), **preprocessing: Any
+) -> Recipe:
+    """The recipe for an id in any letter case, an Atari game, `module:X`, a function or an env."""
     preprocessing = {name: value for name, value in preprocessing.items() if value is not None}
     source: Any
     env = env.removeprefix("ale_py:") if isinstance(env, str) else env
-    if isinstance(env, gym.Env) or not (callable(env) or isinstance(env, str)):
+    if isinstance(env, Instance) or callable(env):
+        name, source = name_of(env), env
+    elif not isinstance(env, str):
+        _refuse_old_gym(env, "The environment")
         raise UsageError(
-            "env must be an id or a function that makes a new environment, since tfrl needs "
-            f"several copies; this is a {type(env).__name__}. Pass lambda: MyEnv(...)."
+            "env must be an id, a gymnasium.Env, a VectorEnv or a function that makes an "
+            f"environment; this is a {type(env).__name__}."
         )
-    if callable(env):
-        name, source = importing.name_of(env), env
     elif ":" in env:
         name, source = _find_in_module(env)
     elif spec := _find_registered(env):
@@ -116,23 +152,52 @@ def find(env: EnvLike, kwargs: dict[str, Any] | None = None, **preprocessing: An
     else:
         raise _unknown(env)
     preprocessing.setdefault("sticky_actions", 0.0)
-    return Recipe(name, source, kwargs or {}, Preprocessing(**preprocessing))
+    return Recipe(
+        name, source, kwargs or {}, Preprocessing(**preprocessing), wrapping.parse(wrappers)
+    )
 
 
-def find_like(env: EnvLike, preprocessing: dict[str, Any]) -> Recipe:
+def name_of(env: Any) -> str:
+    if not isinstance(env, Instance):
+        return importing.name_of(env)
+    spec = env.unwrapped.spec
+    return importing.UNIMPORTABLE + (spec.id if spec else type(env.unwrapped).__name__)
+
+
+def without_state(value: Any) -> Any:
+    """What tells one environment's task from another's, however far either has been played."""
+    if not isinstance(value, Instance):
+        return value
+    spec, layers = value.unwrapped.spec, [value]
+    while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
+        layers.append(layers[-1].env)
+    return [type(layer) for layer in layers], spec and spec.kwargs, str(spaces_of(value))
+
+
+def find_like(env: EnvLike, preprocessing: dict[str, Any], wrappers: Any = ()) -> Recipe:
     """With this preprocessing, except that an Atari id's version decides on sticky actions."""
     game = atari.find_game(env.removeprefix("ale_py:")) if isinstance(env, str) else None
     if game is not None and game[0].lower() != str(env).lower():
         preprocessing = preprocessing | {"sticky_actions": None}
-    return find(env, **preprocessing)
+    return find(env, None, wrappers, **preprocessing)
+
+
+def _refuse_old_gym(env: object, name: str) -> None:
+    if is_from_old_gym(env) and not isinstance(env, gym.Env):
+        raise UsageError(f"{name} {FROM_OLD_GYM}")
 
 
 def _find_in_module(env: str) -> tuple[str, Any]:
     importing.refuse_unimportable(env, "The environment")
     module_name, _, attribute = env.partition(":")
-    module = importing.import_user_module(module_name)
-    if callable(getattr(module, attribute, None)):
-        return env, getattr(module, attribute)
+    try:
+        module = importing.import_user_module(module_name)
+    except ModuleNotFoundError as error:
+        if error.name != "gym":
+            raise
+        raise UsageError(f"{env} {FROM_OLD_GYM}") from None
+    if callable(found := getattr(module, attribute, None)) or isinstance(found, Instance):
+        return env, found
     if spec := _find_registered(attribute):
         return f"{module_name}:{spec.id}", spec
     raise UsageError(

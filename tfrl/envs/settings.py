@@ -14,6 +14,7 @@ from tfrl.config.fields import (
     setting,
     when,
 )
+from tfrl.envs.wrappers import recorded
 
 ATARI = Condition("Atari games", lambda c: c.observation_kind == "atari")
 LOCAL = Condition(
@@ -40,6 +41,7 @@ class EnvironmentSettings:
 
     env: str = setting("", "A Gymnasium id, an Atari game, or module:name.")
     env_kwargs: dict[str, Any] = setting({}, "Arguments for the environment, as a YAML or JSON mapping.")
+    wrappers: tuple[Any, ...] = setting((), "Applied in order, in training and evaluation: module:Name, or {module:Name: {argument: value}}.", parser=recorded)
     num_envs: int = setting(16, "Copies of the environment, stepped together.", POSITIVE)
     env_workers: int = setting(0, "Processes that step the environments; 0 steps them in this one.", NOT_NEGATIVE, only=LOCAL, resumable=True)
     info_keys: tuple[str, ...] = setting((), "Log each episode's last value of these keys of info.")

@@ -17,8 +17,9 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.environment import environment_variables
 from tfrl.envs import waiting
-from tfrl.envs.batch import Batch, BatchSpec, LocalBatch, Step
+from tfrl.envs.batch import Batch, BatchSpec, LocalBatch, Step, VectorBatch
 from tfrl.envs.checked import EnvFault
+from tfrl.envs.simulator import Simulator
 
 _SECONDS_TO_EXIT = 2
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -28,8 +29,23 @@ class WorkerTraceback(Exception):
     """Carries a worker's traceback as the cause of the fault that the learner raises."""
 
 
-def open_batch(spec: BatchSpec, num_envs: int, workers: int) -> Batch:
-    return WorkerBatch(spec, num_envs, workers) if workers else LocalBatch(spec, range(num_envs))
+def open_batch(spec: BatchSpec, num_envs: int, workers: int, simulator: Simulator) -> Batch:
+    if simulator.vector:
+        return VectorBatch(spec, simulator.vector)
+    if workers:
+        return WorkerBatch(spec, num_envs, workers)
+    return LocalBatch(spec, range(num_envs), simulator)
+
+
+def portable_fault(error: BaseException) -> tuple[str, str]:
+    """A message and a traceback, since the user's exception may not survive a pipe."""
+    return str(error), "\n" + "".join(traceback.format_exception(error))
+
+
+def rebuilt_fault(message: str, trace: str) -> EnvFault:
+    fault = EnvFault(message)
+    fault.__cause__ = WorkerTraceback(trace)
+    return fault
 
 
 class WorkerBatch:
@@ -54,27 +70,32 @@ class WorkerBatch:
             self._pipes.append(ours)
             self._processes.append(process)
 
-    def reset(self) -> Arrays:
-        return arrays.concatenate(self._call("reset"))
+    def begin(self) -> Arrays:
+        return arrays.concatenate(self._call("begin"))
 
     def step(self, actions: np.ndarray) -> Step:
-        reached, *outcomes, observations, episodes = zip(*self._call("step", actions), strict=True)
+        steps: list[Step] = self._call("step", actions)
+        reached, *outcomes, observations, episodes, _, faults = zip(*steps, strict=True)
         rewards, terminated, ended = map(np.concatenate, outcomes)
-        return Step(
+        step = Step(
             arrays.concatenate(reached),
             rewards,
             terminated,
             ended,
-            arrays.concatenate(observations),
+            None if any(faults) else arrays.concatenate(observations),
             list(itertools.chain(*episodes)),
         )
+        if not any(faults):
+            return step
+        stepped = [np.ones_like(x.ended) if x.stepped is None else x.stepped for x in steps]
+        fault = rebuilt_fault(*next(filter(None, faults)))
+        return step._replace(stepped=np.concatenate(stepped), fault=fault)
 
     def state(self) -> list[dict[str, Any]]:
         return list(itertools.chain(*self._call("state")))
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Arrays, list[Any]]:
-        observations, closed = zip(*self._call("restore", states), strict=True)
-        return arrays.concatenate(observations), list(itertools.chain(*closed))
+    def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
+        return list(itertools.chain(*self._call("restore", states)))
 
     def close(self) -> None:
         for pipe in self._pipes:
@@ -91,7 +112,12 @@ class WorkerBatch:
         for pipe, share in zip(self._pipes, self._shares, strict=True):
             with contextlib.suppress(OSError):  # The answer's absence reports a dead worker.
                 pipe.send((method, [values[share.start : share.stop] for values in per_env]))
-        return [self._answer(worker) for worker in range(len(self._pipes))]
+        # Every answer is read before any fault is raised, so that none is left in a pipe.
+        answers = [self._answer(worker) for worker in range(len(self._pipes))]
+        for answer in answers:
+            if isinstance(answer, EnvFault):
+                raise answer
+        return answers
 
     def _answer(self, worker: int) -> Any:
         try:
@@ -100,13 +126,11 @@ class WorkerBatch:
         except (EOFError, OSError):
             process = self._processes[worker]
             process.join(_SECONDS_TO_EXIT)
-            raise EnvFault(
+            return EnvFault(
                 f"{self._calls[worker].description} died with exit code {process.exitcode}. "
                 "Try env_workers=0 to see why."
-            ) from None
-        if fault:
-            raise EnvFault(answer) from WorkerTraceback(fault)
-        return answer
+            )
+        return rebuilt_fault(*fault) if fault else answer
 
 
 def _work(pipe: Any, make: CloudpickleWrapper) -> None:
@@ -119,10 +143,12 @@ def _work(pipe: Any, make: CloudpickleWrapper) -> None:
                 method, arguments = pipe.recv()
                 try:
                     batch = batch or make()
-                    answer: tuple[Any, str | None] = getattr(batch, method)(*arguments), None
+                    answer, fault = getattr(batch, method)(*arguments), None
+                    if isinstance(answer, Step) and answer.fault:
+                        answer = answer._replace(fault=portable_fault(answer.fault))
                 except Exception as error:
-                    answer = str(error), "\n" + traceback.format_exc()
-                pipe.send(answer)
+                    answer, fault = None, portable_fault(error)
+                pipe.send((answer, fault))
         try:
             if batch:
                 batch.close()

@@ -1,11 +1,17 @@
 """Stores each frame of image observations once; a transition holds only frame numbers."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from tfrl.spaces.leaves import Leaf
+
 _CHUNK_BYTES = 16 << 20
+
+
+def frames_in(camera: Leaf) -> int:
+    """A picture is cut along its first axis, if that could hold successive frames."""
+    return camera.shape[0] if camera.picture and camera.picture.may_be_stacked else 1
 
 
 class Frames:
@@ -15,10 +21,9 @@ class Frames:
     are no stack at all. A full chunk is read-only, which lets checkpoints write it only once.
     """
 
-    def __init__(self, shape: tuple[int, ...], planes: int, num_envs: int, capacity: int) -> None:
-        """An observation of `shape` is cut into `planes` frames along its first axis."""
-        self._shape, self._planes = shape, planes
-        self._frame_bytes = math.prod(shape) // planes
+    def __init__(self, leaf: Leaf, num_envs: int, capacity: int) -> None:
+        self._shape, self._dtype, self._planes = leaf.shape, leaf.stored_dtype, frames_in(leaf)
+        self._frame_bytes = leaf.size * self._dtype.itemsize // self._planes
         self._chunk_frames = max(1, min(_CHUNK_BYTES // self._frame_bytes, capacity))
         self._chunks: dict[int, np.ndarray] = {}
         self._count = 0
@@ -32,21 +37,21 @@ class Frames:
     def nbytes(self) -> int:
         return sum(chunk.nbytes for chunk in self._chunks.values())
 
-    def add(self, observations: np.ndarray, first_env: int = 0) -> np.ndarray:
+    def add(self, observations: np.ndarray, envs: np.ndarray) -> np.ndarray:
         """Takes each environment's next observation; returns frame numbers `[envs, planes]`."""
-        for env, observation in enumerate(observations, first_env):
-            frames, latest = observation.reshape(self._planes, -1), self._latest[env]
+        for env, observation in zip(envs.tolist(), np.ascontiguousarray(observations), strict=True):
+            frames, latest = observation.reshape(self._planes, -1).view(np.uint8), self._latest[env]
             if latest and self._match(latest[1:], frames[:-1]) and self._planes > 1:
                 is_repeat = self._match(latest, frames)
                 self._latest[env] = latest if is_repeat else [*latest[1:], self._append(frames[-1])]
             elif not latest or not self._match(latest, frames):
                 self._latest[env] = self._append_distinct(frames)
-        return np.array(self._latest[first_env : first_env + len(observations)])
+        return np.array([self._latest[env] for env in envs.tolist()])
 
     def gather(self, numbers: np.ndarray) -> np.ndarray:
         """From `[..., planes]` frame numbers to `[..., *shape]` observations."""
         frames = np.concatenate([self._frame(number) for number in numbers.ravel().tolist()])
-        return frames.reshape(*numbers.shape[:-1], *self._shape)
+        return frames.view(self._dtype).reshape(*numbers.shape[:-1], *self._shape)
 
     def keep_only(self, numbers: list[np.ndarray]) -> None:
         """Drops the chunks that hold none of `numbers` and no environment's latest frames."""

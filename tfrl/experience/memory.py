@@ -6,9 +6,10 @@ from pathlib import Path
 import psutil
 
 from tfrl.common.errors import UsageError
+from tfrl.experience.frames import frames_in
 from tfrl.experience.replay import Extras, stored_fields
 from tfrl.experience.settings import ReplaySettings
-from tfrl.experience.store import bytes_per_row, frames_per_image
+from tfrl.experience.store import bytes_per_row
 from tfrl.spaces.interface import Interface
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -19,19 +20,30 @@ def replay_bytes(
     settings: ReplaySettings, interface: Interface, extras: Extras, is_known_stack: bool
 ) -> int:
     """When full. Planes that come first are taken for frames, except three, which are colours."""
-    observations = interface.observations
-    row = bytes_per_row(observations, stored_fields(interface, extras))
-    if observations.is_image:
-        frames = frames_per_image(observations)
-        row += observations.leaves[0].size // (frames if frames != 3 or is_known_stack else 1)
+    row = bytes_per_row(interface.leaves, stored_fields(interface, extras))
+    for camera in (leaf for leaf in interface.leaves if leaf.is_camera):
+        frames = frames_in(camera)
+        is_stack = frames != 3 or is_known_stack or len(camera.shape) == 4
+        row += camera.size * camera.stored_dtype.itemsize // (frames if is_stack else 1)
     return settings.replay_capacity * (row + _BYTES_PER_PRIORITY * settings.prioritized)
 
 
-def refuse_if_too_large(capacity: int, needed: int) -> None:
+def machine_bytes() -> int:
     memory = psutil.virtual_memory().total
     for path in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             memory = min(memory, int(Path(path).read_text()))
+    return int(memory)
+
+
+def comfortable_capacity(capacity: int, needed: int) -> int:
+    """What a default capacity shrinks to. The rest of the memory is for everything else."""
+    fitting = int(capacity * 0.5 * machine_bytes() / needed)
+    return capacity if fitting >= capacity else max(1, int(float(f"{fitting:.2g}")))
+
+
+def refuse_if_too_large(capacity: int, needed: int) -> None:
+    memory = machine_bytes()
     if needed > 0.9 * memory:
         fitting = int(capacity * 0.7 * memory / needed)
         raise UsageError(

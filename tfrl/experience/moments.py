@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.common.arrays import Arrays
-from tfrl.spaces.observations import Leaf
+from tfrl.spaces.leaves import Leaf
 
 
 class Moments:
@@ -38,11 +38,15 @@ class ObservationMoments:
     """Of each leaf that is fed to the networks as numbers."""
 
     def __init__(self, leaves: Iterable[Leaf]) -> None:
-        self._moments = {leaf.name: Moments((leaf.size,)) for leaf in leaves if not leaf.categories}
+        self._leaves = [leaf for leaf in leaves if leaf.features]
+        self._moments = {leaf.name: Moments((leaf.features,)) for leaf in self._leaves}
 
     def add(self, observations: Arrays) -> None:
-        for name, moments in self._moments.items():
-            moments.add(observations[name].reshape(len(observations[name]), -1))
+        for leaf in self._leaves:
+            values = observations[leaf.name]
+            if leaf.picture:
+                values = values.transpose(0, *(axis + 1 for axis in leaf.picture.axes))
+            self._moments[leaf.name].add(values.reshape(-1, leaf.features))
 
     def means_and_stds(self) -> Arrays:
         return {name: np.array([x.mean, x.std], np.float32) for name, x in self._moments.items()}

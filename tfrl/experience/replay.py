@@ -50,7 +50,7 @@ class Replay:
         self._settings, self._extras = settings, extras
         self._rng = generator(seed, "replay")
         capacity, fields = settings.replay_capacity, stored_fields(interface, extras)
-        self.store = Store(capacity, streams, interface.observations, fields)
+        self.store = Store(capacity, streams, interface.leaves, fields)
         self.rewards = Rewards(settings.rewards, streams)
         # Rows from format 1 come before this one. They are n-step sums, scaled and clipped.
         self._first_raw_row = 0
@@ -61,7 +61,9 @@ class Replay:
     def __len__(self) -> int:
         return len(self.store)
 
-    def add(self, observations: Arrays, actions: np.ndarray, step: Step, first_stream: int) -> None:
+    def add(
+        self, observations: Arrays, actions: np.ndarray, step: Step, streams: np.ndarray
+    ) -> None:
         rows = {
             "observation": observations,
             "action": actions,
@@ -70,8 +72,8 @@ class Replay:
             "next_observation": step.next_observations,
             **{name: draw(self._rng, len(actions)) for name, draw in self._extras.items()},
         }
-        self.rewards.observe(step.rewards, step.terminated, first_stream)
-        slots = self.store.add(rows, step.terminated | step.ended, first_stream)
+        self.rewards.observe(step.rewards, step.terminated, streams)
+        slots = self.store.add(rows, step.terminated | step.ended, streams)
         if self._priorities:
             self._priorities.add(slots)
 

@@ -35,16 +35,15 @@ class Rewards:
             return float(self._settings.reward_scale)
         return self._followed or 1.0
 
-    def observe(self, rewards: np.ndarray, terminated: np.ndarray, first_stream: int) -> None:
+    def observe(self, rewards: np.ndarray, terminated: np.ndarray, streams: np.ndarray) -> None:
         self.lowest = min(self.lowest, float(rewards.min()))
         self.highest = max(self.highest, float(rewards.max()))
-        sums = self._sums[first_stream : first_stream + len(rewards)]
-        sums *= self._settings.gamma
-        sums += self._clipped(rewards)
+        sums = self._sums[streams] * self._settings.gamma + self._clipped(rewards)
         self.largest_return = max(self.largest_return, float(np.abs(sums).max()))
         if terminated.any():
             self.has_terminated = True
             sums[terminated] = 0
+        self._sums[streams] = sums
 
     def follow(self, updates: int, learning_rate: float) -> None:
         """Moves an automatic scale for the updates to come. The first reward sets it at once."""

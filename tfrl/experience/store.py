@@ -5,14 +5,14 @@ episode, which is how a sampler finds n-step returns or sequences among the othe
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.common.arrays import Arrays
-from tfrl.experience.frames import Frames
-from tfrl.spaces.observations import Observations
+from tfrl.experience.frames import Frames, frames_in
+from tfrl.spaces.leaves import Leaf
 
 SIDES = ("observation", "next_observation")
 _LINK = "link"  # How many rows later the episode's next step came; 0 if none has.
@@ -27,35 +27,32 @@ class Store:
     """Holds the newest `capacity` rows. Row number n lies in slot n % capacity."""
 
     def __init__(
-        self, capacity: int, streams: int, observations: Observations, fields: Mapping[str, Field]
+        self, capacity: int, streams: int, leaves: Sequence[Leaf], fields: Mapping[str, Field]
     ) -> None:
         self.capacity = capacity
         self.added = 0
-        self._leaves = [leaf.name for leaf in observations.leaves]
+        self._leaves = [leaf.name for leaf in leaves]
         self.columns: Arrays = {
             name: np.zeros((capacity, *shape), dtype)
-            for name, (shape, dtype) in _layout(observations, fields).items()
+            for name, (shape, dtype) in _layout(leaves, fields).items()
         }
         self._open_rows = np.full(streams, -1)  # Each stream's last row, while its episode goes on.
-        self._frames = None
-        if observations.is_image:
-            shape = observations.leaves[0].shape
-            self._frames = Frames(shape, frames_per_image(observations), streams, capacity)
+        self._frames = {x.name: Frames(x, streams, capacity) for x in leaves if x.is_camera}
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, step: Mapping[str, Any], ended: np.ndarray, first_stream: int = 0) -> np.ndarray:
-        """Takes a row for each of some neighbouring streams, and returns the slots written.
+    def add(self, step: Mapping[str, Any], ended: np.ndarray, streams: np.ndarray) -> np.ndarray:
+        """Takes a row for each of `streams`, and returns the slots written.
 
         `step` has the fields, and the leaves of `observation` and of `next_observation`.
         """
         count, frames = len(ended), self._frames
-        chunks_before = frames.chunks_started if frames else 0
+        chunks_before = [one.chunks_started for one in frames.values()]
         rows = {name: values for name, values in step.items() if name not in SIDES}
         for side in SIDES:
-            for leaf, values in step[side].items():
-                rows[f"{side}/{leaf}"] = frames.add(values, first_stream) if frames else values
+            for leaf, x in step[side].items():
+                rows[f"{side}/{leaf}"] = frames[leaf].add(x, streams) if leaf in frames else x
         numbers = np.arange(self.added, self.added + count)
         self.added += count
         lost = max(0, count - self.capacity)
@@ -63,17 +60,18 @@ class Store:
         for name, values in rows.items():
             self.columns[name][slots] = values[lost:]
         self.columns[_LINK][slots] = 0
-        previous = self._open_rows[first_stream : first_stream + count]
+        previous = self._open_rows[streams]
         is_held = previous >= max(0, self.added - self.capacity)
         self.columns[_LINK][previous[is_held] % self.capacity] = (numbers - previous)[is_held]
-        previous[:] = np.where(ended, -1, numbers)
-        if frames and frames.chunks_started > chunks_before:
-            frames.keep_only([self.columns[f"{side}/observation"][: len(self)] for side in SIDES])
+        self._open_rows[streams] = np.where(ended, -1, numbers)
+        for (leaf, one), before in zip(frames.items(), chunks_before, strict=True):
+            if one.chunks_started > before:
+                one.keep_only([self.columns[f"{side}/{leaf}"][: len(self)] for side in SIDES])
         return slots
 
-    def end_episodes(self, ended: np.ndarray, first_stream: int = 0) -> None:
-        """Marks a break in the masked streams, across which no row will be linked."""
-        self._open_rows[first_stream : first_stream + len(ended)][ended] = -1
+    def end_episodes(self, streams: np.ndarray) -> None:
+        """Marks a break in these streams, across which no row will be linked."""
+        self._open_rows[streams] = -1
 
     def following(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slot of each row's next step, or its own if there is none; and whether there is."""
@@ -89,16 +87,14 @@ class Store:
 
     def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays:
         leaves = {leaf: self.take(f"{side}/{leaf}", slots) for leaf in self._leaves}
-        if self._frames:
-            return {leaf: self._frames.gather(numbers) for leaf, numbers in leaves.items()}
-        return leaves
+        return leaves | {leaf: frames.gather(leaves[leaf]) for leaf, frames in self._frames.items()}
 
     def state(self) -> dict[str, Any]:
         return {
             "added": self.added,
             "columns": {name: column[: len(self)] for name, column in self.columns.items()},
             "open_rows": self._open_rows,
-            "frames": self._frames and self._frames.state(),
+            "frames": {leaf: frames.state() for leaf, frames in self._frames.items()},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -106,25 +102,22 @@ class Store:
         self._open_rows[:] = state["open_rows"]
         for name, column in self.columns.items():
             column[: len(self)] = state["columns"][name]
-        if self._frames:
-            self._frames.restore(state["frames"])
+        for leaf, frames in self._frames.items():
+            frames.restore(state["frames"][leaf])
 
 
-def frames_per_image(observations: Observations) -> int:
-    """An image whose channels come first may be a stack of frames."""
-    image = observations.leaves[0]
-    return image.shape[0] if image.channels_first else 1
-
-
-def bytes_per_row(observations: Observations, fields: Mapping[str, Field]) -> int:
+def bytes_per_row(leaves: Sequence[Leaf], fields: Mapping[str, Field]) -> int:
     """Without the frames of images, which rows share."""
-    layout = _layout(observations, fields).values()
+    layout = _layout(leaves, fields).values()
     return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout)
 
 
-def _layout(observations: Observations, fields: Mapping[str, Field]) -> dict[str, Field]:
-    leaves = {leaf.name: Field(leaf.shape, leaf.stored_dtype) for leaf in observations.leaves}
-    if observations.is_image:
-        leaves = dict.fromkeys(leaves, Field((frames_per_image(observations),), np.int64))
-    both_sides = {f"{side}/{name}": field for side in SIDES for name, field in leaves.items()}
+def _layout(leaves: Sequence[Leaf], fields: Mapping[str, Field]) -> dict[str, Field]:
+    both_sides = {
+        f"{side}/{leaf.name}": Field((frames_in(leaf),), np.int64)
+        if leaf.is_camera
+        else Field(leaf.shape, leaf.stored_dtype)
+        for side in SIDES
+        for leaf in leaves
+    }
     return {**both_sides, **fields, _LINK: Field((), np.int32)}

@@ -4,6 +4,7 @@ import dataclasses
 
 from tfrl.backend import keras, tf
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.encoder import Observed
 from tfrl.networks.mlp import MLP, for_members
 
 
@@ -16,7 +17,7 @@ class Actor(keras.Model):
         self.mlp = MLP(blueprint, self.torso.width, blueprint.settings.hidden_sizes, outputs)
         self.built = True
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: Observed, training: bool = False) -> tf.Tensor:
         return tf.squeeze(self.mlp(self.torso(x, training=training), training=training), 0)
 
 
@@ -32,7 +33,7 @@ class Critics(keras.Model):
         self.after_action = MLP(plain, self.before_action.width + action_size, sizes[split:], 1)
         self.built = True
 
-    def call(self, x: tf.Tensor, action: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: Observed, action: tf.Tensor, training: bool = False) -> tf.Tensor:
         state = self.before_action(self.torso(x, training=training), training=training)
         joined = tf.concat([state, for_members(action[None], state.shape[0])], axis=-1)
         return tf.squeeze(self.after_action(joined), -1)

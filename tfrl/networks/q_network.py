@@ -2,6 +2,7 @@
 
 from tfrl.backend import keras, tf
 from tfrl.networks.blueprint import Blueprint
+from tfrl.networks.encoder import Observed
 from tfrl.networks.mlp import MLP
 from tfrl.networks.seeds import Seed, branch
 
@@ -32,7 +33,7 @@ class QNetwork(keras.Model):
         self.value = MLP(blueprint, width, own, parameters) if dueling else None
         self.built = True
 
-    def call(self, x: tf.Tensor, seed: Seed | None = None, training: bool = False) -> tf.Tensor:
+    def call(self, x: Observed, seed: Seed | None = None, training: bool = False) -> tf.Tensor:
         return self.head(self.torso(x, training=training), seed, training)
 
     def head(self, features: tf.Tensor, seed: Seed | None, training: bool = False) -> tf.Tensor:

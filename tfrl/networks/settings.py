@@ -8,10 +8,11 @@ from tfrl.config.fields import POSITIVE, Condition, derived, refuse_if, setting
 CONVOLUTIONS = {
     "nips": [(16, 8, 4), (32, 4, 2)],
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "board": [(16, 3, 1)],
 }
 BUILT_IN_TORSOS = ("mlp", *CONVOLUTIONS)
-_HIDDEN_SIZES_AFTER = {"nips": (256,), "nature": (512,), "mlp": (256, 256)}
-_VECTORS = Condition("observations that are not images", lambda c: c.observation_kind == "vector")
+_HIDDEN_SIZES_AFTER = {"nips": (256,), "nature": (512,), "board": (128,), "mlp": (256, 256)}
+_NOT_ATARI = Condition("tasks other than Atari games", lambda c: c.observation_kind != "atari")
 
 
 # fmt: off
@@ -19,12 +20,13 @@ _VECTORS = Condition("observations that are not images", lambda c: c.observation
 class InputSettings:
     """What precedes the hidden layers"""
 
-    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
-    normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen.", only=_VECTORS, inherited=True)
+    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
+    normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen. Large pictures of bytes are only divided by 255.", only=_NOT_ATARI, inherited=True)
+    channels: str = "guess"  # The setting of how observations are read.
     observation_kind: str = "vector"  # No setting, but a fact about the task.
 
     def __post_init__(self) -> None:
-        refuse_if(self.torso in CONVOLUTIONS and self.observation_kind == "vector", f"torso={self.torso} needs image observations. Use torso=mlp, or pixels=true.")
+        refuse_if(self.torso in CONVOLUTIONS and self.observation_kind == "vector", f"torso={self.torso} needs image observations. Use torso=mlp, channels or pixels=true.")
 
     @property
     def has_convolutions(self) -> bool:

@@ -3,24 +3,32 @@
 import dataclasses
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfrl.backend import keras, tf
 from tfrl.common.errors import UsageError
-from tfrl.networks.layers import Convolution, fixed, initial_kernel
+from tfrl.networks.encoder import VECTOR, Observed
+from tfrl.networks.layers import Convolution, Dense, LayerNorm, add_weight, fixed, initial_kernel
 from tfrl.networks.settings import CONVOLUTIONS, NetworkSettings
+from tfrl.spaces.leaves import Leaf
 
-TorsoFunction = Callable[[tf.TensorSpec], Any]
+TorsoFunction = Callable[[Any], Any]
+
+
+_EMBEDDING_SIZE = 32
+# Beside other leaves a picture is reduced to so many features, or it would drown them.
+_PICTURE_FEATURES = 128
 
 
 @dataclasses.dataclass(frozen=True)
 class TorsoSpec:
-    inputs: tf.TensorSpec
+    inputs: Any  # A `tf.TensorSpec`, or several by name.
     kind: str | TorsoFunction = "mlp"
     pads_lone_images: bool = False
+    leaves: Mapping[str, Leaf] = dataclasses.field(default_factory=dict)
 
 
 class Torso(keras.layers.Layer):
@@ -35,20 +43,84 @@ class Torso(keras.layers.Layer):
             self._stack = [model]
             # A user's layers get new names in each process, so their weights go by position.
             self.own = [*model.trainable_weights, *model.non_trainable_weights]
+        elif isinstance(spec.inputs, dict):
+            self.joined = _Joined(spec, settings, rng)
+            self._stack, shape = [self.joined], [self.joined.width]
         else:
             layout = CONVOLUTIONS.get(spec.kind, [])
             self.convolutions, shape = _convolutions(layout, spec.inputs.shape, settings, rng)
             self._stack = list(self.convolutions)
-        self._pads = spec.pads_lone_images and spec.inputs.shape.rank == 3 and bool(self._stack)
+        has_pictures = any(one.shape.rank == 3 for one in tf.nest.flatten(spec.inputs))
+        self._pads = spec.pads_lone_images and has_pictures and bool(self._stack)
         self.width = math.prod(shape)
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        is_padded = self._pads and x.shape[0] == 1
+    def call(self, observed: Observed, training: bool = False) -> tf.Tensor:
+        x = observed.features
+        is_padded = self._pads and tf.nest.flatten(x)[0].shape[0] == 1
         if is_padded:
-            x = tf.concat([x, x], axis=0)
+            x = tf.nest.map_structure(lambda one: tf.concat([one, one], axis=0), x)
         for layer in self._stack:
             x = layer(x, training=training)
         return tf.reshape(x[:1] if is_padded else x, [1, -1, self.width])
+
+
+class _Joined(keras.layers.Layer):
+    """Gives the features of several kinds of leaf side by side."""
+
+    def __init__(
+        self, spec: TorsoSpec, settings: NetworkSettings, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self.parts: dict[str, keras.layers.Layer] = {}
+        has_camera = any(leaf.is_camera for leaf in spec.leaves.values())
+        for name, inputs in spec.inputs.items():
+            if inputs.dtype.is_integer:
+                self.parts[name] = _Embedding(spec.leaves[name], inputs.shape[0], rng)
+            elif name != VECTOR and spec.kind != "mlp":
+                kind = "board" if has_camera and not spec.leaves[name].is_camera else str(spec.kind)
+                self.parts[name] = _Picture(CONVOLUTIONS[kind], inputs.shape, settings, rng)
+        self._widths = tuple(
+            (name, self.parts[name].width if name in self.parts else inputs.shape.num_elements())
+            for name, inputs in sorted(spec.inputs.items())
+        )
+        self.width = sum(width for _, width in self._widths)
+
+    def call(self, x: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
+        x = x | {name: layer(x[name]) for name, layer in self.parts.items()}
+        return tf.concat([tf.reshape(x[name], [-1, width]) for name, width in self._widths], axis=1)
+
+
+class _Embedding(keras.layers.Layer):
+    def __init__(self, leaf: Leaf, elements: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        rows = sum(count for _, count in leaf.categories)
+        self.table = add_weight(self, "table", rng.normal(0, 0.1, (rows, _EMBEDDING_SIZE)))
+        self.width = elements * _EMBEDDING_SIZE
+
+    def call(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.identity(self.table), rows)
+
+
+class _Picture(keras.layers.Layer):
+    def __init__(
+        self,
+        layout: list[tuple[int, int, int]],
+        shape: tf.TensorShape,
+        settings: NetworkSettings,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__()
+        self.convolutions, shape = _convolutions(layout, shape, settings, rng)
+        self._inputs, self.width = math.prod(shape), _PICTURE_FEATURES
+        fans = self._inputs, self.width
+        kernel = initial_kernel(settings.initializer, (1, *fans), fans, rng)
+        self.dense = Dense(kernel, np.zeros((1, 1, self.width)))
+        self.norm = LayerNorm(1, self.width)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        for layer in self.convolutions:
+            x = layer(x)
+        return tf.tanh(self.norm(self.dense(tf.reshape(x, [1, -1, self._inputs]))))
 
 
 def _convolutions(
@@ -80,7 +152,7 @@ def _convolutions(
 
 
 def _own_model(
-    function: TorsoFunction, spec: tf.TensorSpec, rng: np.random.Generator
+    function: TorsoFunction, spec: Any, rng: np.random.Generator
 ) -> tuple[keras.Model, tf.TensorShape]:
     # Keras seeds an unseeded initialiser from Python's generator, so that is set and put back.
     users_state = random.getstate()
@@ -94,6 +166,7 @@ def _own_model(
                 f"The torso function returned {found}, but tfrl trains Keras 2 models. "
                 "Build it with `import tf_keras as keras`, not with keras or tf.keras."
             )
-        return model, model(tf.zeros([2, *spec.shape])).shape[1:]
+        example = tf.nest.map_structure(lambda one: tf.zeros([2, *one.shape], one.dtype), spec)
+        return model, model(example).shape[1:]
     finally:
         random.setstate(users_state)

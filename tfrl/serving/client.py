@@ -12,6 +12,7 @@ from tfrl.api.policy import Policy
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError, check_format
 from tfrl.envs import recipes
+from tfrl.spaces.actions import CompositeActions, output_names
 from tfrl.spaces.interface import Interface
 from tfrl.storage import exports
 
@@ -34,15 +35,15 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
     else:
         with contextlib.closing(recipes.find(env, env_kwargs).make()) as probe:
             record = Interface.of(probe).record() | {"env": None, "evaluation": {}}
-    action_dtype = record["action_space"].get("dtype", "int8")
+    actions = Interface.from_record(record).actions
+    leaves = actions.leaves.values() if isinstance(actions, CompositeActions) else [actions]
+    dtypes = dict(zip(output_names(actions), (leaf.space.dtype for leaf in leaves), strict=True))
 
     def predict(inputs: Arrays) -> Arrays:
         columns = {name: values.tolist() for name, values in inputs.items()}
         outputs = model.call(":predict", {"inputs": columns})["outputs"]
-        named = outputs if isinstance(outputs, dict) else {"action": outputs}
-        return {
-            k: np.array(v, action_dtype if k == "action" else np.float32) for k, v in named.items()
-        }
+        named = outputs if isinstance(outputs, dict) else {next(iter(dtypes)): outputs}
+        return {name: np.array(x, dtypes.get(name, np.float32)) for name, x in named.items()}
 
     return Policy(predict, record)
 

@@ -44,7 +44,7 @@ class Predictions:
         return await self._worker.run(protocol.answer, outputs, parsed.in_rows)
 
     async def _parse(self, body: bytes, encoding: str, version: Version) -> protocol.Request:
-        model = version.interface.observations, version.row_size
+        model = version.interface, version.row_size
         if not encoding or len(body) <= _SMALL_COMPRESSED_BYTES:
             text = decompress(body, encoding, SMALL_BYTES)
             if len(text) <= SMALL_BYTES:

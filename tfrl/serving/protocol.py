@@ -12,9 +12,16 @@ from tfrl.common.errors import suggestion
 from tfrl.serving import limits
 from tfrl.serving.compression import decompress
 from tfrl.serving.limits import Refusal, RowSize
-from tfrl.spaces.observations import BadValue, Leaf, Observations
+from tfrl.spaces import masks
+from tfrl.spaces.interface import Interface
+from tfrl.spaces.leaves import BadValue, Leaf
 
 SIGNATURE = "serving_default"
+_WHOLE_NUMBERS: tuple[set[type], str] = {int}, "whole numbers, written as 1 and not 1.0"
+_JSON_TYPES: dict[type, tuple[set[type], str]] = {
+    np.float32: ({int, float}, "numbers"),
+    np.bool_: ({bool, int}, "true and false, or 1 and 0"),
+}
 
 
 class Request(NamedTuple):
@@ -23,7 +30,7 @@ class Request(NamedTuple):
     in_rows: bool  # It came as "instances", and is answered by "predictions".
 
 
-def parse_request(body: bytes, encoding: str, observations: Observations, size: RowSize) -> Request:
+def parse_request(body: bytes, encoding: str, interface: Interface, size: RowSize) -> Request:
     text = decompress(body, encoding, limits.MAX_BODY_BYTES)
     limits.check_body_bytes(len(text), " after decompression")
     document = _parse_json(text, size)
@@ -33,7 +40,7 @@ def parse_request(body: bytes, encoding: str, observations: Observations, size: 
         )
     if (signature := document.get("signature_name") or SIGNATURE) != SIGNATURE:
         raise Refusal(f"Unknown signature_name {reprlib.repr(signature)}. Use {SIGNATURE}.")
-    leaves = {leaf.name: leaf for leaf in observations.leaves}
+    leaves = {leaf.name: leaf for leaf in interface.inputs}
     if in_rows := "instances" in document:
         rows = [_by_name(row, leaves) for row in _batch(document["instances"], "instances")]
         columns = {name: [row[name] for row in rows] for name in leaves}
@@ -43,6 +50,11 @@ def parse_request(body: bytes, encoding: str, observations: Observations, size: 
     sizes = {name: len(values) for name, values in inputs.items()}
     if len(set(sizes.values())) > 1:
         raise Refusal(f"The inputs must have equal batch sizes, not {sizes}.")
+    if interface.is_masked:
+        try:
+            masks.refuse_dead_ends(interface.actions, inputs[masks.MASK])
+        except BadValue as error:
+            raise Refusal(f"In one row, {error}.") from None
     return Request(inputs, max(sizes.values()), in_rows)
 
 
@@ -108,8 +120,8 @@ def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
     if list in found:
         raise Refusal(f"{leaf.name} has too many axes. Its shape is a batch of {list(leaf.shape)}.")
     is_float = leaf.input_dtype is np.float32
-    if not found <= ({int, float} if is_float else {int}):
-        expected = "numbers" if is_float else "whole numbers, written as 1 and not 1.0"
+    kinds, expected = _JSON_TYPES.get(leaf.input_dtype, _WHOLE_NUMBERS)
+    if not found <= kinds:
         raise Refusal(
             f"{leaf.name} has the type {np.dtype(leaf.input_dtype)} and takes only {expected}."
         )

@@ -15,6 +15,7 @@ from tfrl.common.errors import UsageError
 from tfrl.serving.limits import RowSize
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.interface import Interface
+from tfrl.spaces.leaves import zeros
 from tfrl.storage import atomic, exports
 
 # The one before the newest stays, for a client that has just read its number.
@@ -85,9 +86,8 @@ def _load(number: int, folder: Path, device: Device) -> Version:
     function = SavedFunction(folder, device)
     try:
         interface = Interface.from_record(record)
-        observations = interface.observations
         # The first call is slow, and no request should be the one to find a fault.
-        inputs = observations.as_inputs(observations.zeros(1))
+        inputs = interface.as_inputs(zeros(interface.inputs, 1))
         outputs = function(inputs)
         signatures = signature_defs(folder)
     except Exception as error:
@@ -116,4 +116,5 @@ def _spaces(interface: Interface) -> dict[str, object]:
         "observation space": interface.observations.space,
         "action space": actions.space,
         "action subset": actions.table.tolist() if isinstance(actions, DiscreteActions) else None,
+        "list of inputs": [(leaf.name, leaf.shape) for leaf in interface.inputs],
     }

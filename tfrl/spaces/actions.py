@@ -1,30 +1,40 @@
-"""Between an agent's actions (an index, or a vector in [-1, 1]) and an environment's."""
+"""Between an agent's actions and an environment's.
 
-import itertools
-import math
+An agent makes `choices`, each an index into a part with so many options, and sets `amounts`,
+each from -1 to 1. A mask has the environment's layout: its options, part after part.
+"""
+
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.common.errors import UsageError, suggestion
-from tfrl.spaces.observations import BadValue
+from tfrl.common.errors import UsageError
+from tfrl.spaces.leaves import BadValue
+from tfrl.spaces.structure import Path, assemble, name_for
 
-MOST_COMBINATIONS = 4096
 _LARGEST_BOUND = 1e30
 
 
 class DiscreteActions:
-    """Index i stands for `table[i]`, which covers offsets, subsets and combinations alike."""
+    """One choice. Index i stands for `table[i]`, which covers offsets, subsets and combinations."""
 
     shape: tuple[int, ...] = ()
     dtype: type = np.int64
+    amounts = 0
 
     def __init__(self, space: spaces.Space, table: Any) -> None:
         self.space = space
         self.table = np.asarray(table, space.dtype)
         self.size = len(self.table)
+        self.choices: tuple[int, ...] = (self.size,)
+        starts, counts = options_of(space)
+        self.mask_width = int(counts.sum())
+        # [size, parts]: the entries of a mask that must all allow an action.
+        self.mask_columns = self.table.reshape(self.size, -1) - starts + np.cumsum(counts) - counts
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         return self.table[actions]
@@ -40,26 +50,63 @@ class DiscreteActions:
         return rng.integers(self.size, size=count)
 
 
+class PartActions:
+    """A choice for each part, so that cost grows with their sum and not with their product."""
+
+    dtype: type = np.int64
+    amounts = 0
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.starts, counts = options_of(space)
+        self.choices: tuple[int, ...] = tuple(counts.tolist())
+        self.shape: tuple[int, ...] = (len(counts),)
+        self.size = self.mask_width = sum(self.choices)
+        self.mask_columns = np.arange(self.size)[:, None]
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        values = (actions + self.starts).astype(self.space.dtype)
+        return values.reshape(len(actions), *self.space.shape or ())
+
+    def from_env(self, action: Any) -> np.ndarray:
+        if np.shape(action) == self.space.shape and np.asarray(action).dtype.kind in "biuf":
+            indices = np.ravel(action) - self.starts
+            if ((indices >= 0) & (indices < self.choices) & (indices % 1 == 0)).all():
+                return indices.astype(np.int64)
+        raise BadValue(f"action {action!r} is not in {self.space}")
+
+    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.integers(self.choices, size=(count, *self.shape))
+
+
 class ContinuousActions:
-    """-1, 0 and 1 stand for each dimension's low, centre and high."""
+    """-1, 0 and 1 stand for each dimension's low, centre and high. An integer Box is rounded."""
 
     dtype: type = np.float32
+    choices: tuple[int, ...] = ()
+    mask_width = 0
+    mask_columns = np.zeros((0, 1), np.int64)
 
     def __init__(self, space: spaces.Box) -> None:
         self.space = space
         self.low, self.high = (side.astype(np.float64).ravel() for side in (space.low, space.high))
+        bounded = (space.bounded_below & space.bounded_above).ravel()
         for dimension, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
-            if max(abs(low), abs(high)) > _LARGEST_BOUND:
+            if max(abs(low), abs(high)) > _LARGEST_BOUND or not bounded[dimension]:
                 raise UsageError(
                     f"Action dimension {dimension} has the bounds {low:g} and {high:g}. "
                     "Give the action space real limits."
                 )
-        self.centre, self.radius = (self.high + self.low) / 2, (self.high - self.low) / 2
-        self.size = len(self.low)
+        self.is_rounded = space.dtype.kind != "f"
+        # Half a unit more on each side gives the lowest and the highest number their full share.
+        self.radius = (self.high - self.low + self.is_rounded) / 2
+        self.centre = (self.high + self.low) / 2
+        self.size = self.amounts = len(self.low)
         self.shape: tuple[int, ...] = (self.size,)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
+        scaled = np.round(scaled) if self.is_rounded else scaled
         return scaled.astype(self.space.dtype).reshape(len(actions), *self.space.shape)
 
     def from_env(self, action: Any) -> np.ndarray:
@@ -73,48 +120,85 @@ class ContinuousActions:
         return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
 
 
-Actions = DiscreteActions | ContinuousActions
+class CompositeActions:
+    """A Tuple or Dict of actions as one vector: first all the choices, then all the amounts."""
+
+    def __init__(
+        self, space: spaces.Space, leaves: dict[Path, PartActions | ContinuousActions]
+    ) -> None:
+        self.space = space
+        self.leaves = dict(sorted(leaves.items(), key=lambda item: not item[1].choices))
+        self.choices: tuple[int, ...] = sum((leaf.choices for leaf in leaves.values()), ())
+        self.amounts = sum(leaf.amounts for leaf in leaves.values())
+        self.shape: tuple[int, ...] = (len(self.choices) + self.amounts,)
+        self.dtype: type = np.float32 if self.amounts else np.int64
+        self.mask_width = sum(self.choices)
+        self.size = self.mask_width + self.amounts
+        self.mask_columns = np.arange(self.mask_width)[:, None]
+        self.widths = [leaf.shape[0] for leaf in self.leaves.values()]
+
+    def to_env(self, actions: np.ndarray) -> list[Any]:
+        pieces = np.split(actions, np.cumsum(self.widths[:-1], dtype=int), axis=1)
+        columns = [leaf.to_env(x) for leaf, x in zip(self.leaves.values(), pieces, strict=True)]
+        return [
+            assemble(self.space, dict(zip(self.leaves, row, strict=True)))
+            for row in zip(*columns, strict=True)
+        ]
+
+    def from_env(self, action: Any) -> np.ndarray:
+        try:
+            values = [functools.reduce(operator.getitem, path, action) for path in self.leaves]
+        except (KeyError, IndexError, TypeError):
+            raise BadValue(f"action {action!r} is not in {self.space}") from None
+        pieces = [leaf.from_env(x) for leaf, x in zip(self.leaves.values(), values, strict=True)]
+        return np.concatenate(pieces).astype(self.dtype)
+
+    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        pieces = [leaf.random(rng, count) for leaf in self.leaves.values()]
+        return np.concatenate(pieces, axis=1).astype(self.dtype)
 
 
-def actions_for(
-    space: spaces.Space, subset: Sequence[str] = (), names: Sequence[str] = ()
-) -> Actions:
-    """`subset` picks discrete actions by number, or from `names`."""
-    if isinstance(space, spaces.Discrete):
-        values = list(range(int(space.start), int(space.start + space.n)))
-        return DiscreteActions(space, _pick(subset, values, names) if subset else values)
-    if subset:
-        raise UsageError(f"actions picks from a Discrete space, but this one is {space}.")
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return ContinuousActions(space)
-    if isinstance(space, spaces.MultiBinary):
-        ranges = [range(2)] * math.prod(space.shape)
-    elif isinstance(space, spaces.MultiDiscrete):
-        pairs = zip(space.start.ravel(), space.nvec.ravel(), strict=True)
-        ranges = [range(start, start + count) for start, count in pairs]
+Actions = DiscreteActions | PartActions | ContinuousActions | CompositeActions
+
+
+def options_of(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest value and the number of values of each part of a space of whole numbers."""
+    if isinstance(space, spaces.Box):
+        starts = space.low.astype(np.int64)
+        counts = space.high.astype(np.int64) - starts + 1
+    elif isinstance(space, spaces.MultiBinary):
+        starts, counts = np.zeros(space.shape, np.int64), np.full(space.shape, 2)
     else:
-        raise UsageError(
-            f"No agent fits the action space {space}. Wrap the environment so that it takes a "
-            "floating-point Box, Discrete, MultiDiscrete or MultiBinary."
-        )
-    if math.prod(map(len, ranges)) > MOST_COMBINATIONS:
-        raise UsageError(
-            f"{space} has more than {MOST_COMBINATIONS} combinations of actions. "
-            "Wrap the environment so that it offers fewer."
-        )
-    return DiscreteActions(space, np.reshape(list(itertools.product(*ranges)), (-1, *space.shape)))
+        starts, counts = space.start, space.nvec if hasattr(space, "nvec") else space.n
+    return np.ravel(starts).astype(np.int64), np.ravel(counts).astype(np.int64)
 
 
-def _pick(subset: Sequence[str], values: list[int], names: Sequence[str]) -> list[int]:
-    known = {str(value): value for value in values}
-    known |= {name.upper(): value for name, value in zip(names, values, strict=False)}
-    for wanted in subset:
-        if wanted.upper() not in known:
-            raise UsageError(
-                f"Unknown action '{wanted}'.{suggestion(wanted, names)} "
-                f"Choose from: {', '.join(names or known)}."
-            )
-    picked = [known[wanted.upper()] for wanted in subset]
-    if len(set(picked)) < len(picked):
-        raise UsageError("actions names an action twice. Remove the repeat.")
-    return picked
+def output_names(actions: Actions) -> Sequence[str]:
+    """Of the export's outputs that hold the action."""
+    paths = actions.leaves if isinstance(actions, CompositeActions) else [()]
+    return [name_for("action", path) for path in paths]
+
+
+def from_outputs(actions: Actions, outputs: dict[str, np.ndarray], row: int) -> Any:
+    """One row of an export's outputs as an action for `env.step`."""
+    if not isinstance(actions, CompositeActions):
+        return outputs["action"][row]
+    values = (outputs[name][row] for name in output_names(actions))
+    return assemble(actions.space, dict(zip(actions.leaves, values, strict=True)))
+
+
+def chosen_columns(actions: Actions, chosen: np.ndarray) -> np.ndarray:
+    """`[..., parts]`: where each choice stands among all options, as in `q_values`."""
+    indices = chosen[..., : len(actions.choices)] if actions.shape else chosen[..., None]
+    return indices.astype(np.int64) + np.cumsum(actions.choices) - actions.choices
+
+
+def of_chosen(
+    actions: Actions, outputs: dict[str, np.ndarray], row: int, names: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """Those of `names` that are among `outputs`, for one row and the action chosen in it."""
+    present = {name: outputs[name][row] for name in names if name in outputs}
+    if not present:
+        return present
+    columns = chosen_columns(actions, actions.from_env(from_outputs(actions, outputs, row)))
+    return {name: x[columns].mean() if np.ndim(x) else x for name, x in present.items()}

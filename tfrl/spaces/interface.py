@@ -1,38 +1,62 @@
 """What an agent sees and does: all that it needs to know of an environment."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
-from tfrl.spaces import records
-from tfrl.spaces.actions import Actions, DiscreteActions, actions_for
+from tfrl.spaces import masks, records
+from tfrl.spaces.action_spaces import ANY_ACTIONS, Abilities, actions_for
+from tfrl.spaces.actions import Actions, CompositeActions, ContinuousActions, DiscreteActions
+from tfrl.spaces.leaves import BadValue, Leaf
+from tfrl.spaces.masks import MASK
 from tfrl.spaces.observations import Observations
+from tfrl.spaces.settings import PLAIN_READING, Reading
+from tfrl.spaces.structure import parts
+
+STATE, NEXT_STATE = "state", "next_state"
 
 
 @dataclasses.dataclass(frozen=True)
 class Interface:
     observations: Observations
     actions: Actions
+    is_masked: bool = False
+    state_size: int = 0  # Of what the caller of a policy carries from step to step.
 
     @classmethod
-    def of(cls, env: gym.Env, subset: Sequence[str] = ()) -> "Interface":
-        for name in ("observation_space", "action_space"):
-            if not hasattr(env, name):
-                raise UsageError(f"The environment has no {name}. Set it in its __init__.")
-        names: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
-        return cls(
-            Observations(env.observation_space), actions_for(env.action_space, subset, names)
-        )
+    def of(
+        cls,
+        env: Any,
+        reading: Reading = PLAIN_READING,
+        abilities: Abilities = ANY_ACTIONS,
+        subset: Sequence[str] = (),
+    ) -> "Interface":
+        observation_space, action_space = spaces_of(env)
+        names: list[str] = getattr(getattr(env, "unwrapped", env), "get_action_meanings", list)()
+        actions = actions_for(action_space, abilities, subset, names)
+        if reading.action_mask and not (actions.choices and abilities.masks):
+            raise UsageError(
+                "action_mask needs discrete actions, and an agent that can obey a mask. Remove it."
+            )
+        return cls(Observations(observation_space, reading), actions, reading.action_mask)
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Interface":
+    def from_record(cls, record: dict[str, Any], reading: Reading = PLAIN_READING) -> "Interface":
         space, table = records.rebuild(record["action_space"]), record.get("actions")
+        abilities = Abilities(choices=True, amounts="action_choices" not in record)
+        # The recorded space has only the parts that are in use.
+        reading = dataclasses.replace(reading, observation_keys=())
         return cls(
-            Observations(records.rebuild(record["observation_space"])),
-            actions_for(space) if table is None else DiscreteActions(space, table),
+            Observations(records.rebuild(record["observation_space"]), reading),
+            actions_for(space, abilities) if table is None else DiscreteActions(space, table),
+            record.get(MASK, False),
+            record.get("state_size", 0),
         )
 
     def record(self) -> dict[str, Any]:
@@ -42,16 +66,71 @@ class Interface:
         }
         if isinstance(self.actions, DiscreteActions):
             record["actions"] = self.actions.table.tolist()
-        return record
+        elif not self.actions.amounts:
+            record["action_choices"] = list(self.actions.choices)
+        optional = {MASK: self.is_masked, "state_size": self.state_size}
+        return record | {name: value for name, value in optional.items() if value}
 
-    def check_env(self, env: gym.Env, name: str) -> None:
+    @functools.cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        """What is kept of each step's observation."""
+        space = gym.spaces.Box(0, 1, (self.actions.mask_width,), np.bool_)  # type: ignore[arg-type]
+        return (*self.observations.leaves, *[Leaf(MASK, space, np.bool_)] * self.is_masked)
+
+    @functools.cached_property
+    def inputs(self) -> tuple[Leaf, ...]:
+        """Of the export."""
+        state = Leaf(STATE, gym.spaces.Box(-np.inf, np.inf, (self.state_size,)), np.float32)
+        return (*self.leaves, *[state] * bool(self.state_size))
+
+    def read_mask(self, mask: Any) -> Arrays:
+        """A mask that a caller has passed, or None, as a leaf."""
+        if self.is_masked and mask is None:
+            raise BadValue("the action mask is missing. Pass it beside the observation")
+        if mask is not None and not self.is_masked:
+            raise BadValue("it was not trained with action_mask=true, so it cannot obey a mask")
+        return {MASK: masks.checked(self.actions, mask)} if self.is_masked else {}
+
+    def as_inputs(self, stored: Arrays) -> Arrays:
+        """An export's inputs for a batch of stored leaves."""
+        return {leaf.name: np.asarray(stored[leaf.name], leaf.input_dtype) for leaf in self.inputs}
+
+    def describe(self) -> list[str]:
+        actions = self.actions
+        count, amounts = len(actions.choices), actions.amounts
+        options = f"{sum(actions.choices):,} options"
+        kinds = [f"one of {options}" if count == 1 else f"{count} choices with {options} in all"]
+        kinds = kinds * bool(count) + [f"{amounts} amount{'s' * (amounts > 1)}"] * bool(amounts)
+        is_rounded = isinstance(actions, ContinuousActions) and actions.is_rounded
+        notes = ", rounded" * is_rounded + ", with a mask" * self.is_masked
+        return [*self.observations.describe(), f"action: {' and '.join(kinds)}{notes}"]
+
+    def check_env(self, env: Any, name: str) -> None:
         """Refuses an environment in which a policy with this interface could not play."""
-        mine, theirs = self.actions.space, env.action_space
-        same_actions = type(mine) is type(theirs) and mine.shape == theirs.shape
-        if same_actions and isinstance(self.actions, DiscreteActions):
-            same_actions = mine == theirs
-        if not same_actions or not self.observations.fits(Observations(env.observation_space)):
+        observed, theirs = spaces_of(env)
+        if not (self._can_act_in(theirs) and self.observations.are_within(observed)):
             raise UsageError(
-                f"{name} observes {env.observation_space} and takes {theirs}, but the policy "
-                f"observes {self.observations.space} and gives {mine}."
+                f"{name} observes {observed} and takes {theirs}, but the policy "
+                f"observes {self.observations.space} and gives {self.actions.space}."
             )
+
+    def _can_act_in(self, space: gym.Space) -> bool:
+        """Amounts may have other bounds."""
+        actions, theirs = self.actions, dict(parts(space))
+        leaves = actions.leaves if isinstance(actions, CompositeActions) else {(): actions}
+        return leaves.keys() == theirs.keys() and all(
+            leaf.space == theirs[path]
+            if leaf.choices
+            else isinstance(theirs[path], gym.spaces.Box) and leaf.space.shape == theirs[path].shape
+            for path, leaf in leaves.items()
+        )
+
+
+def spaces_of(env: Any) -> tuple[gym.Space, gym.Space]:
+    """Of one environment, also within a vector of them."""
+    prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
+    names = f"{prefix}observation_space", f"{prefix}action_space"
+    for name in names:
+        if getattr(env, name, None) is None:
+            raise UsageError(f"The environment has no {name}. Set it in its __init__.")
+    return getattr(env, names[0]), getattr(env, names[1])

@@ -1,9 +1,6 @@
 """An observation as named leaves: one array for each part of its space, in a dtype of its own."""
 
-import dataclasses
-import functools
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,115 +8,50 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.common.arrays import Arrays
-from tfrl.common.errors import UsageError
-from tfrl.spaces.records import unsupported
-
-_MOST_CHANNELS = 4
-
-
-class BadValue(ValueError):
-    """A value that does not fit its space. Whoever catches it adds where the value came from."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Leaf:
-    """One array within an observation."""
-
-    path: tuple[str | int, ...]
-    space: spaces.Space
-
-    @functools.cached_property
-    def name(self) -> str:
-        return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, ("observation", *self.path))))
-
-    @functools.cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.space.shape or ())
-
-    @functools.cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @functools.cached_property
-    def is_image(self) -> bool:
-        is_box = isinstance(self.space, spaces.Box)
-        return is_box and self.space.dtype == np.uint8 and len(self.shape) == 3
-
-    @functools.cached_property
-    def channels_first(self) -> bool:
-        first, last = self.shape[0], self.shape[-1]
-        return last > _MOST_CHANNELS and first < last
-
-    @functools.cached_property
-    def stored_dtype(self) -> np.dtype:
-        """In training and in replay: the space's own, except that floats are float32."""
-        return np.dtype(np.float32 if self.input_dtype is np.float32 else self.space.dtype)
-
-    @functools.cached_property
-    def input_dtype(self) -> type:
-        """Of the export's input."""
-        if self.is_image:
-            return np.uint8
-        return np.float32 if np.issubdtype(self.space.dtype, np.floating) else np.int64
-
-    @functools.cached_property
-    def categories(self) -> list[tuple[int, int]]:
-        """The start and count of each element that is fed one-hot."""
-        if isinstance(self.space, spaces.Discrete):
-            return [(int(self.space.start), int(self.space.n))]
-        if isinstance(self.space, spaces.MultiDiscrete):
-            starts, counts = self.space.start.ravel().tolist(), self.space.nvec.ravel().tolist()
-            return list(zip(starts, counts, strict=True))
-        return []
-
-    def pick(self, observation: Any, batched: bool = False) -> np.ndarray:
-        """This leaf of `observation`, checked for shape, in the type that it came in."""
-        try:
-            for key in self.path:
-                observation = observation[key]
-            value = np.asarray(observation)
-        except (KeyError, IndexError, TypeError, ValueError):
-            raise BadValue(f"{self.name} is missing or is not an array") from None
-        if value.dtype.kind not in "biuf":
-            raise BadValue(f"{self.name} is not numeric")
-        if value.shape[batched:] != self.shape or value.ndim < batched:
-            expected = f"a batch of {self.shape}" if batched else self.shape
-            raise BadValue(f"{self.name} has shape {value.shape}, not {expected}")
-        return value
-
-    def cast(self, value: np.ndarray, dtype: Any) -> np.ndarray:
-        """A copy of `value` in `dtype`, provided that this changes no meaning."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            cast: np.ndarray = value.astype(dtype)
-        if cast.dtype.kind == "f":
-            if not np.isfinite(cast).all():
-                raise BadValue(f"{self.name} holds NaN, infinity or a value beyond float32")
-        elif value.dtype != cast.dtype and not np.array_equal(cast, value):
-            raise BadValue(f"{self.name} holds values that are not {cast.dtype}")
-        elif categories := self.categories:
-            start, count = np.array(categories).T
-            index = cast.reshape(-1, self.size) - start
-            if ((index < 0) | (index >= count)).any():
-                raise BadValue(f"{self.name} holds a value outside {self.space}")
-        return cast
+from tfrl.common.errors import UsageError, suggestion
+from tfrl.spaces.leaves import Leaf
+from tfrl.spaces.pictures import is_byte_image, picture_of
+from tfrl.spaces.settings import PLAIN_READING, Reading
+from tfrl.spaces.structure import ARRAY_SPACES, Path, name_for, parts, unsupported
 
 
 class Observations:
-    def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        self.leaves = tuple(_leaves(space, ()))
+    def __init__(self, space: spaces.Space, reading: Reading = PLAIN_READING) -> None:
+        wanted = dict(_chosen(space, reading.observation_keys))
+        usable = {path: part for path, part in wanted.items() if isinstance(part, ARRAY_SPACES)}
+        if not usable:
+            raise unsupported(next(iter(wanted.values()), space))
+        self.space = _only(space, list(usable))
+        self.leaves = tuple(_leaf(path, part, reading) for path, part in usable.items())
+        # The kind of space of each part that cannot be used, by name.
+        self.left_out = {
+            name_for("observation", path): type(wanted[path]).__name__
+            for path in wanted
+            if path not in usable
+        }
         names = [leaf.name for leaf in self.leaves]
-        if (
-            len({name.lower() for name in names}) < len(names) or not names
-        ):  # SavedModels ignore case.
+        if len({name.lower() for name in names}) < len(names):  # SavedModels ignore case.
             raise UsageError(
                 f"The parts of {space} need distinct names, apart from letter case and "
                 f"punctuation; they give {names}. Rename a key."
             )
         first = self.leaves[0]
-        self.is_image = first.is_image and not first.path
         is_plain = first.input_dtype is np.float32 and not first.path
         self._plain_shape = first.shape if is_plain else None
+
+    @property
+    def kind(self) -> str:
+        """What the defaults and the torso go by."""
+        if any(leaf.is_camera for leaf in self.leaves):
+            return "image"
+        return "board" if any(leaf.picture for leaf in self.leaves) else "vector"
+
+    def describe(self) -> list[str]:
+        used = [f"{leaf.name}: {leaf.describe()}" for leaf in self.leaves]
+        return used + [
+            f"{name}: left out, since a network cannot read a {kind}"
+            for name, kind in self.left_out.items()
+        ]
 
     def read(self, observation: Any) -> Arrays:
         """A checked copy of each leaf, since environments may change their arrays in place."""
@@ -136,13 +68,6 @@ class Observations:
             leaf.name: leaf.cast(leaf.pick(observation), leaf.stored_dtype) for leaf in self.leaves
         }
 
-    def zeros(self, rows: int) -> Arrays:
-        return {leaf.name: np.zeros((rows, *leaf.shape), leaf.stored_dtype) for leaf in self.leaves}
-
-    def as_inputs(self, stored: Arrays) -> Arrays:
-        """An export's inputs for a batch of stored leaves."""
-        return {leaf.name: np.asarray(stored[leaf.name], leaf.input_dtype) for leaf in self.leaves}
-
     def inputs(self, observations: Sequence[Any]) -> Arrays:
         """An export's inputs for a list of observations."""
         return {
@@ -157,25 +82,62 @@ class Observations:
             for leaf in self.leaves
         }
 
-    def fits(self, other: "Observations") -> bool:
-        """Whether a policy for one can read the other; bounds may differ."""
-        mine, theirs = (
-            {leaf.name: (leaf.shape, leaf.input_dtype, leaf.categories) for leaf in one.leaves}
-            for one in (self, other)
+    def are_within(self, space: spaces.Space) -> bool:
+        """Whether a policy for these can read an observation of `space`; bounds may differ."""
+        offered = {path: part for path, part in parts(space) if isinstance(part, ARRAY_SPACES)}
+
+        def form(leaf: Leaf) -> tuple[Any, ...]:
+            return leaf.shape, leaf.input_dtype, leaf.categories
+
+        return all(
+            leaf.path in offered
+            and form(leaf) == form(_leaf(leaf.path, offered[leaf.path], PLAIN_READING))
+            for leaf in self.leaves
         )
-        return mine == theirs
 
 
-def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+def _leaf(path: Path, space: spaces.Space, reading: Reading) -> Leaf:
+    dtype: type = np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
+    counts = np.max(getattr(space, "nvec", space.n if isinstance(space, spaces.Discrete) else 0))
+    is_embedded = bool(counts > reading.one_hot_limit)
+    return Leaf(
+        name_for("observation", path),
+        space,
+        np.uint8 if is_byte_image(space) else dtype,
+        path,
+        None if is_embedded else picture_of(space, reading.channels, is_whole=not path),
+        is_embedded,
+    )
+
+
+def _chosen(space: spaces.Space, keys: Sequence[str]) -> Iterator[tuple[Path, spaces.Space]]:
+    found = list(parts(space))
+    known = {_dotted(path[: end + 1]): None for path, _ in found for end in range(len(path))}
+    for key in keys:
+        if key not in known:
+            hint = f"Its keys are: {', '.join(known)}." if known else "It is not a Dict."
+            raise UsageError(
+                f"observation_keys: the observation has no '{key}'.{suggestion(key, known)} {hint}"
+            )
+    for path, part in found:
+        if not keys or any(_dotted(path[: end + 1]) in keys for end in range(len(path))):
+            yield path, part
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def _only(space: spaces.Space, paths: list[Path]) -> spaces.Space:
+    """`space` without its other parts. In a Tuple an empty one keeps their place."""
+    if len(paths) == len(list(parts(space))):
+        return space
+
+    def within(key: Any) -> list[Path]:
+        return [path[1:] for path in paths if path[0] == key]
+
     if isinstance(space, spaces.Dict):
-        for key in sorted(space.keys(), key=str):
-            yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, part in enumerate(space):
-            yield from _leaves(part, (*path, index))
-    elif isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        yield Leaf(path, space)
-    else:
-        raise unsupported(space)
+        return spaces.Dict([(k, _only(space[k], within(k))) for k in space if within(k)])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_only(part, within(index)) for index, part in enumerate(space))
+    return spaces.Tuple(())

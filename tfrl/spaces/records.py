@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.common.errors import UsageError
+from tfrl.spaces.structure import unsupported
 
 
 def describe(space: spaces.Space) -> dict[str, Any]:
@@ -46,13 +46,6 @@ def rebuild(record: dict[str, Any]) -> spaces.Space:
         for side in ("low", "high")
     )
     return spaces.Box(low, high, shape, dtype.type)
-
-
-def unsupported(space: object) -> UsageError:
-    return UsageError(
-        f"The space {space} is not supported. Use Gymnasium's Box, Discrete, MultiDiscrete or "
-        "MultiBinary, or a Tuple or Dict of them."
-    )
 
 
 def _bound(bound: np.ndarray) -> list[Any]:

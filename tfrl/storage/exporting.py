@@ -5,8 +5,6 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tfrl.storage import atomic, exports
 
 if TYPE_CHECKING:
@@ -32,7 +30,7 @@ def write_lite(policy: "PolicyGraph", path: Path) -> None:
     from tfrl.backend import saved_models
 
     with tempfile.TemporaryDirectory() as scratch:
-        saved_models.save(policy.trace(np.float32), Path(scratch))
+        saved_models.save(policy.trace(only_float32=True), Path(scratch))
         convert_to_lite(Path(scratch), path)
 
 

@@ -13,6 +13,7 @@ from tfrl.config.schema import Schema
 from tfrl.spaces.interface import Interface
 from tfrl.storage import atomic, checkpoints, exports
 from tfrl.storage.folder import CHECKPOINTS, RunFolder
+from tfrl.storage.migrations.settings import added_since
 from tfrl.storage.migrations.variables import encoder_variables
 
 
@@ -52,7 +53,7 @@ def settings_behind(path: Path, schema: Schema) -> dict[str, Any]:
     if settings := exports.read_record(weights).get("settings"):
         return schema.parse_all(settings)
     stored = RunFolder(weights.parent.parent).stored_config(schema)  # An export of format 1.
-    return stored.values if stored else {}
+    return stored.values if stored else added_since(1)
 
 
 def exported_variables(export: Path, device: Device) -> tuple[Arrays, list[np.ndarray]]:

@@ -7,56 +7,91 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.distributed.pool import ActorPool
-from tfrl.envs.batch import Batch
+from tfrl.envs.batch import Batch, VectorBatch, between_episodes
+from tfrl.envs.checked import EnvFault
 from tfrl.storage.log_reading import Row
 from tfrl.training.trainer import Trainer
 
 
 class Collector(Protocol):
+    # Steps into an episode that an evaluation has to wait for, since both use one environment.
+    steps_in_the_way: int
+
     def advance(self) -> tuple[list[Row], dict[str, float]]:
         """Stores at most `num_envs` steps, and runs the updates that are due.
 
         Returns the episodes that ended, and the metrics of the updates.
         """
 
+    def give_way(self) -> None:
+        """Ends the episodes that an evaluation is about to disturb."""
+
     def state(self) -> list[dict[str, Any]]: ...
 
 
 class LocalCollector:
-    def __init__(self, trainer: Trainer, envs: Batch, saved: list[dict[str, Any]] | None) -> None:
-        self._trainer, self._envs = trainer, envs
-        self._observations = self._restore(saved) if saved else envs.reset()
+    def __init__(
+        self, trainer: Trainer, envs: Batch, saved: list[dict[str, Any]] | None, is_shared: bool
+    ) -> None:
+        """`is_shared` says that evaluation plays in the same simulator."""
+        self._trainer, self._envs, self._is_shared = trainer, envs, is_shared
+        self._num_envs = trainer.plan.config.num_envs
+        self._waits = is_shared and not isinstance(envs, VectorBatch)
+        self._observations: Arrays | None = None
+        self.steps_in_the_way = 0
+        if saved:
+            self._restore(saved)
 
     def advance(self) -> tuple[list[Row], dict[str, float]]:
-        actions, learned = self._trainer.agent.learn_and_act(self._observations)
+        observations = self._observations or self._envs.begin()
+        actions, learned = self._trainer.agent.learn_and_act(observations)
         step = self._envs.step(actions)
         self._trainer.log_learning(learned)
-        episodes = self._trainer.observe(self._observations, actions, step)
+        episodes = self._trainer.observe(observations, actions, step)
         self._observations = step.observations
+        if self._waits:
+            self.steps_in_the_way = 0 if step.ended[0] else self.steps_in_the_way + 1
+        if step.fault:
+            raise step.fault
         return episodes, learned
 
-    def state(self) -> list[dict[str, Any]]:
-        return self._envs.state()
+    def give_way(self) -> None:
+        if self._is_shared and self._observations:
+            self._envs.restore([between_episodes(one["seeds_used"]) for one in self.state()])
+            self._break(np.ones(self._num_envs, bool))
+            self._observations, self.steps_in_the_way = None, 0
 
-    def _restore(self, saved: list[dict[str, Any]]) -> Arrays:
-        observations, closed = self._envs.restore(saved)
+    def state(self) -> list[dict[str, Any]]:
+        try:
+            return self._envs.state()
+        except EnvFault:  # A worker has died. No environment has used more seeds than this.
+            return [between_episodes(self._trainer.agent.steps + 1)] * self._num_envs
+
+    def _restore(self, saved: list[dict[str, Any]]) -> None:
+        closed = self._envs.restore(saved)
         broken = np.array([episode is not None for episode in closed])
+        if self._waits and not broken[0]:
+            self.steps_in_the_way = saved[0].get("length", 0)
         if broken.any():
-            agent = self._trainer.agent
-            agent.break_episodes(broken)
-            agent.explorer.end_episodes(broken)
-            self._trainer.logs.episodes(agent.steps, [e for e in closed if e and e["length"]])
+            self._break(broken)
+            steps = self._trainer.agent.steps
+            self._trainer.logs.episodes(steps, [one for one in closed if one and one["length"]])
             warnings.warn(
-                f"{broken.sum()} of {len(broken)} environments did not return to their place when "
-                "their actions were replayed, so their episodes were closed as truncated. The "
-                "run goes on, but not bit for bit as an unbroken one would.",
+                f"{broken.sum()} of {len(broken)} environments did not return to their place, so "
+                "their episodes were closed as truncated. The run goes on, but not bit for bit as "
+                "an unbroken one would.",
                 stacklevel=1,
             )
-        return observations
+
+    def _break(self, broken: np.ndarray) -> None:
+        self._trainer.agent.break_episodes(broken)
+        self._trainer.agent.explorer.end_episodes(broken)
 
 
 class ActorCollector:
     """Does the updates that a step earns before it takes the next, so the replay ratio holds."""
+
+    steps_in_the_way = 0
 
     def __init__(self, trainer: Trainer, pool: ActorPool, updates_per_cycle: int) -> None:
         self._trainer, self._pool, self._updates_per_cycle = trainer, pool, updates_per_cycle
@@ -70,6 +105,9 @@ class ActorCollector:
             self._trainer.log_learning(learned)
         return episodes, learned
 
+    def give_way(self) -> None:
+        pass
+
     def state(self) -> list[dict[str, Any]]:
-        """Nothing, so that a checkpoint never waits for an actor. A resume starts new episodes."""
-        return []
+        """A checkpoint never waits for an actor, so a resume starts new episodes."""
+        return [{"actors_started": self._pool.actors_started}]

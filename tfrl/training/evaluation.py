@@ -1,28 +1,28 @@
 """Scores a frozen policy on environments of its own."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfrl.common import importing
+from tfrl.common import arrays, importing
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.common.seeding import derive_seed, generator
-from tfrl.envs.checked import CheckedEnv, EnvFault, time_limit
-from tfrl.envs.recipes import Recipe
-from tfrl.spaces.actions import DiscreteActions
-from tfrl.spaces.interface import Interface
+from tfrl.envs.arenas import MOST_AT_ONCE, open_arena, random_action
+from tfrl.envs.checked import CheckedEnv, EnvFault
+from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
+from tfrl.spaces.actions import from_outputs, of_chosen
 from tfrl.training.scores import Evaluation
 
 # "random", or a function from an observation to an action.
 Baseline = str | Callable[[Any], Any]
-DEFAULT_MAX_EPISODE_STEPS = 10_000
-_MOST_AT_ONCE = 25
 _UNCERTAINTY = ("q_std", "noise_std", "novelty")
 
 
@@ -41,6 +41,11 @@ class _Episode:
     env: CheckedEnv
     rng: np.random.Generator
     totals: dict[str, float] = dataclasses.field(default_factory=dict)
+    record: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it is over.
+    is_capped: bool = False
+
+
+Decide = Callable[[list[_Episode]], list[Any]]  # Gives each episode's next action.
 
 
 class Evaluator:
@@ -51,113 +56,22 @@ class Evaluator:
 
     def __init__(
         self,
-        recipe: Recipe,
-        interface: Interface,
+        simulator: Simulator,
         protocol: EvaluationProtocol,
         on_frame: Callable[[np.ndarray, float], None] | None = None,
     ) -> None:
         """`on_frame` receives each rendered frame and the frame rate, an episode at a time."""
-        self._recipe, self._interface, self.protocol = recipe, interface, protocol
-        self._on_frame = on_frame
-        self._envs: list[CheckedEnv] = []
-        self._add_env()
-        first = self._envs[0].env
-        interface.check_env(first, recipe.name)
-        has_limit = recipe.is_atari or time_limit(first) is not None
-        self._cap = protocol.max_episode_steps or (None if has_limit else DEFAULT_MAX_EPISODE_STEPS)
+        self._interface, self.protocol, self._on_frame = simulator.interface, protocol, on_frame
+        self._arena = open_arena(simulator, protocol.info_keys)
+        self._may_cut_short = simulator.lone is None
+        has_limit = simulator.recipe.is_atari or simulator.time_limit is not None
+        self._cap = protocol.max_episode_steps or (None if has_limit else LONGEST_EPISODE)
+        self.failed: list[int] = []  # Episodes in which the environment raised. They are left out.
 
     def run(self, predict: Callable[[Arrays], Arrays], episodes: int, seed: int) -> Evaluation:
-        while len(self._envs) < (1 if self._on_frame else min(episodes, _MOST_AT_ONCE)):
-            self._add_env()
-        waiting = iter(range(episodes))
-        playing = [self._begin(i, env, seed) for env, i in zip(self._envs, waiting, strict=False)]
-        results: dict[int, dict[str, Any]] = {}
-        while playing:
-            outputs = predict(self._interface.observations.inputs([one.env.raw for one in playing]))
-            still_playing = []
-            for row, episode in enumerate(playing):
-                result = self._step(
-                    episode, {name: values[row] for name, values in outputs.items()}
-                )
-                if result is None:
-                    still_playing.append(episode)
-                    continue
-                results[episode.index] = result
-                if (index := next(waiting, None)) is not None:
-                    still_playing.append(self._begin(index, episode.env, seed))
-            playing = still_playing
-        return self._summarise([results[index] for index in range(episodes)])
-
-    def baseline_returns(
-        self, baseline: Baseline, episodes: int, seed: int, seconds: float = math.inf
-    ) -> list[float]:
-        """Plays the same episodes as `run`, one after another, for as long as `seconds` allow."""
-        env, actions, returns = self._envs[0], self._interface.actions, list[float]()
-        deadline = time.monotonic() + seconds
-        for index in range(episodes):
-            env.reset(derive_seed(seed, "evaluation", index))
-            rng, is_over = generator(seed, "baseline", index), False
-            while not is_over:
-                if time.monotonic() > deadline:
-                    return returns
-                if callable(baseline):
-                    action = _ask(baseline, env.raw)
-                else:
-                    action = actions.to_env(actions.random(rng, 1))[0]
-                is_over = any(env.step(action)[1:]) or env.episode_length == self._cap
-            returns.append(env.episode_return)
-        return returns
-
-    def info_keys_seen(self) -> list[str]:
-        return sorted({str(key) for env in self._envs for key in env.info_keys_seen})
-
-    def close(self) -> None:
-        for checked in self._envs:
-            checked.close()
-
-    def _add_env(self) -> None:
-        label = f"evaluation environment {len(self._envs)} ({self._recipe.name})"
-        env = self._recipe.make(render=self._on_frame is not None)
-        observations, info_keys = self._interface.observations, self.protocol.info_keys
-        self._envs.append(CheckedEnv(env, observations, label, info_keys))
-
-    def _begin(self, index: int, env: CheckedEnv, seed: int) -> _Episode:
-        env.reset(derive_seed(seed, "evaluation", index))
-        self._show(env)
-        return _Episode(index, env, generator(seed, "evaluation epsilon", index))
-
-    def _step(self, episode: _Episode, outputs: Arrays) -> dict[str, Any] | None:
-        """Returns the episode's results if this step ended it."""
-        env, actions, action = episode.env, self._interface.actions, outputs["action"]
-        if isinstance(actions, DiscreteActions):
-            for name in _UNCERTAINTY:
-                if name in outputs:
-                    value = outputs[name]
-                    chosen = value[actions.from_env(action)] if np.ndim(value) else value
-                    episode.totals[name] = episode.totals.get(name, 0.0) + float(chosen)
-            if self.protocol.epsilon and episode.rng.random() < self.protocol.epsilon:
-                action = actions.to_env(actions.random(episode.rng, 1))[0]
-        _, terminated, truncated = env.step(action)
-        self._show(env)
-        is_capped = not (terminated or truncated) and env.episode_length == self._cap
-        if not (terminated or truncated or is_capped):
-            return None
-        means = {name: total / env.episode_length for name, total in episode.totals.items()}
-        return {
-            "episode": env.episode(),
-            "means": means,
-            "capped": is_capped,
-        }
-
-    def _show(self, checked: CheckedEnv) -> None:
-        if self._on_frame:
-            self._on_frame(checked.frame(), checked.env.metadata.get("render_fps", 30))
-
-    def _summarise(self, results: list[dict[str, Any]]) -> Evaluation:
-        def column(part: str, name: str) -> list[Any]:
-            return [result[part][name] for result in results]
-
-        capped = sum(result["capped"] for result in results)
+        decide = functools.partial(self._ask_the_policy, predict)
+        played = list(self._play(decide, episodes, seed, "evaluation epsilon", one_by_one=False))
+        capped = sum(one.is_capped for one in played)
         if capped:
             warnings.warn(
                 f"Evaluation cut episodes short at its cap of {self._cap:,} steps. "
@@ -165,32 +79,116 @@ class Evaluator:
                 stacklevel=2,
             )
         return Evaluation(
-            returns=column("episode", "return"),
-            lengths=column("episode", "length"),
+            returns=[one.record["return"] for one in played],
+            lengths=[int(one.record["length"]) for one in played],
             capped_episodes=capped,
-            info={key: column("episode", key) for key in self.protocol.info_keys},
-            uncertainty={name: column("means", name) for name in results[0]["means"]},
+            info={key: [one.record[key] for one in played] for key in self.protocol.info_keys},
+            uncertainty={
+                name: [one.totals[name] / one.record["length"] for one in played]
+                for name in played[0].totals
+            },
         )
+
+    def baseline_returns(
+        self, baseline: Baseline, episodes: int, seed: int, seconds: float = math.inf
+    ) -> list[float]:
+        """Plays the same episodes as `run`, one after another, for as long as `seconds` allow."""
+        deadline, returns = time.monotonic() + seconds, []
+
+        def decide(playing: list[_Episode]) -> list[Any]:
+            if self._may_cut_short and time.monotonic() > deadline:
+                raise _OutOfTime
+            if callable(baseline):
+                return [_ask(baseline, one.env.raw) for one in playing]
+            return [random_action(one.env, self._interface.actions, one.rng) for one in playing]
+
+        self._on_frame = None
+        with contextlib.suppress(_OutOfTime):
+            for episode in self._play(decide, episodes, seed, "baseline", one_by_one=True):
+                returns.append(episode.record["return"])
+                if time.monotonic() > deadline:
+                    break
+        return returns
+
+    def info_keys_seen(self) -> list[str]:
+        return sorted({str(key) for env in self._arena.envs for key in env.info_keys_seen})
+
+    def close(self) -> None:
+        self._arena.close()
+
+    def _play(
+        self, decide: Decide, count: int, seed: int, stream: str, one_by_one: bool
+    ) -> Iterator[_Episode]:
+        arena = self._arena
+        waiting = [i for i in range(count + len(self.failed)) if i not in self.failed][:count]
+        while waiting:
+            try:
+                seeds = [derive_seed(seed, "evaluation", i) for i in waiting[:MOST_AT_ONCE]]
+                begun = zip(waiting[: arena.begin(seeds, one_by_one)], arena.envs, strict=False)
+                episodes = [_Episode(i, env, generator(seed, stream, i)) for i, env in begun]
+                self._finish(episodes, decide)
+            except EnvFault as fault:
+                lane = arena.envs.index(fault.env) if fault.env else 0
+                self.failed.append(waiting[min(lane, len(waiting) - 1)])
+                raise
+            yield from episodes
+            del waiting[: len(episodes)]
+
+    def _finish(self, episodes: list[_Episode], decide: Decide) -> None:
+        playing = dict(enumerate(episodes))
+        self._show(episodes[0].env)
+        while playing:
+            actions = dict(zip(playing, decide(list(playing.values())), strict=True))
+            for lane, outcome in self._arena.step(actions).items():
+                episode = playing[lane]
+                self._show(episode.env)
+                episode.is_capped = not outcome.episode and episode.env.episode_length == self._cap
+                if outcome.episode or episode.is_capped:
+                    playing.pop(lane).record = outcome.episode or episode.env.episode()
+
+    def _ask_the_policy(
+        self, predict: Callable[[Arrays], Arrays], playing: list[_Episode]
+    ) -> list[Any]:
+        actions, epsilon, chosen = self._interface.actions, self.protocol.epsilon, []
+        outputs = predict(
+            self._interface.as_inputs(arrays.stack([one.env.observation for one in playing]))
+        )
+        for row, episode in enumerate(playing):
+            for name, value in of_chosen(actions, outputs, row, _UNCERTAINTY).items():
+                episode.totals[name] = episode.totals.get(name, 0.0) + float(value)
+            if epsilon and episode.rng.random() < epsilon:
+                chosen.append(random_action(episode.env, actions, episode.rng))
+            else:
+                chosen.append(from_outputs(actions, outputs, row))
+        return chosen
+
+    def _show(self, checked: CheckedEnv) -> None:
+        if self._on_frame:
+            self._on_frame(checked.frame(), checked.env.metadata.get("render_fps", 30))
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 class PeriodicEvaluation:
     """A run's evaluations, which all play the same episodes."""
 
     def __init__(self, evaluator: Evaluator, episodes: int, run_seed: int) -> None:
-        self._evaluator, self._episodes = evaluator, episodes
+        self.evaluator, self._episodes = evaluator, episodes
         self._seed = derive_seed(run_seed, "periodic evaluation")
         self._unseen_info_keys = set(evaluator.protocol.info_keys)
 
     def baseline_returns(self, baseline: Baseline, seconds: float) -> list[float]:
-        return self._evaluator.baseline_returns(baseline, self._episodes, self._seed, seconds)
+        return self.evaluator.baseline_returns(baseline, self._episodes, self._seed, seconds)
 
     def note_info_keys(self, episodes: Sequence[dict[str, float]]) -> None:
         for row in episodes if self._unseen_info_keys else ():
             self._unseen_info_keys -= {key for key, value in row.items() if not math.isnan(value)}
 
     def run(self, predict: Callable[[Arrays], Arrays]) -> Evaluation:
-        result = self._evaluator.run(predict, self._episodes, self._seed)
-        seen = self._evaluator.info_keys_seen()
+        result = self.evaluator.run(predict, self._episodes, self._seed)
+        seen = self.evaluator.info_keys_seen()
         for key in sorted(self._unseen_info_keys):
             if all(map(math.isnan, result.info[key])):
                 warnings.warn(

@@ -4,7 +4,9 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+from tfrl.envs.simulator import Traits
 from tfrl.experience.rewards import Rewards
+from tfrl.spaces.interface import Interface
 from tfrl.storage.log_reading import Row
 from tfrl.training.scores import Evaluation
 
@@ -33,6 +35,32 @@ def diverged(symptom: str) -> Finding:
         f"The values ran away: {symptom}. Try a lower learning_rate or gamma, layer_norm=true, or "
         "reward_scale=auto.",
     )
+
+
+def about_the_simulator(traits: Traits, interface: Interface) -> Iterator[Finding]:
+    if traits.shares_state:
+        yield Finding(
+            "shared_state",
+            "Stepping one copy of the environment changes another, so only one is used in each "
+            "process. For more speed, keep all state on self, or set env_workers.",
+        )
+    if not traits.is_repeatable:
+        cause = (
+            "It draws from the global np.random or random."
+            if traits.uses_global_generators
+            else "If its copies also share a simulator, which cannot be told, set num_envs=1."
+        )
+        yield Finding(
+            "unrepeatable",
+            "The same seed and actions gave another episode, so this run cannot be repeated or "
+            f"resumed exactly. {cause} Call super().reset(seed=seed), and use self.np_random.",
+        )
+    if traits.offers_mask and not interface.is_masked:
+        yield Finding(
+            "unused_mask",
+            "The environment offers an action mask, but the agent ignores it and will try illegal "
+            "actions. Set action_mask=true.",
+        )
 
 
 def about_rewards(rewards: Rewards, step: int) -> Iterator[Finding]:

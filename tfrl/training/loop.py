@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from tfrl.common.errors import Diverged, RunError
 from tfrl.common.schedules import is_due
 from tfrl.envs.checked import EnvFault
+from tfrl.envs.simulator import LONGEST_EPISODE
 from tfrl.storage.exporting import RunExports
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, Row, read_table
@@ -49,6 +50,7 @@ class RunLoop:
         evaluation: PeriodicEvaluation,
         is_resumed: bool,
     ) -> None:
+        self._longest_episode = evaluation.evaluator.protocol.max_episode_steps or LONGEST_EPISODE
         self.folder, self.trainer = folder, trainer
         self._settings, self._collector, self._evaluation = settings, collector, evaluation
         self.last_evaluation = next(reversed(read_table(folder.path / EVALUATIONS)), None)
@@ -69,12 +71,13 @@ class RunLoop:
         callback = callback or (lambda progress: False)
         parts = self.folder, self.trainer, self._evaluation
         self.trainer.say_what_was_chosen()
-        self.trainer.warn_if_no_update_will_come()
+        self.trainer.say_what_is_known_already()
         signals.defer()
         try:
             with self.trainer.agent.model.device.scope():
                 stop_reason, metrics = self._train(callback, signals)
-                with explaining_faults(self.trainer):
+                with self._meeting_faults():
+                    self._finish_the_episode(signals)
                     evaluation, last = self._finish(evaluates=not signals.received)
         except RunError as error:
             known = [diverged(error.args[1])] if isinstance(error, Diverged) else []
@@ -102,12 +105,32 @@ class RunLoop:
             while not (reason := self._goal_reached()):
                 if signals.received or time.monotonic() >= deadline:
                     return "signal" if signals.received else "max_seconds", metrics
-                with explaining_faults(self.trainer), profiler.cycle(schedule.updates):
+                with self._meeting_faults(), profiler.cycle(schedule.updates):
                     progress = self._advance(metrics)
                 metrics = progress.metrics
                 if callback(progress):
                     return self._goal_reached() or "callback", metrics
         return reason, metrics
+
+    @contextlib.contextmanager
+    def _meeting_faults(self) -> Iterator[None]:
+        """When an environment fails, all that was learnt is sound, so it is kept."""
+        with explaining_faults(self.trainer):
+            try:
+                yield
+            except EnvFault as fault:
+                self._checkpointed_step = None
+                self._checkpoint()
+                raise EnvFault(
+                    f"{fault}\n{self.trainer.hint_about_the_mask()}The run has a checkpoint at "
+                    "this step, and --resume goes on with another episode."
+                ) from fault.__cause__
+
+    def _finish_the_episode(self, signals: StopSignals) -> None:
+        """A lone environment is not reset in mid-episode, unless the episode never ends."""
+        give_up_at = self.step + self._longest_episode
+        while self._collector.steps_in_the_way and self.step < give_up_at and not signals.received:
+            self._collector.advance()
 
     def _finish(self, evaluates: bool) -> tuple[Row | None, Evaluation | None]:
         """Returns the row of an evaluation that this added, and the last policy's scores."""
@@ -123,10 +146,12 @@ class RunLoop:
 
     def _advance(self, latest_metrics: dict[str, float]) -> Progress:
         settings, before = self._settings, self.step
+        last_chance = before - self._collector.steps_in_the_way
         episodes, learned = self._collector.advance()
         self._evaluation.note_info_keys(episodes)
         evaluation = None
-        if is_due(settings.eval_every_steps, before, self.step) or self.step >= settings.steps:
+        is_wanted = is_due(settings.eval_every_steps, last_chance, self.step)
+        if (is_wanted or self.step >= settings.steps) and not self._collector.steps_in_the_way:
             evaluation = self._evaluate()
         if is_due(settings.checkpoint_every_steps, before, self.step):
             self._checkpoint()
@@ -135,6 +160,7 @@ class RunLoop:
     def _evaluate(self) -> Row:
         agent = self.trainer.agent
         agent.prepare_policy()
+        self._collector.give_way()
         result = self._evaluation.run(agent.policy.predict)
         self._scores_by_step = {self.step: result}
         self.last_evaluation = self.trainer.logs.evaluation(self.step, result.scores())
@@ -147,6 +173,7 @@ class RunLoop:
     def _checkpoint(self) -> None:
         if self._checkpointed_step != self.step:
             state = self.trainer.state() | {"envs": self._collector.state()}
+            state["failed_evaluation_episodes"] = self._evaluation.evaluator.failed
             self.folder.save_checkpoint(self.step, state, self._settings.keep_checkpoints)
             self._checkpointed_step = self.step
 

@@ -12,6 +12,7 @@ from tfrl.common.terminal import Say, silence
 from tfrl.config.files import Layer
 from tfrl.distributed.cluster import connected
 from tfrl.distributed.pool import ActorPool
+from tfrl.envs.simulator import Simulator
 from tfrl.envs.workers import open_batch
 from tfrl.storage.folder import RunFolder
 from tfrl.training.collecting import ActorCollector, Collector, LocalCollector
@@ -19,7 +20,7 @@ from tfrl.training.config import SCHEMA
 from tfrl.training.evaluation import Evaluator, PeriodicEvaluation
 from tfrl.training.loop import RunLoop, explaining_faults
 from tfrl.training.plan import Plan
-from tfrl.training.request import plan_run, stored_config
+from tfrl.training.request import open_plan, stored_config
 from tfrl.training.settings import LoopSettings
 from tfrl.training.trainer import Trainer
 
@@ -41,22 +42,23 @@ def open_run(
         named.refuse_unless_free()
         if resume and not settings and not config_file:
             raise UsageError(f"{named.path} holds no run to resume. Check --logdir.")
-    plan = plan_run(settings, config_file, stored)
-    assert plan.eval_recipe
-    config = plan.config
-    if address and not config.num_actors:
-        raise UsageError("--address has no effect without --num_actors. Remove it.")
-
     with contextlib.ExitStack() as parts:
+        plan, simulator, for_evaluation = parts.enter_context(
+            open_plan(settings, config_file, stored)
+        )
+        config = plan.config
+        if address and not config.num_actors:
+            raise UsageError("--address has no effect without --num_actors. Remove it.")
         saved = None
         if named and stored:
             folder = parts.enter_context(named.claimed())
             saved = folder.checkpoint_to_resume(stored.values)
         if saved:
             _check_resume(saved, plan)
-        collector_for = _open_source(plan, saved, address, parts)
-        evaluator = Evaluator(plan.eval_recipe, plan.interface, plan.evaluation)
+        collector_for = _open_source(plan, simulator, saved, address, parts)
+        evaluator = Evaluator(for_evaluation, plan.evaluation)
         parts.callback(evaluator.close)
+        evaluator.failed += (saved or {}).get("failed_evaluation_episodes", [])
         trainer = Trainer(plan, saved, continues_logs=True, say=say)
         if not stored:
             folder = named or RunFolder.new(config.agent, config.env)
@@ -72,18 +74,27 @@ def open_run(
 
 
 def _open_source(
-    plan: Plan, saved: dict[str, Any] | None, address: str | None, parts: contextlib.ExitStack
+    plan: Plan,
+    simulator: Simulator,
+    saved: dict[str, Any] | None,
+    address: str | None,
+    parts: contextlib.ExitStack,
 ) -> Callable[[Trainer], Collector]:
     """Starts Ray or the environments, which may be refused, before TensorFlow is imported."""
     config = plan.config
+    places = saved["envs"] if saved else None
     if not config.num_actors:
-        envs = open_batch(plan.environments, config.num_envs, config.env_workers)
+        envs = open_batch(plan.environments, config.num_envs, config.env_workers, simulator)
         parts.callback(envs.close)
-        return lambda trainer: LocalCollector(trainer, envs, saved["envs"] if saved else None)
+        # Another lone environment for evaluation may well drive the same simulator.
+        is_shared = simulator.lone is not None and not config.env_workers
+        is_shared |= simulator.vector is not None and plan.eval_recipe is plan.recipe
+        return lambda trainer: LocalCollector(trainer, envs, places, is_shared)
     ray = parts.enter_context(connected(address, "num_actors"))
 
     def with_actors(trainer: Trainer) -> Collector:
-        pool = ActorPool(ray, trainer.agent, config.num_actors, trainer.plan.actor)
+        started = places[0]["actors_started"] if places else 0
+        pool = ActorPool(ray, trainer.agent, config.num_actors, trainer.plan.actor, started)
         parts.callback(pool.close)
         return ActorCollector(trainer, pool, config.updates_per_cycle)
 
@@ -99,7 +110,8 @@ def _check_resume(saved: dict[str, Any], plan: Plan) -> None:
             f"The spaces of {config.env} have changed since this run began. Change them back, "
             "or start a new run."
         )
-    if config.steps < step:
+    # A lone environment plays its last episode to the end, beyond `steps`.
+    if config.steps < min(step, saved["plan"]["settings"]["steps"]):
         raise UsageError(
             f"steps is {config.steps}, but this run is already at step {step}. Give a larger "
             "--steps to extend it."

@@ -13,6 +13,7 @@ from tfrl.common.seeding import derive_seed
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.batch import BatchSpec
 from tfrl.envs.recipes import Recipe
+from tfrl.envs.simulator import Traits
 from tfrl.experience.memory import replay_bytes
 from tfrl.networks.settings import InputSettings
 from tfrl.spaces.interface import Interface
@@ -34,6 +35,7 @@ class Plan:
     device_used: str | None = None
     baseline: Baseline | None = None
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By rules, for this task.
+    traits: Traits = dataclasses.field(default_factory=Traits)
 
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))

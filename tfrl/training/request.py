@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,16 +20,23 @@ from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer, merged, read_config
 from tfrl.config.values import parse_mapping
 from tfrl.envs import recipes
-from tfrl.envs.checked import time_limit
 from tfrl.envs.settings import Preprocessing
-from tfrl.experience.memory import refuse_if_too_large
+from tfrl.envs.simulator import Simulator, open_for_a_policy, open_simulator
+from tfrl.experience.memory import comfortable_capacity, refuse_if_too_large
 from tfrl.networks.settings import BUILT_IN_TORSOS
-from tfrl.spaces.actions import actions_for
-from tfrl.spaces.interface import Interface
-from tfrl.spaces.observations import Observations
+from tfrl.spaces.action_spaces import actions_for
+from tfrl.spaces.interface import Interface, spaces_of
+from tfrl.spaces.settings import Reading
 from tfrl.storage.log_reading import COLUMNS
 from tfrl.storage.weights import settings_behind
-from tfrl.training.config import SCHEMA, Config, chosen_for_the_task, resolve, resolve_resumed
+from tfrl.training.config import (
+    SCHEMA,
+    Config,
+    chosen_for_the_task,
+    resolve,
+    resolve_reading,
+    resolve_resumed,
+)
 from tfrl.training.evaluation import find_baseline
 from tfrl.training.plan import Plan
 
@@ -41,51 +50,82 @@ class _Request(NamedTuple):
     objects: dict[str, Any]  # By setting. In the layers, a name or a label stands in for each.
 
 
-def plan_run(
-    settings: Mapping[str, Any], config_file: ConfigFile, stored: Layer | None = None
-) -> Plan:
-    """`stored` holds the settings of the run that is being resumed, if one is."""
+def plan_run(settings: Mapping[str, Any], config_file: ConfigFile) -> Plan:
+    with open_plan(settings, config_file) as (plan, _, _):
+        return plan
+
+
+@contextlib.contextmanager
+def open_plan(
+    settings: Mapping[str, Any],
+    config_file: ConfigFile,
+    stored: Layer | None = None,
+    default_agent: str | None = None,
+) -> Iterator[tuple[Plan, Simulator, Simulator]]:
+    """Gives the simulators for training and for evaluation too, since some open only once.
+
+    `stored` holds the settings of the run that is being resumed, if one is.
+    """
     layers, objects = _read(settings, config_file)
+    if default_agent:
+        layers.insert(0, Layer({"agent": default_agent}))
     given = merged([stored, *layers] if stored else layers)
     if "agent" not in given:
         raise UsageError(f"Name an agent with --agent. Choose from: {', '.join([AUTO, *AGENTS])}.")
     if not given.get("env"):
         raise UsageError("Name an environment with --env, such as --env=Pendulum.")
     fingerprints = stored.notes.get("fingerprints", {}) if stored else _fingerprints(objects, given)
+    source = {} if stored else _warm_start_settings(given)
+    reading = resolve_reading([stored] if stored else layers, source)
+    # A resumed run keeps its agent, whatever is recommended by now.
+    wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
     given |= objects
+    recipe = recipe_for(given)
+
+    def interface_of(env: Any) -> Interface:
+        return _interface(env, fitting_agent(wanted, spaces_of(env)[1]), reading, given)
+
+    with contextlib.ExitStack() as parts:
+        wants_one = given.get("num_envs") == 1
+        simulator = parts.enter_context(open_simulator(recipe, interface_of, wants_one))
+        interface = simulator.interface
+        task = _task(interface, recipe.is_atari, simulator.time_limit)
+        found: dict[str, Any] = _copies(simulator, given)
+        found |= {"env": recipe.name, "agent": fitting_agent(wanted, interface.actions.space)}
+        if recipe.is_atari:
+            found["sticky_actions"] = recipe.preprocessing.sticky_actions
+        if stored:
+            config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
+        else:
+            config = resolve(layers, task, source, **found)
+        for key in config.info_keys:
+            if any(key in columns for columns in COLUMNS.values()):
+                raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
+        eval_recipe, for_evaluation = _evaluation_recipe(recipe, given), simulator
+        if eval_recipe is not recipe:
+            for_evaluation = parts.enter_context(open_for_a_policy(eval_recipe, interface, False))
+        plan = Plan(
+            config,
+            interface,
+            _own_torso(config, objects),
+            recipe,
+            eval_recipe,
+            fingerprints,
+            _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
+            find_baseline(objects.get("baseline", config.baseline)),
+            {} if stored else _chosen(config, given),
+            simulator.traits,
+        )
+        yield _fitting_in_memory(plan, given), simulator, for_evaluation
+
+
+def recipe_for(given: Mapping[str, Any]) -> recipes.Recipe:
     preprocessing = {
         field.name: given.get(field.name) for field in dataclasses.fields(Preprocessing)
     }
-    recipe = recipes.find(given["env"], given.get("env_kwargs"), **preprocessing)
-    with contextlib.closing(recipe.make()) as probe:
-        # A resumed run keeps its agent, whatever is recommended by now.
-        wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
-        agent = _fitting_agent(wanted, Interface.of(probe))
-        interface = Interface.of(probe, given.get("actions", ()))
-        task = _task(interface, recipe.is_atari, time_limit(probe))
-
-    found: dict[str, Any] = {"env": recipe.name, "agent": agent}
-    if recipe.is_atari:
-        found["sticky_actions"] = recipe.preprocessing.sticky_actions
-    if stored:
-        config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
-    else:
-        config = resolve(layers, task, _warm_start_settings(given), **found)
-    for key in config.info_keys:
-        if any(key in columns for columns in COLUMNS.values()):
-            raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename the key.")
-    plan = Plan(
-        config,
-        interface,
-        _own_torso(config, objects),
-        recipe,
-        _evaluation_recipe(recipe, given, interface),
-        fingerprints,
-        _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
-        find_baseline(objects.get("baseline", config.baseline)),
-        {} if stored else _chosen(config, given),
+    return recipes.find(
+        given["env"], given.get("env_kwargs"), given.get("wrappers", ()), **preprocessing
     )
-    return _fitting_in_memory(plan)
 
 
 def plan_own_loop(
@@ -95,13 +135,12 @@ def plan_own_loop(
     given = merged(layers)
     if given.get("num_envs", 1) != 1:
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
-    interface = Interface(
-        Observations(observations), actions_for(actions, given.get("actions", ()))
-    )
-    found = {"agent": _fitting_agent(given["agent"], interface), "num_envs": 1}
-    config = resolve(layers, _task(interface), _warm_start_settings(given), **found)
-    torso = _own_torso(config, objects)
-    return _fitting_in_memory(Plan(config, interface, torso, chosen=_chosen(config, given)))
+    agent, source = fitting_agent(given["agent"], actions), _warm_start_settings(given)
+    spaces = types.SimpleNamespace(observation_space=observations, action_space=actions)
+    interface = _interface(spaces, agent, resolve_reading(layers, source), given)
+    config = resolve(layers, _task(interface), source, agent=agent, num_envs=1)
+    plan = Plan(config, interface, _own_torso(config, objects), chosen=_chosen(config, given))
+    return _fitting_in_memory(plan, given)
 
 
 def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
@@ -112,7 +151,7 @@ def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
         is_named = isinstance(torso, str)
         objects["torso"] = importing.import_callable(torso, "The torso") if is_named else torso
     config = stored_config(description, layers)
-    interface = Interface.from_record(description["record"])
+    interface = Interface.from_record(description["record"], config.take(Reading))
     device_used = _device_used(description["device_used"], layers)
     return Plan(config, interface, _own_torso(config, objects), device_used=device_used)
 
@@ -132,7 +171,9 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
         not callable(objects["torso"]) or hasattr(objects["torso"], "weights")
     ):
         raise UsageError("torso must be a function from the observation spec to a Keras model.")
-    names = {name: importing.name_of(function) for name, function in objects.items()}
+    names = {name: recipes.name_of(function) for name, function in objects.items()}
+    if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
+        objects["wrappers"] = settings["wrappers"]
     for name in _MAY_HOLD_OBJECTS:
         if isinstance(settings.get(name), Mapping):
             objects[name] = parse_mapping(name, settings[name])
@@ -144,19 +185,48 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
 
 def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:
     unnamed = [name for name in objects if importing.UNIMPORTABLE in str(recorded[name])]
-    return {name: fingerprint(objects[name]) for name in unnamed}
+    return {name: fingerprint(recipes.without_state(objects[name])) for name in unnamed}
 
 
-def _fitting_agent(agent: str, interface: Interface) -> str:
-    fitting = [name for name, one in AGENTS.items() if isinstance(interface.actions, one.actions)]
+def fitting_agents(space: Space) -> list[str]:
+    actions_for(space)  # Explains a space that no agent can act in.
+    return [name for name, algorithm in AGENTS.items() if algorithm.actions.cover(space)]
+
+
+def fitting_agent(agent: str, space: Space) -> str:
+    if not (fitting := fitting_agents(space)):
+        raise UsageError(f"No agent can act in {space}, which has both choices and amounts.")
     if agent == AUTO:
         return next(name for name in fitting if name == AGENTS[name].recommended)
     if agent not in fitting:
-        raise UsageError(
-            f"{agent} cannot act in {interface.actions.space}. These agents can: "
-            f"{', '.join(fitting)}."
-        )
+        raise UsageError(f"{agent} cannot act in {space}. These agents can: {', '.join(fitting)}.")
     return agent
+
+
+def _interface(env: Any, agent: str, reading: Reading, given: Mapping[str, Any]) -> Interface:
+    return Interface.of(env, reading, AGENTS[agent].actions, given.get("actions", ()))
+
+
+def _copies(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `num_envs` that the simulator dictates, if it does."""
+    name, why, vector = simulator.recipe.name, simulator.traits.why_lone, simulator.vector
+    workers, asked = given.get("env_workers", 0), given.get("num_envs")
+    if simulator.recipe.is_instance and (workers or given.get("num_actors")):
+        raise UsageError(
+            "env_workers and num_actors make their own copies, so they need an id or a function "
+            "that makes an environment, and not one that is already made."
+        )
+    if vector is not None and asked not in (None, vector.num_envs):
+        raise UsageError(f"The VectorEnv has {vector.num_envs} environments. Remove num_envs.")
+    if vector is not None:
+        return {"num_envs": vector.num_envs}
+    if why and asked not in (None, workers or 1):
+        more = f", or give each copy a process with env_workers={asked}"
+        raise UsageError(
+            f"There can be only one {name} in a process, because {why}. Set num_envs=1"
+            f"{more * (not simulator.recipe.is_instance)}."
+        )
+    return {"num_envs": workers or 1} if why else {}
 
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
@@ -169,24 +239,22 @@ def _chosen(config: Config, given: dict[str, Any]) -> dict[str, Any]:
     return agent | chosen_for_the_task(config, given)
 
 
-def _evaluation_recipe(
-    training: recipes.Recipe, given: dict[str, Any], interface: Interface
-) -> recipes.Recipe:
+def _evaluation_recipe(training: recipes.Recipe, given: dict[str, Any]) -> recipes.Recipe:
     recipe = training
-    if given.get("eval_env"):
-        recipe = recipes.find_like(given["eval_env"], dataclasses.asdict(training.preprocessing))
+    if given.get("eval_env") not in (None, "", given["env"]):
+        preprocessing = dataclasses.asdict(training.preprocessing)
+        recipe = recipes.find_like(given["eval_env"], preprocessing, training.wrappers)
+    elif given.get("eval_env") and training.kwargs:
+        recipe = dataclasses.replace(recipe, kwargs={})
     if given.get("eval_env_kwargs") is not None:
         recipe = dataclasses.replace(recipe, kwargs=given["eval_env_kwargs"])
-    if recipe is not training:
-        with contextlib.closing(recipe.make()) as probe:
-            interface.check_env(probe, recipe.name)
     return recipe
 
 
 def _task(interface: Interface, is_atari: bool = False, limit: int | None = None) -> Task:
     observations = interface.observations
-    kind = "atari" if is_atari else "image" if observations.is_image else "vector"
     has_only_categories = all(leaf.categories for leaf in observations.leaves)
+    kind = "atari" if is_atari and observations.kind == "image" else observations.kind
     return Task(kind, has_only_categories, interface.actions.size, limit)
 
 
@@ -200,6 +268,15 @@ def _device_used(recorded: str, layers: list[Layer]) -> str | None:
     return None if "execution" in layers[-1].values else recorded
 
 
-def _fitting_in_memory(plan: Plan) -> Plan:
-    refuse_if_too_large(plan.config.replay_capacity, plan.replay_bytes)
+def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
+    capacity, needed = plan.config.replay_capacity, plan.replay_bytes
+    if "replay_capacity" in given:
+        refuse_if_too_large(capacity, needed)
+    elif (smaller := comfortable_capacity(capacity, needed)) < capacity:
+        warnings.warn(
+            f"The default replay_capacity of {capacity:,} would take {needed / 1e9:,.1f} GB, over "
+            f"half of this machine's memory, so it is {smaller:,}.",
+            stacklevel=1,
+        )
+        return plan.with_settings(replay_capacity=smaller)
     return plan

@@ -5,11 +5,8 @@ from typing import Any
 
 from tfrl.algorithms import AGENTS
 from tfrl.config.fields import AUTO, FRACTION, NOT_NEGATIVE, POSITIVE, Condition, derived, setting
-from tfrl.spaces.actions import DiscreteActions
 
-_DISCRETE = Condition(
-    "agents with discrete actions", lambda c: AGENTS[c.agent].actions is DiscreteActions
-)
+_DISCRETE = Condition("agents with discrete actions", lambda c: AGENTS[c.agent].actions.choices)
 # The only default that goes by a task's name.
 USUAL_STEPS = {
     "CartPole": 60_000,

@@ -13,7 +13,13 @@ from tfrl.spaces.actions import DiscreteActions
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import Row
 from tfrl.storage.logs import Logs
-from tfrl.training.findings import Finding, about_rewards, about_values, no_updates
+from tfrl.training.findings import (
+    Finding,
+    about_rewards,
+    about_the_simulator,
+    about_values,
+    no_updates,
+)
 from tfrl.training.plan import Plan
 from tfrl.training.starting import start_agent
 
@@ -40,19 +46,32 @@ class Trainer:
         def as_typed(value: Any) -> str:
             return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
+        if self.plan.traits.why_lone:
+            self._say(
+                f"There is one copy of the environment in this process, because "
+                f"{self.plan.traits.why_lone}. Evaluation waits for an episode's end."
+            )
+        self._say("\n".join(f"  {line}" for line in self.plan.interface.describe()))
         if pairs := [f"{name}={as_typed(value)}" for name, value in self.plan.chosen.items()]:
             self._say(f"Chosen for this task: {' '.join(pairs)}")
 
-    def warn_if_no_update_will_come(self) -> None:
+    def say_what_is_known_already(self) -> None:
         config = self.plan.config
+        for finding in about_the_simulator(self.plan.traits, self.plan.interface):
+            self._warn_early(finding)
         last_cycle_at = config.steps - (0 if config.num_actors else config.num_envs)
         if self.plan.agent.experience.ratio.updates_until(last_cycle_at) < config.updates_per_cycle:
             self._warn_early(no_updates(config.steps, config.warmup_steps))
+
+    def hint_about_the_mask(self) -> str:
+        is_unused = self.plan.traits.offers_mask and not self.plan.interface.is_masked
+        return "If the action was illegal, start a new run with action_mask=true. " * is_unused
 
     def findings(self) -> list[Finding]:
         """What training alone shows."""
         rewards, schedule = self.agent.replay.rewards, self.agent.schedule
         return [
+            *about_the_simulator(self.plan.traits, self.plan.interface),
             *about_rewards(rewards, schedule.steps),
             *about_values(self._mean_value, rewards, schedule.updates),
         ]
@@ -68,7 +87,7 @@ class Trainer:
         """Stores and logs a step, and returns the rows of the episodes that it ended."""
         agent, before = self.agent, self.agent.steps
         agent.observe(observations, actions, step, source)
-        self.logs.actions(actions)
+        self.logs.actions(actions if step.stepped is None else actions[step.stepped])
         rows = self.logs.episodes(agent.steps, step.episodes)
         if is_due(self._log_every_steps, before, agent.steps):
             self.logs.point(agent.steps, agent.schedule.updates, agent.metrics())

@@ -4,12 +4,12 @@ from tfrl.algorithms.ddpg.noise import ActionNoise
 from tfrl.algorithms.ddpg.settings import DdpgSettings
 from tfrl.algorithms.declaration import Algorithm
 from tfrl.algorithms.shared import defaults
-from tfrl.spaces.actions import ContinuousActions
+from tfrl.spaces.action_spaces import Abilities
 
 ALGORITHM = Algorithm(
     name="ddpg and td3",
     settings=DdpgSettings,
-    actions=ContinuousActions,
+    actions=Abilities(amounts=True),
     learner="tfrl.algorithms.ddpg.learner:DdpgLearner",
     presets={
         "ddpg": dict(critics=1),

@@ -4,6 +4,7 @@ from tfrl.algorithms.shared.critic import Critic
 from tfrl.algorithms.shared.optimization import actor_optimizer, every, move_targets
 from tfrl.backend import tf
 from tfrl.networks.actor_critic import Actor
+from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
 from tfrl.networks.variables import as_target
 
@@ -51,13 +52,13 @@ class DdpgLearner:
         move_targets(settings.actor_critic.targets, count, *pairs)
         return update._replace(metrics=update.metrics | {"actor_loss": self._actor_loss.value()})
 
-    def act(self, observation: tf.Tensor, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
         return self.predict(observation)["action"]
 
-    def predict(self, observation: tf.Tensor) -> Tensors:
+    def predict(self, observation: Observed) -> Tensors:
         return {"action": tf.tanh(self.actor(observation))}
 
-    def _update_actor(self, observation: tf.Tensor) -> None:
+    def _update_actor(self, observation: Observed) -> None:
         with tf.GradientTape() as tape:
             action = tf.tanh(self.actor(observation, training=True))
             loss = -tf.reduce_mean(self.critic.online(observation, action)[0])

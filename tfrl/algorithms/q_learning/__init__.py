@@ -7,7 +7,7 @@ from tfrl.algorithms.q_learning import presets
 from tfrl.algorithms.q_learning.epsilon import epsilon_greedy
 from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.experience.replay import Extras
-from tfrl.spaces.actions import DiscreteActions
+from tfrl.spaces.action_spaces import Abilities
 
 
 def _bootstrap_masks(settings: QSettings) -> Extras:
@@ -23,7 +23,7 @@ def _bootstrap_masks(settings: QSettings) -> Extras:
 ALGORITHM = Algorithm(
     name="Q agents",
     settings=QSettings,
-    actions=DiscreteActions,
+    actions=Abilities(choices=True, combinations=True, masks=True),
     learner="tfrl.algorithms.q_learning.learner:QLearner",
     presets=presets.PRESETS,
     recommended="d3qn",

@@ -8,6 +8,7 @@ from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
 from tfrl.backend import tf
 from tfrl.losses.values import l2_penalty, td_target
+from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import NoisyDense, VariationalDense
 from tfrl.networks.seeds import Seed
 
@@ -40,7 +41,7 @@ class QLearner:
         with tf.GradientTape() as tape:
             head = q.head(q.online, batch.observation, training=True)
             samples = [
-                _select(head(seed / "online" / sample), batch.action)
+                q.select(head(seed / "online" / sample), batch.action)
                 for sample in range(settings.train_samples)
             ]
             # The mean of each sample's loss. The loss of their mean would let their errors cancel.
@@ -59,7 +60,7 @@ class QLearner:
         is_distribution = settings.returns.head in ("categorical", "quantile")
         return Update(metrics, tf.reduce_mean(row_loss if is_distribution else error, axis=0))
 
-    def _next_return(self, observation: tf.Tensor, seed: Seed) -> tf.Tensor:
+    def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""
         q, noisy = self.q, self._settings.noisy
         valued = choosing = q.head(q.target, observation)(seed / "target" if noisy else None)
@@ -67,7 +68,7 @@ class QLearner:
             choosing = q.head(q.online, observation)(seed / "choice" if noisy else None)
         if self._settings.ensemble.shared_target:
             valued, choosing = _pooled(valued), _pooled(choosing)
-        return _select(valued, tf.argmax(q.returns.mean(choosing), axis=-1))
+        return q.select(valued, q.choices.best(q.returns.mean(choosing), observation.mask))
 
     def _regularized(
         self, loss: tf.Tensor, replay_size: tf.Tensor, seed: Seed
@@ -100,8 +101,3 @@ class QLearner:
 def _pooled(outputs: tf.Tensor) -> tf.Tensor:
     """The members' mean, in each member's place."""
     return tf.broadcast_to(tf.reduce_mean(outputs, axis=0), tf.shape(outputs))
-
-
-def _select(outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """The parameters of `actions`, which are `[batch]` or `[members, batch]`."""
-    return tf.reduce_sum(outputs * tf.one_hot(actions, outputs.shape[2])[..., None], axis=2)

@@ -10,6 +10,7 @@ from tfrl.backend import tf
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed
 from tfrl.losses.returns import Gaussian
+from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
 
 _REFERENCE_STATES = 1024  # `novelty` is a rank among the `q_std` of so many recent states.
@@ -22,30 +23,33 @@ class QPolicy:
         if settings.has_uncertainty:
             self.reference_std = tf.Variable(tf.zeros(_REFERENCE_STATES), trainable=False)
 
-    def act(self, observation: tf.Tensor, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
         q, settings = self._q, self._settings.exploration
         noise = seed if self._settings.noisy else None
         if settings.exploration == "thompson":
             scores = self._thompson_values(observation, noise, state["episode_seed"])
         elif settings.exploration == "optimism":
-            values = q.returns.mean(self._plausible(observation, noise))
+            values = q.values(self._plausible(observation, noise), observation.mask)
             scores = tf.reduce_mean(values, axis=0) + settings.optimism * uncertainty.spread(values)
         else:
             scores = tf.reduce_mean(q.returns.mean(q.head(q.online, observation)(noise)), axis=0)
-        return tf.argmax(scores, axis=-1)
+        return q.choices.best(scores, observation.mask)
 
-    def predict(self, observation: tf.Tensor) -> Tensors:
+    def predict(self, observation: Observed) -> Tensors:
         returns, parameters = self._q.returns, self._plausible(observation)
         to_raw = 1 / self._setup.reward_scale
-        q = returns.mean(parameters) * to_raw
+        choices, mask = self._q.choices, observation.mask
+        q = self._q.values(parameters, mask) * to_raw
         outputs = {"q_values": tf.reduce_mean(q, axis=0)}
-        by_vote = self._settings.eval_rule == "vote"
-        outputs["action"] = uncertainty.vote(q) if by_vote else tf.argmax(outputs["q_values"], -1)
+        if self._settings.eval_rule == "vote":
+            outputs["action"] = uncertainty.vote(q, choices, mask)
+        else:
+            outputs["action"] = choices.best(outputs["q_values"], mask)
         if isinstance(returns, Gaussian):
             outputs["noise_std"] = uncertainty.pooled_std(returns.std(parameters)) * to_raw
         if self.reference_std is not None:
             outputs["q_std"] = uncertainty.spread(q)
-            chosen = tf.one_hot(outputs["action"], q.shape[-1]) * outputs["q_std"]
+            chosen = choices.shares(outputs["action"]) * outputs["q_std"]
             outputs["novelty"] = uncertainty.rank(tf.reduce_sum(chosen, -1), self.reference_std)
         return outputs
 
@@ -53,7 +57,7 @@ class QPolicy:
         if self.reference_std is not None:
             self.reference_std.assign(measure(_REFERENCE_STATES)["q_std"])
 
-    def _plausible(self, observation: tf.Tensor, noise: Seed | None = None) -> tf.Tensor:
+    def _plausible(self, observation: Observed, noise: Seed | None = None) -> tf.Tensor:
         """Every member under each of a fixed set of Monte Carlo draws, on the first axis."""
         head = self._q.head(self._q.online, observation)
         if not self._settings.is_monte_carlo:
@@ -62,18 +66,20 @@ class QPolicy:
         return tf.concat([head(Seed(stream, i)) for i in range(self._settings.samples)], axis=0)
 
     def _thompson_values(
-        self, observation: tf.Tensor, noise: Seed | None, episode_seeds: tf.Tensor
+        self, observation: Observed, noise: Seed | None, episode_seeds: tf.Tensor
     ) -> tf.Tensor:
         """Each environment's values under the member and the weights that its episode drew."""
         q, members = self._q, self._settings.ensemble.members
         stream = derive_seed(self._setup.seed, "thompson")
 
         def under_own_weights(row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-            return q.head(q.online, row[0][None])(Seed(stream, row[1]))[:, 0]
+            return q.online.head(row[0][None, None], Seed(stream, row[1]))[:, 0]
 
         if self._settings.is_monte_carlo:
-            pairs = observation, episode_seeds
+            pairs = q.online.torso(observation)[0], episode_seeds
             rows = tf.map_fn(under_own_weights, pairs, fn_output_signature=tf.float32)
+            if (offset := q.offset(observation)) is not None:
+                rows += tf.transpose(offset, [1, 0, 2, 3])
         else:
             rows = tf.transpose(q.head(q.online, observation)(noise), [1, 0, 2, 3])
         member = tf.one_hot(episode_seeds % members, members)

@@ -2,7 +2,7 @@ from typing import Any
 
 from tfrl.algorithms.declaration import Preset
 from tfrl.algorithms.q_learning.settings import has_uncertainty, unless_auto
-from tfrl.algorithms.shared.defaults import ATARI_PROTOCOL, ON_VECTORS
+from tfrl.algorithms.shared.defaults import ATARI_PROTOCOL, ON_BOARDS, ON_VECTORS
 from tfrl.backend.settings import useful_threads
 
 # Each falls back on epsilon if a user switches off what it explores with.
@@ -18,7 +18,7 @@ PRESETS: dict[str, Preset] = {
     "dqn_nips": dict(
         target_network=False,
         loss="squared",
-        torso=lambda c: "mlp" if c.observation_kind == "vector" else "nips",
+        torso=lambda c: {"vector": "mlp", "board": "board"}.get(c.observation_kind, "nips"),
     ),
     "double_dqn": dict(double=True),
     "dueling_dqn": dict(dueling=True),
@@ -57,23 +57,25 @@ _ON_IMAGES = dict(
     target_period_updates=500,
     epsilon_end=0.01,
 )
+_ON_VECTORS = dict(
+    ON_VECTORS,
+    threads=lambda c: useful_threads(c, c.members),
+    batch_size=128,
+    updates_per_step=0.25,
+    updates_per_cycle=lambda c: max(1, round(2 * c.num_envs * c.updates_per_step)),
+    loss="squared",
+    tau=1.0,
+    target_period_updates=25,
+    clip_gradient_norm=10.0,
+    final_learning_rate_fraction=0.01,
+    # Each state of a grid has to be visited to be learnt.
+    epsilon_end=lambda c: 0.1 if c.has_only_categories else 0.05,
+    epsilon_decay_steps=lambda c: max(1, c.steps // (2 if c.has_only_categories else 5)),
+)
 DEFAULTS: dict[str, Preset] = {
-    "vector": dict(
-        ON_VECTORS,
-        threads=lambda c: useful_threads(c, c.members),
-        batch_size=128,
-        updates_per_step=0.25,
-        updates_per_cycle=lambda c: max(1, round(2 * c.num_envs * c.updates_per_step)),
-        loss="squared",
-        tau=1.0,
-        target_period_updates=25,
-        clip_gradient_norm=10.0,
-        final_learning_rate_fraction=0.01,
-        # Each state of a grid has to be visited to be learnt.
-        epsilon_end=lambda c: 0.1 if c.has_only_categories else 0.05,
-        epsilon_decay_steps=lambda c: max(1, c.steps // (2 if c.has_only_categories else 5)),
-    ),
-    "image": _ON_IMAGES,
+    "vector": _ON_VECTORS,
+    "board": _ON_VECTORS | ON_BOARDS | dict(batch_size=64, learning_rate=1e-3),
+    "image": _ON_IMAGES | dict(normalize_observations=True),
     "atari": dict(
         _ON_IMAGES | ATARI_PROTOCOL,
         value_min=-10.0,

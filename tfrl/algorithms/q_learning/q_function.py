@@ -12,6 +12,7 @@ from tfrl.config.fields import AUTO
 from tfrl.experience.rewards import SCALED_RETURN_BOUND
 from tfrl.losses.returns import Categorical, Gaussian, Quantile, Returns, Scalar
 from tfrl.networks import layers
+from tfrl.networks.encoder import Observed
 from tfrl.networks.q_network import QNetwork
 from tfrl.networks.seeds import Seed
 from tfrl.networks.variables import as_target
@@ -27,6 +28,7 @@ class QFunction:
         self._head_settings, self._setup = settings.returns, setup
         if settings.returns.head == "gaussian":
             distributions()  # Importing while a function is being traced would trace the import.
+        self.choices = setup.choices
         self._prior_scale = settings.ensemble.prior_scale
         self.online = self.target = _network(settings, setup, self.returns.size)
         self.models = {"q": self.online}
@@ -65,14 +67,34 @@ class QFunction:
             return low, tf.maximum(high, low + 1)
         return tf.minimum(low, high - 1), high
 
-    def head(self, network: QNetwork, observation: tf.Tensor, training: bool = False) -> Head:
+    def head(self, network: QNetwork, observation: Observed, training: bool = False) -> Head:
         """Runs the torso and the prior once, for any number of samples."""
-        features = network.torso(observation, training=training)
-        if self.prior is None:
+        features, offset = network.torso(observation, training=training), self.offset(observation)
+        if offset is None:
             return lambda seed: network.head(features, seed, training)
-        scale = self._setup.scaled(self._prior_scale, auto=_SCALED_PRIOR)
-        offset = scale * tf.stop_gradient(self.prior(observation))
         return lambda seed: network.head(features, seed, training) + offset
+
+    def offset(self, observation: Observed) -> tf.Tensor | None:
+        if self.prior is None:
+            return None
+        scale = self._setup.scaled(self._prior_scale, auto=_SCALED_PRIOR)
+        return scale * tf.stop_gradient(self.prior(observation))
+
+    def select(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """The parameters of `actions`, which lead with `[batch]` or `[members, batch]`.
+
+        With a head for each part they are the parts' mean (Seyde et al. 2023), so the best
+        action is the best option of each part.
+        """
+        return tf.reduce_sum(outputs * self.choices.shares(actions)[..., None], axis=2)
+
+    def values(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        """Each option's value, if every other part takes its best one."""
+        q, choices = self.returns.mean(outputs), self.choices
+        if choices.parts == 1:
+            return q
+        best = tf.reduce_mean(tf.reduce_max(choices.by_part(q, mask), -1), -1, keepdims=True)
+        return best + (q - choices.highest(q, mask)) / choices.parts
 
 
 def _network(settings: QSettings, setup: Setup, parameters: int) -> QNetwork:

@@ -4,6 +4,7 @@ from typing import Any
 
 from tfrl.algorithms.q_learning.settings import BayesianSettings
 from tfrl.backend import distributions, tf
+from tfrl.networks.choices import Choices
 
 
 def spread(q: tf.Tensor) -> tf.Tensor:
@@ -17,11 +18,10 @@ def pooled_std(std: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(tf.reduce_mean(tf.square(std), axis=0))
 
 
-def vote(q: tf.Tensor) -> tf.Tensor:
+def vote(q: tf.Tensor, choices: Choices, mask: tf.Tensor | None) -> tf.Tensor:
     """The action that most functions prefer. The mean breaks a tie."""
-    votes = tf.reduce_sum(tf.one_hot(tf.argmax(q, axis=-1), q.shape[-1]), axis=0)
-    is_leading = votes == tf.reduce_max(votes, axis=-1, keepdims=True)
-    return tf.argmax(tf.where(is_leading, tf.reduce_mean(q, axis=0), tf.float32.min), axis=-1)
+    votes = tf.reduce_sum(tf.sign(choices.shares(choices.best(q, mask))), axis=0)
+    return choices.best(tf.reduce_mean(q, axis=0), votes == choices.highest(votes, None))
 
 
 def rank(values: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:

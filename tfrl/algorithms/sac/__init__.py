@@ -3,12 +3,12 @@
 from tfrl.algorithms.declaration import Algorithm
 from tfrl.algorithms.sac.settings import SacSettings
 from tfrl.algorithms.shared import defaults
-from tfrl.spaces.actions import ContinuousActions
+from tfrl.spaces.action_spaces import Abilities
 
 ALGORITHM = Algorithm(
     name="sac",
     settings=SacSettings,
-    actions=ContinuousActions,
+    actions=Abilities(amounts=True),
     learner="tfrl.algorithms.sac.learner:SacLearner",
     presets={
         "sac": dict(

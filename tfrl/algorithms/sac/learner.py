@@ -8,6 +8,7 @@ from tfrl.backend import tf
 from tfrl.config.fields import AUTO
 from tfrl.losses.policies import squashed_gaussian
 from tfrl.networks.actor_critic import Actor
+from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
 
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -57,15 +58,15 @@ class SacLearner:
         metrics = {name: variable.value() for name, variable in self._latest.items()}
         return update._replace(metrics=update.metrics | metrics | {"temperature": temperature})
 
-    def act(self, observation: tf.Tensor, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
         mean, log_std = self._gaussian(observation)
         return squashed_gaussian(mean, log_std, seed.normal(mean.shape))[0]
 
-    def predict(self, observation: tf.Tensor) -> Tensors:
+    def predict(self, observation: Observed) -> Tensors:
         return {"action": tf.tanh(self._gaussian(observation)[0])}
 
     def _update_actor(
-        self, observation: tf.Tensor, noise: tf.Tensor, temperature: tf.Tensor
+        self, observation: Observed, noise: tf.Tensor, temperature: tf.Tensor
     ) -> None:
         with tf.GradientTape() as tape:
             action, log_density = self._sample(observation, noise, training=True)
@@ -82,12 +83,12 @@ class SacLearner:
             self._temperature_optimizer.step(tape, temperature_loss)
 
     def _sample(
-        self, observation: tf.Tensor, noise: tf.Tensor, training: bool = False
+        self, observation: Observed, noise: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         return squashed_gaussian(*self._gaussian(observation, training), noise)
 
     def _gaussian(
-        self, observation: tf.Tensor, training: bool = False
+        self, observation: Observed, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         mean, log_std = tf.split(self.actor(observation, training=training), 2, axis=-1)
         return mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE)

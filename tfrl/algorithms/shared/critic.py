@@ -6,6 +6,7 @@ from tfrl.algorithms.shared.settings import ActorCriticSettings
 from tfrl.backend import tf
 from tfrl.losses.values import l2_penalty, squared, td_target
 from tfrl.networks.actor_critic import Critics
+from tfrl.networks.encoder import Observed
 from tfrl.networks.variables import as_target
 
 
@@ -24,7 +25,7 @@ class Critic:
         self.optimizer = Optimizer(settings.optimizer, setup, self.online, members=settings.critics)
         self.weights = {"critics": self.online, "target_critics": self.target}
 
-    def target_value(self, observation: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    def target_value(self, observation: Observed, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.target(observation, action), axis=0)
 
     def update(self, batch: Batch, next_value: tf.Tensor) -> Update:

@@ -26,6 +26,9 @@ ON_VECTORS: dict[str, Any] = dict(
 )
 
 
+ON_BOARDS: dict[str, Any] = dict(torso="board", hidden_sizes=None, longest_hold_steps=1)
+
+
 def has_many_joints(c: Any) -> bool:
     return c.action_size > 2
 
@@ -44,22 +47,24 @@ _ACTOR_CRITIC_ON_IMAGES = dict(
     n_step=3,
     tau=0.01,
 )
+_ACTOR_CRITIC_ON_VECTORS = dict(
+    ON_VECTORS,
+    steps=50_000,
+    tau=0.02,
+    final_learning_rate_fraction=0.1,
+    warmup_steps=lambda c: min(max(c.steps // 10, 1_000), 5_000),
+    num_envs=_by_joints(16, 4),
+    hidden_sizes=_by_joints((64, 64), (128, 128)),
+    batch_size=_by_joints(64, 128),
+    replay_capacity=_by_joints(50_000, 200_000),
+    actor_period_updates=_by_joints(1, 2),
+    longest_hold_steps=lambda c: 1 if has_many_joints(c) or c.has_only_categories else 32,
+    updates_per_step=lambda c: 1.0 if has_many_joints(c) or c.steps <= 75_000 else 0.5,
+    n_step=lambda c: 5 if (c.time_limit or 0) >= 1_000 and not has_many_joints(c) else 2,
+)
 ACTOR_CRITIC: dict[str, Preset] = {
-    "vector": dict(
-        ON_VECTORS,
-        steps=50_000,
-        tau=0.02,
-        final_learning_rate_fraction=0.1,
-        warmup_steps=lambda c: min(max(c.steps // 10, 1_000), 5_000),
-        num_envs=_by_joints(16, 4),
-        hidden_sizes=_by_joints((64, 64), (128, 128)),
-        batch_size=_by_joints(64, 128),
-        replay_capacity=_by_joints(50_000, 200_000),
-        actor_period_updates=_by_joints(1, 2),
-        longest_hold_steps=lambda c: 1 if has_many_joints(c) or c.has_only_categories else 32,
-        updates_per_step=lambda c: 1.0 if has_many_joints(c) or c.steps <= 75_000 else 0.5,
-        n_step=lambda c: 5 if (c.time_limit or 0) >= 1_000 and not has_many_joints(c) else 2,
-    ),
-    "image": _ACTOR_CRITIC_ON_IMAGES,
+    "vector": _ACTOR_CRITIC_ON_VECTORS,
+    "board": _ACTOR_CRITIC_ON_VECTORS | ON_BOARDS,
+    "image": _ACTOR_CRITIC_ON_IMAGES | dict(normalize_observations=True),
     "atari": _ACTOR_CRITIC_ON_IMAGES | ATARI_PROTOCOL,
 }

@@ -42,7 +42,7 @@ def from_format_1(state: State) -> State:
 
 
 def _leaves(packed: np.ndarray, observations: Observations) -> Arrays:
-    if observations.is_image:
+    if observations.kind == "image":
         return {"observation": packed}
     parts, rows = variables.split_leaves(packed, observations), packed.shape[:-1]
     return {
@@ -77,7 +77,8 @@ def _replay(old: State, settings: State, observations: Observations) -> State:
         columns["bootstrap_mask"] = columns.pop("mask")
     columns["link"] = np.zeros(len(columns["reward"]), np.int32)
     open_rows = np.full(len(old["windows"]) * settings["num_envs"], -1)
-    store = {"added": added, "columns": columns, "open_rows": open_rows, "frames": old["frames"]}
+    frames = {"observation": old["frames"]} if old["frames"] else {}
+    store = {"added": added, "columns": columns, "open_rows": open_rows, "frames": frames}
     return {"rng": old["rng"], "store": store, "first_raw_row": added, "priorities": priorities}
 
 

@@ -29,7 +29,9 @@ _FORMAT_1: dict[str, Any] = dict(
 )
 # fmt: on
 # Later settings, with the values that do what format 1 did.
-_SINCE_FORMAT_1: dict[str, Any] = dict(weight_decay=0.0, longest_hold_steps=1)
+_SINCE_FORMAT_1: dict[str, Any] = dict(
+    weight_decay=0.0, longest_hold_steps=1, channels="lone_image", one_hot_limit=2**31
+)
 
 
 def completed(settings: Mapping[str, Any], format_version: int) -> dict[str, Any]:

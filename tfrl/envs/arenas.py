@@ -1,0 +1,99 @@
+"""Environments that play a round of episodes side by side, each to its end."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfrl.common.errors import RunError
+from tfrl.envs.checked import CheckedEnv, Outcome
+from tfrl.envs.lockstep import Lockstep
+from tfrl.envs.simulator import Simulator
+from tfrl.spaces import masks
+from tfrl.spaces.actions import Actions
+
+MOST_AT_ONCE = 25
+
+
+class Arena(Protocol):
+    envs: list[CheckedEnv]
+
+    def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
+        """Starts episodes for the first of `seeds`, in the first of `envs`. Returns how many.
+
+        A VectorEnv starts all its environments, from the first seed.
+        """
+
+    def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
+        """Takes and gives a value for each environment that is still playing, by its index."""
+
+    def close(self) -> None: ...
+
+
+class Copies:
+    def __init__(self, simulator: Simulator, info_keys: Sequence[str]) -> None:
+        self._simulator, self._info_keys = simulator, info_keys
+        self._most = (
+            1 if simulator.lone is not None or simulator.traits.may_share_state else MOST_AT_ONCE
+        )
+        self.envs: list[CheckedEnv] = []
+        self._add()
+
+    def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
+        with contextlib.suppress(RunError):  # Fewer copies only take longer.
+            while len(self.envs) < min(len(seeds), self._most) and not one_by_one:
+                self._add()
+        playing = list(zip(self.envs[:1] if one_by_one else self.envs, seeds, strict=False))
+        for env, seed in playing:
+            env.reset(seed)
+        return len(playing)
+
+    def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
+        return {index: self.envs[index].step(action) for index, action in actions.items()}
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _add(self) -> None:
+        simulator = self._simulator
+        label = f"evaluation environment {len(self.envs)} ({simulator.recipe.name})"
+        self.envs.append(CheckedEnv(simulator.make(), simulator.interface, label, self._info_keys))
+
+
+class Vector:
+    """A VectorEnv steps all its environments, so those that have finished play on at random."""
+
+    def __init__(self, simulator: Simulator, info_keys: Sequence[str]) -> None:
+        assert simulator.vector
+        interface, name = simulator.interface, simulator.recipe.name
+        self._lockstep = Lockstep(simulator.vector, interface, name, info_keys)
+        self._actions, self.envs = interface.actions, self._lockstep.envs
+
+    def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
+        self._rng = np.random.default_rng(seeds[0])
+        self._lockstep.reset(seeds[0])
+        return len(self.envs)
+
+    def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
+        outcomes = self._lockstep.step(
+            [
+                actions[index] if index in actions else random_action(env, self._actions, self._rng)
+                for index, env in enumerate(self.envs)
+            ]
+        )
+        return {i: outcome for i, outcome in enumerate(outcomes) if outcome and i in actions}
+
+    def close(self) -> None:
+        pass
+
+
+def open_arena(simulator: Simulator, info_keys: Sequence[str]) -> Arena:
+    return (Vector if simulator.vector else Copies)(simulator, info_keys)
+
+
+def random_action(env: CheckedEnv, actions: Actions, rng: np.random.Generator) -> Any:
+    mask = env.observation.get(masks.MASK)
+    drawn = masks.random_actions(actions, rng, 1, None if mask is None else mask[None])
+    return actions.to_env(drawn)[0]

@@ -1,0 +1,115 @@
+"""Short plays of random actions that show whether copies repeat themselves and keep apart."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.common.seeding import derive_seed, generator
+from tfrl.envs.checked import CheckedEnv, EnvFault
+from tfrl.spaces import masks
+from tfrl.spaces.interface import Interface
+
+Trace = list[Any]  # All that an environment answered, a move at a time.
+_MOVES, _FEWEST_MOVES, _SECONDS = 32, 4, 0.25
+
+
+class RandomPlayer:
+    """Plays one copy. A move is a reset or a step, and a fault ends the episode."""
+
+    def __init__(self, env: gym.Env, interface: Interface, name: str) -> None:
+        self.env = CheckedEnv(env, interface, name)
+        self._actions = interface.actions
+        self.is_playing = self.offers_mask = False
+        self.fault: EnvFault | None = None
+        self.reward = 0.0
+        self.start_over()
+
+    def start_over(self, seed: int = 0) -> "RandomPlayer":
+        """From now on, seeds and actions are again the first of this `seed`."""
+        self._seed, self._episodes, self._rng = seed, 0, generator(seed, "probe")
+        return self
+
+    def move(self) -> tuple[Any, ...]:
+        try:
+            if self.is_playing:
+                action = masks.random_actions(self._actions, self._rng, 1, self._mask())
+                outcome = self.env.step(self._actions.to_env(action)[0])
+                self.is_playing, self.reward = outcome.episode is None, outcome.reward
+            else:
+                self._episodes += 1
+                self.env.reset(derive_seed(self._seed, "probe", self._episodes))
+                self.is_playing, self.reward = True, 0.0
+        except EnvFault as fault:
+            self.is_playing, self.fault = False, fault
+            return (type(fault.__cause__),)
+        leaves = (values.tobytes() for values in self.env.observation.values())
+        return hash(tuple(leaves)), self.reward, self.is_playing
+
+    def _mask(self) -> np.ndarray | None:
+        """Obeyed even if the run will not, since an illegal action may raise."""
+        with contextlib.suppress(Exception):  # The run itself reports a bad mask, if it is used.
+            if self._actions.choices and (mask := self.env.offered_mask()) is not None:
+                self.offers_mask = True
+                return masks.checked(self._actions, mask)[None]
+        return None
+
+
+def first_moves(player: RandomPlayer) -> Trace:
+    trace: Trace = []
+    deadline = time.monotonic() + _SECONDS
+    while len(trace) < _MOVES and (len(trace) < _FEWEST_MOVES or time.monotonic() < deadline):
+        trace.append(player.move())
+    return trace
+
+
+def moves(
+    player: RandomPlayer, count: int, beside: RandomPlayer | None = None, fixed_dice: bool = False
+) -> Trace:
+    """`beside` moves too, in between. `fixed_dice` seeds the global generators for each move."""
+    trace = []
+    for index in range(count):
+        if fixed_dice:
+            seed_global_generators(index)
+        trace.append(player.move())
+        if beside:
+            with global_generators_kept():  # Sharing only these does no harm to a score.
+                beside.move()
+    return trace
+
+
+def whole_episode(player: RandomPlayer, most_steps: int) -> Trace:
+    trace = [player.start_over().move()]
+    while player.is_playing and len(trace) <= most_steps:
+        trace.append(player.move())
+    return trace
+
+
+def uses_global_generators(play: Callable[[], object]) -> bool:
+    before = _global_state()
+    play()
+    return before != _global_state()
+
+
+def seed_global_generators(seed: int) -> None:
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+def _global_state() -> tuple[Any, ...]:
+    _, keys, *rest = np.random.get_state()
+    return np.array(keys).tobytes(), rest, random.getstate()

@@ -1,0 +1,123 @@
+"""One array within an observation, and the checks that its values must pass."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.spaces.pictures import Picture
+
+
+class BadValue(ValueError):
+    """A value that does not fit its space. Whoever catches it adds where the value came from."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    name: str  # Of the export's input.
+    space: spaces.Space
+    input_dtype: type
+    path: tuple[str | int, ...] = ()
+    picture: Picture | None = None
+    is_embedded: bool = False
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.space.shape or ())
+
+    @functools.cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @functools.cached_property
+    def is_camera(self) -> bool:
+        return self.picture is not None and self.picture.is_camera
+
+    @functools.cached_property
+    def stored_dtype(self) -> np.dtype:
+        """In training and in replay: the space's own, except that floats are float32."""
+        return np.dtype(np.float32 if self.input_dtype is np.float32 else self.space.dtype)
+
+    @functools.cached_property
+    def categories(self) -> list[tuple[int, int]]:
+        """The start and count of each element that is a category."""
+        if isinstance(self.space, spaces.Discrete):
+            return [(int(self.space.start), int(self.space.n))]
+        if isinstance(self.space, spaces.MultiDiscrete):
+            starts, counts = self.space.start.ravel().tolist(), self.space.nvec.ravel().tolist()
+            return list(zip(starts, counts, strict=True))
+        return []
+
+    @functools.cached_property
+    def features(self) -> int:
+        """How many means and deviations standardise it. A picture has one for each channel."""
+        if self.categories or (self.is_camera and self.stored_dtype == np.uint8):
+            return 0
+        return self.picture.channels if self.picture else self.size
+
+    def describe(self) -> str:
+        if picture := self.picture:
+            depth = picture.channels * (self.categories[0][1] if self.categories else 1)
+            order = "first" if picture.axes[-1] != len(self.shape) - 1 else "last"
+            return (
+                f"a {picture.height} x {picture.width} {'picture' if self.is_camera else 'board'} "
+                f"with {depth} channel{'s' * (depth > 1)}{f' ({order})' * (len(self.shape) > 2)}, "
+                "through convolutions"
+            )
+        if self.categories:
+            values = f"{sum(count for _, count in self.categories):,} values"
+            what = (
+                f"{self.size} categories with {values} in all" if self.shape else f"one of {values}"
+            )
+            return f"{what}, {'embedded' if self.is_embedded else 'one-hot'}"
+        numbers = f"{self.size:,} number{'s' * (self.size != 1)}"
+        return numbers + f", flattened from {self.shape}" * (len(self.shape) > 1)
+
+    def pick(self, observation: Any, batched: bool = False) -> np.ndarray:
+        """This leaf of `observation`, checked for shape, in the type that it came in."""
+        try:
+            for key in self.path:
+                observation = observation[key]
+            value = np.asarray(observation)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise BadValue(f"{self.name} is missing or is not an array") from None
+        if hasattr(observation, "iloc"):  # From pandas, where a row of mixed types has objects.
+            with contextlib.suppress(TypeError, ValueError):
+                value = value.astype(np.float64) if value.dtype == object else value
+            value = value[0] if not batched and value.shape == (1, *self.shape) else value
+        if value.dtype.kind not in "biuf":
+            raise BadValue(f"{self.name} is {'None' if observation is None else 'not numeric'}")
+        if self.size == 1 and value.ndim >= batched and value.shape[batched:] in ((), (1,)):
+            return value.reshape(value.shape[:batched] + self.shape)
+        if value.shape[batched:] != self.shape or value.ndim < batched:
+            expected = f"a batch of {self.shape}" if batched else self.shape
+            raise BadValue(f"{self.name} has shape {value.shape}, not {expected}")
+        return value
+
+    def cast(self, value: np.ndarray, dtype: Any) -> np.ndarray:
+        """A copy of `value` in `dtype`, provided that this changes no meaning."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast: np.ndarray = value.astype(dtype)
+        if cast.dtype.kind == "f":
+            if not np.isfinite(cast).all():
+                raise BadValue(f"{self.name} holds NaN, infinity or a value beyond float32")
+        elif value.dtype != cast.dtype and not np.array_equal(cast, value):
+            raise BadValue(f"{self.name} holds values that are not {cast.dtype}")
+        elif self.categories:
+            start, count = self._starts_and_counts
+            index = cast.reshape(-1, self.size) - start
+            if ((index < 0) | (index >= count)).any():
+                raise BadValue(f"{self.name} holds a value outside {self.space}")
+        return cast
+
+    @functools.cached_property
+    def _starts_and_counts(self) -> np.ndarray:
+        return np.array(self.categories).T
+
+
+def zeros(leaves: tuple[Leaf, ...], rows: int) -> dict[str, np.ndarray]:
+    return {leaf.name: np.zeros((rows, *leaf.shape), leaf.stored_dtype) for leaf in leaves}

@@ -1,0 +1,64 @@
+"""Action masks, which travel beside an observation's leaves under one name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfrl.spaces.actions import Actions, chosen_columns
+from tfrl.spaces.leaves import BadValue
+
+MASK = "action_mask"
+
+
+def in_observation(observation: Any) -> Any:
+    return observation.get(MASK) if isinstance(observation, Mapping) else None
+
+
+def checked(actions: Actions, mask: Any) -> np.ndarray:
+    """One mask as bools. It may come as an array for each part, as Gymnasium's `sample` takes."""
+    try:
+        is_split = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
+        flat = np.concatenate([np.ravel(part) for part in mask]) if is_split else np.ravel(mask)
+    except (IndexError, ValueError):
+        raise BadValue("the action mask is not an array") from None
+    if len(flat) != actions.mask_width:
+        raise BadValue(
+            f"the action mask has {len(flat)} entries, not {actions.mask_width}: one for each "
+            "action, or for each option of each part"
+        )
+    allowed = flat == 1
+    if not (allowed | (flat == 0)).all():
+        raise BadValue("the action mask holds values other than 0 and 1, or False and True")
+    refuse_dead_ends(actions, allowed[None])
+    return allowed
+
+
+def refuse_dead_ends(actions: Actions, masks: np.ndarray) -> None:
+    starts = np.cumsum(actions.choices) - actions.choices
+    if not np.logical_or.reduceat(legal(actions, masks), starts, axis=1).all():
+        which = "no option for a part of the action" if len(starts) > 1 else "no action"
+        raise BadValue(f"the action mask allows {which}, which only a terminal step may do")
+
+
+def legal(actions: Actions, masks: np.ndarray) -> np.ndarray:
+    """`[rows, options]`: which of the agent's options each mask allows."""
+    return np.asarray(masks[:, actions.mask_columns].all(axis=2))
+
+
+def allow(actions: Actions, masks: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Whether each row's mask allows its action."""
+    columns = chosen_columns(actions, chosen)
+    return np.asarray(np.take_along_axis(legal(actions, masks), columns, axis=1).all(axis=1))
+
+
+def random_actions(
+    actions: Actions, rng: np.random.Generator, count: int, masks: np.ndarray | None
+) -> np.ndarray:
+    """Uniform among those that are allowed."""
+    drawn = actions.random(rng, count)
+    if masks is not None:
+        scores = np.where(legal(actions, masks), rng.random((count, sum(actions.choices))), -1)
+        for part, some in enumerate(np.split(scores, np.cumsum(actions.choices)[:-1], axis=1)):
+            drawn.reshape(count, -1)[:, part] = some.argmax(axis=1)
+    return drawn

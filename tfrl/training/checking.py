@@ -1,0 +1,119 @@
+"""Looks an environment over before any training, without TensorFlow."""
+
+import collections
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.common.errors import RunError, UsageError
+from tfrl.envs.probing import RandomPlayer, global_generators_kept
+from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
+from tfrl.training import findings
+from tfrl.training.findings import Finding
+from tfrl.training.request import fitting_agents, open_plan
+
+_SECONDS, _MOST_EPISODES = 2.0, 100
+_STEPS_TO_JUDGE_AN_ENDING = 1_000
+
+
+def check(settings: Mapping[str, Any], config_file: str | None) -> dict[str, Any]:
+    """`can_train` is False if a run could not start, or would soon stop with an error."""
+    report: dict[str, Any] = {"can_train": False}
+    try:
+        with open_plan(settings, config_file, default_agent="auto") as (plan, simulator, _):
+            report |= {
+                "env": plan.config.env,
+                "spaces": plan.interface.describe(),
+                "agents": fitting_agents(plan.interface.actions.space),
+                "agent": plan.config.agent,
+                "one_copy_because": simulator.traits.why_lone,
+                "time_limit": simulator.time_limit,
+            }
+            play = _RandomPlay(simulator)
+            report |= play.figures() | {"can_train": play.fault is None}
+            found = [*findings.about_the_simulator(plan.traits, plan.interface), *play.findings()]
+    except (UsageError, RunError) as error:
+        found = [Finding("unusable", str(error))]
+    return report | {"findings": [dataclasses.asdict(finding) for finding in found]}
+
+
+class _RandomPlay:
+    """Plays for a few seconds. A lone environment finishes the episode that it has begun."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self._episodes: list[tuple[float, int]] = []
+        self._rewards: set[float] = set()
+        self._outside: collections.Counter[str] = collections.Counter()
+        self._steps, self._seconds = 0, 0.0
+        with contextlib.closing(simulator.make()) as env, global_generators_kept():
+            player = RandomPlayer(env, simulator.interface, simulator.recipe.name)
+            self._play(player)
+        self.fault = player.fault
+        self._unfinished = player.env.episode_length if player.is_playing else 0
+
+    def figures(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {"episodes": len(self._episodes), "steps": self._steps}
+        figures["steps_per_second"] = self._steps / self._seconds
+        columns = zip(*self._episodes, strict=True)
+        for name, values in zip(("return", "length"), columns, strict=False):
+            figures[f"mean_{name}"] = statistics.fmean(values)
+            figures[f"{name}_range"] = min(values), max(values)
+        return figures
+
+    def findings(self) -> Iterator[Finding]:
+        if self.fault:
+            yield Finding("env_fault", f"After {self._steps:,} random steps, {self.fault}")
+        for name, count in self._outside.items():
+            yield Finding(
+                "outside_space",
+                f"{name} lay outside the bounds of its space in {count:,} of {self._steps:,} "
+                "steps. Training copes, but check the bounds and the values' units.",
+            )
+        limit = self._simulator.time_limit or self._simulator.recipe.is_atari
+        if self._unfinished >= _STEPS_TO_JUDGE_AN_ENDING and not limit:
+            yield Finding(
+                "endless_episode",
+                f"An episode had not ended after {self._unfinished:,} random steps. Evaluation "
+                f"cuts one at {LONGEST_EPISODE:,}. To set a limit, add --wrappers="
+                "'[{gymnasium.wrappers:TimeLimit: {max_episode_steps: 500}}]'.",
+            )
+        if self._rewards == {0.0}:
+            yield Finding(
+                "no_reward",
+                f"Every reward in {self._steps:,} random steps was 0. If the reward is only rare, "
+                "expect to need many steps, or add rewards on the way to the goal.",
+            )
+
+    def _play(self, player: RandomPlayer) -> None:
+        deadline, env = time.monotonic() + _SECONDS, player.env
+        longest = max(LONGEST_EPISODE, self._simulator.time_limit or 0)
+        while len(self._episodes) < _MOST_EPISODES and not player.fault:
+            is_step = player.is_playing
+            must_go_on = is_step and self._simulator.lone is not None
+            if is_step and env.episode_length >= longest:
+                return
+            if (began := time.monotonic()) > deadline and self._steps and not must_go_on:
+                return
+            player.move()
+            self._seconds += time.monotonic() - began
+            if is_step and not player.fault:
+                self._steps += 1
+                self._rewards.add(player.reward)
+                self._note_bounds(env.observation)
+                if not player.is_playing:
+                    self._episodes.append((env.episode_return, env.episode_length))
+
+    def _note_bounds(self, observation: dict[str, np.ndarray]) -> None:
+        for leaf in self._simulator.interface.observations.leaves:
+            values, space = observation[leaf.name], leaf.space
+            if isinstance(space, spaces.Box):
+                with np.errstate(over="ignore"):
+                    low, high = (x.astype(values.dtype) for x in (space.low, space.high))
+                self._outside.update([leaf.name] * bool(((values < low) | (values > high)).any()))
