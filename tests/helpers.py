@@ -8,10 +8,11 @@ import pytest
 from gymnasium import spaces
 
 import tfrl
+from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Task
 from tfrl.config.files import Layer
 from tfrl.experience.replay import Replay
-from tfrl.spaces.actions import actions_for
+from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import Observations
 from tfrl.storage import atomic, checkpoints
@@ -37,10 +38,23 @@ TINY = dict(
 )
 # What tests of a mechanism rely on, so that their numbers hold whatever the presets' defaults are.
 PLAIN = dict(reward_scale=1, layer_norm=False, gamma=0.99, n_step=1, l2=0, weight_decay=0)
+_OF_REPLAY = ("warmup_steps", "replay_capacity", "n_step", "updates_per_cycle", "updates_per_step")
 
 
 def config_for(agent="dqn", kind="vector", **settings):
     return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], Task(kind))
+
+
+def is_continuous(agent):
+    return not AGENTS[agent].actions.choices
+
+
+def fitting(agent, settings):
+    """`settings` for an agent with replay, turned into their like for one with rollouts."""
+    if agent not in AGENTS or not AGENTS[agent].experience.is_on_policy:
+        return settings
+    kept = {name: x for name, x in settings.items() if name not in _OF_REPLAY}
+    return dict(rollout_steps=8, epochs=2) | kept
 
 
 def interface_for(observation_space=VECTOR, action_space=CHOICE):
@@ -53,7 +67,7 @@ def slow(*values):
 
 
 def tiny_fit(agent, env, **settings):
-    return tfrl.fit(agent, env, **TINY | settings)
+    return tfrl.fit(agent, env, **fitting(agent, TINY | settings))
 
 
 OFTEN = dict(steps=120, checkpoint_every_steps=40, log_every_steps=14)
@@ -126,7 +140,7 @@ def replay_of(logdir):
 
 def transitions(replay):
     """Every row as it would be drawn, by slot, for observations that have one leaf."""
-    rows = replay.transitions(np.arange(len(replay)))
+    rows = replay.transitions(np.arange(len(replay)), replay._settings.n_step)
     return rows | {side: rows[side]["observation"] for side in ("observation", "next_observation")}
 
 

@@ -1,13 +1,11 @@
 """A model and its cycle, fed by hand, for tests of updates and of acting."""
 
 import numpy as np
-from helpers import CHOICE, PLAIN, TORQUE, VECTOR, config_for, interface_for
+from helpers import CHOICE, PLAIN, TORQUE, VECTOR, config_for, interface_for, is_continuous
 
 from tfrl.agents.cycle import Cycle
 from tfrl.agents.model import Model
 from tfrl.agents.policy import PolicyGraph
-from tfrl.algorithms import AGENTS
-from tfrl.spaces.actions import ContinuousActions
 from tfrl.training.plan import Plan
 from tfrl.training.starting import start_device
 
@@ -40,7 +38,7 @@ class HandFed:
     def act(self, observations, episode_seeds=None):
         seeds = np.zeros(len(observations), np.int64) if episode_seeds is None else episode_seeds
         inputs = {"observation": {"observation": observations}, "state": {"episode_seed": seeds}}
-        return self.cycle.run(inputs)[1]
+        return self.cycle.run(inputs)[1]["actions"]
 
     def predict(self, observations):
         return self.policy.predict({"observation": observations})
@@ -59,7 +57,7 @@ def learner_for(agent, observation_space=VECTOR, **settings):
         config = config_for(agent, "image", **_SMALL | settings)
     else:
         config = config_for(agent, normalize_observations=False, **_SMALL | settings)
-    actions = TORQUE if AGENTS[agent].actions is ContinuousActions else CHOICE
+    actions = TORQUE if is_continuous(agent) else CHOICE
     return HandFed(Plan(config, interface_for(observation_space, actions), None))
 
 

@@ -59,7 +59,7 @@ class _Games:
 
 
 def replay() -> None:
-    plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None, None)
+    plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None)
     empty, games = resident_bytes(), _Games(plan.config.num_envs)
     buffer = Replay(plan.agent.experience, plan.interface, {}, plan.config.num_envs, seed=0)
     print_header("Steps", "GB", "Microseconds to sample 32 and update their priorities")

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 import toys
-from helpers import TINY, curves, last_checkpoint, play, slow, tiny_fit
+from helpers import TINY, curves, fitting, is_continuous, last_checkpoint, play, slow, tiny_fit
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
 from tfrl.algorithms import AGENTS, ALGORITHMS
-from tfrl.spaces.actions import ContinuousActions
 
 STATES = np.float32([[1, 0], [-1, 3], [1, 7]])
 IN_REWARD_UNITS = ("q_values", "q_std", "noise_std", "value")
@@ -17,8 +16,10 @@ RECOMMENDED = [algorithm.recommended for algorithm in ALGORITHMS]
 
 
 def trained(name, steps=60, task=None, **settings):
-    env = toys.Signpost(AGENTS[name].actions is ContinuousActions, **task or {})
-    agent = tfrl.Agent(name, env.observation_space, env.action_space, **OWN_LOOP | settings)
+    env = toys.Signpost(is_continuous(name), **task or {})
+    agent = tfrl.Agent(
+        name, env.observation_space, env.action_space, **fitting(name, OWN_LOOP | settings)
+    )
     actions = play(agent, env, steps)
     return actions, agent._trainer.agent.policy.predict({"observation": STATES})
 

@@ -18,8 +18,8 @@ def test_each_member_is_clipped_by_its_own_global_norm(compiled):
 
 def test_reading_a_set_of_q_functions(compiled):
     q = [[[1, 0]], [[1, 0]], [[1, 9]]]
-    assert compiled(uncertainty.vote, q).tolist() == [0]
-    assert compiled(uncertainty.vote, q[1:]).tolist() == [1]  # A tie goes to the higher mean.
+    assert compiled(vote, q).tolist() == [0]
+    assert compiled(vote, q[1:]).tolist() == [1]  # A tie goes to the higher mean.
     assert_allclose(compiled(uncertainty.spread, q), np.std(q, axis=0, ddof=1), rtol=1e-6)
     assert_allclose(compiled(uncertainty.pooled_std, [1, 7]), 5)
     assert compiled(uncertainty.rank, [0, 2.5, 9], [4, 1, 3, 2]).tolist() == [0, 0.5, 1]

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from helpers import CHOICE, TORQUE, VECTOR
+from helpers import CHOICE, TORQUE, VECTOR, is_continuous
 from tensorflow.python.framework import kernels
 
 import tfrl
 from tfrl.algorithms import AGENTS
 from tfrl.backend import calls
-from tfrl.spaces.actions import DiscreteActions
 
 IMAGE = spaces.Box(0, 255, (2, 12, 12), np.uint8)
 _NUMBERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
@@ -77,7 +76,7 @@ def traces(monkeypatch, agent, observations, **settings):
         return lambda *_: tf.zeros(cycles[0].output_shapes, tf.uint32)
 
     monkeypatch.setattr(calls, "compiled", trace_only)
-    actions = CHOICE if AGENTS[agent].actions is DiscreteActions else TORQUE
+    actions = CHOICE if not is_continuous(agent) else TORQUE
     sizes = dict(hidden_sizes=(4,), batch_size=2, replay_capacity=8, warmup_steps=0)
     outer = tfrl.Agent(agent, observations, actions, updates_per_step=1, **sizes | settings)
     observation = observations.sample()

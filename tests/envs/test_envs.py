@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from tfrl import UsageError
 from tfrl.envs import recipes
 from tfrl.envs.batch import BatchSpec
+from tfrl.envs.simulator import Simulator, Traits
 from tfrl.envs.workers import open_batch
 from tfrl.spaces.interface import Interface
 from tfrl.training.request import plan_run
@@ -18,7 +19,8 @@ from tfrl.training.request import plan_run
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):
     recipe = recipes.find(env, kwargs)
     plan = BatchSpec(recipe, Interface.of(recipe.make()), seed, (), lives)
-    return open_batch(plan, count, workers), plan.interface.actions
+    simulator = Simulator(recipe, plan.interface, None, Traits())
+    return open_batch(plan, count, workers, simulator), plan.interface.actions
 
 
 def play(batch, actions, steps, count=2, seed=0):
@@ -55,13 +57,13 @@ def test_a_module_in_the_current_folder_is_importable():
         (dict(env="CartPole-v9"), "Did you mean CartPole-v"),
         (dict(env="nowhere:X"), "no module 'nowhere'"),
         (dict(env="toys:Countr"), "Did you mean Counter"),
-        (dict(env="Pendulum"), "These agents can: ddpg, td3, sac"),
+        (dict(env="Pendulum"), "These agents can: ddpg, td3, sac, ppo"),
         (dict(env="CartPole", agent="sac"), "These agents can: dqn, "),
         (dict(env="CartPole", env_kwargs="{wind: 1}"), "refused env_kwargs.*wind"),
         (dict(env="Pong", actions="NOOP,RIHGT"), "Did you mean RIGHT"),
         (dict(env="CartPole", eval_env="Acrobot"), "Acrobot-v1 observes"),
         (dict(env="CartPole", info_keys="return"), "already have a column"),
-        (dict(env=toys.Counter()), "a function that makes a new environment"),
+        (dict(env=7), "env must be an id"),
     ],
 )
 def test_mistakes_are_named(settings, message):
@@ -72,7 +74,7 @@ def test_mistakes_are_named(settings, message):
 def test_no_reset_is_a_step_and_in_place_arrays_are_copied():
     lengths = iter([1, 2, 3])
     batch, actions = batch_of(lambda: toys.Counter(next(lengths)))
-    seen, steps = batch.reset(), play(batch, actions, 6)
+    seen, steps = batch.begin(), play(batch, actions, 6)
     for step in steps:
         assert_array_equal(step.next_observations["observation"], seen["observation"] + 1)
         seen = step.observations
@@ -81,7 +83,7 @@ def test_no_reset_is_a_step_and_in_place_arrays_are_copied():
 
 def test_a_truncated_episode_keeps_its_last_observation_and_bootstraps():
     batch, actions = batch_of(toys.Counter, truncate=True, start=100)
-    batch.reset()
+    batch.begin()
     last = play(batch, actions, 3)[-1]
     assert (
         last.next_observations["observation"][0, 0],
@@ -92,7 +94,7 @@ def test_a_truncated_episode_keeps_its_last_observation_and_bootstraps():
 
 def test_neighbouring_seeds_share_no_environment():
     starts = np.concatenate(
-        [batch_of("CartPole", 4, seed=seed)[0].reset()["observation"] for seed in range(4)]
+        [batch_of("CartPole", 4, seed=seed)[0].begin()["observation"] for seed in range(4)]
     )
     assert len(np.unique(starts, axis=0)) == 16
 
@@ -106,18 +108,17 @@ def test_workers_step_as_this_process_does(env):
     for workers in (0, 2):
         batch, actions = batch_of(env, 3, workers)
         with contextlib.closing(batch):
-            results.append([batch.reset(), play(batch, actions, 30, 3), batch.state()])
+            results.append([batch.begin(), play(batch, actions, 30, 3), batch.state()])
     assert_equal(*results)
 
 
 @pytest.mark.parametrize("env", ["Pendulum", "LunarLander", "Hopper", "ALE/Breakout-v5"])
 def test_an_environment_is_restored_in_mid_episode(env):
     (original, actions), (restored, _) = batch_of(env), batch_of(env)
-    original.reset()
+    original.begin()
     before = play(original, actions, 250)
-    observations, closed = restored.restore(original.state())
-    assert closed == [None, None]
-    assert_equal(observations, before[-1].observations)
+    assert restored.restore(original.state()) == [None, None]
+    assert_equal(restored.begin(), before[-1].observations)
     assert_equal(play(restored, actions, 200), play(original, actions, 200))
 
 
@@ -174,7 +175,7 @@ def test_every_spelling_of_an_atari_game_steps_four_frames(spelling, sticky):
 @pytest.mark.parametrize(("game", "lives"), [("Breakout", 5), ("SpaceInvaders", 3)])
 def test_a_lost_life_ends_learning_but_not_the_game_and_scores_stay_raw(game, lives):
     batch, actions = batch_of(game, 1, lives=True)
-    batch.reset()
+    batch.begin()
     steps = play(batch, actions, 1200, 1)
     game_over = next(index for index, step in enumerate(steps) if step.episodes)
     rewards = [step.rewards[0] for step in steps[: game_over + 1]]

@@ -38,7 +38,10 @@ def add(replay, observations, rewards, next_observations, endings, first_stream=
     actions, flags = np.zeros(len(endings), int), (endings == "terminated", endings != "")
     before, after = {"observation": observations}, {"observation": next_observations}
     replay.add(
-        before, actions, Step(after, np.array(rewards, float), *flags, after, []), first_stream
+        before,
+        actions,
+        Step(after, np.array(rewards, float), *flags, after, []),
+        first_stream + np.arange(len(endings)),
     )
 
 
@@ -97,7 +100,7 @@ def test_replay_equals_a_naive_twin_across_a_restore(
             replay.restore(state)
         first = 2 * (actor % actors)
         if is_broken:
-            replay.store.end_episodes(np.array([True, True]), first)
+            replay.store.end_episodes(first + np.arange(2))
         now = np.array([100 * stream + len(history[stream]) for stream in (first, first + 1)])
         rewards, endings = zip(*outcomes, strict=True)
         add(replay, now, rewards, now + 1, endings, first)

@@ -8,7 +8,7 @@ from tfrl.experience.settings import RewardSettings
 def after(rewards, terminal_steps=(), **settings):
     seen = Rewards(RewardSettings(**dict(gamma=0.5, reward_scale="auto") | settings), streams=1)
     for step, reward in enumerate(rewards):
-        seen.observe(np.array([reward], float), np.array([step in terminal_steps]), 0)
+        seen.observe(np.array([reward], float), np.array([step in terminal_steps]), np.array([0]))
     return seen
 
 
@@ -23,7 +23,7 @@ def test_the_scale_waits_for_the_first_reward():
     rewards = after([0, 0])
     rewards.follow(1, 1e-3)
     assert rewards.scale == 1
-    rewards.observe(np.array([1e-5]), np.array([False]), 0)
+    rewards.observe(np.array([1e-5]), np.array([False]), np.array([0]))
     rewards.follow(1, 1e-3)
     assert rewards.scale == pytest.approx(1e6)
 
@@ -31,7 +31,7 @@ def test_the_scale_waits_for_the_first_reward():
 def test_a_windfall_moves_the_scale_only_as_fast_as_the_network_learns():
     rewards = after([1], [0])
     rewards.follow(1, 1e-3)
-    rewards.observe(np.array([100.0]), np.array([True]), 0)
+    rewards.observe(np.array([100.0]), np.array([True]), np.array([0]))
     rewards.follow(updates=250, learning_rate=1e-3)
     assert rewards.scale == pytest.approx(1)  # Halfway from 10 to 0.1, by ratio.
 

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from helpers import interface_for
 
 from tfrl import UsageError
-from tfrl.spaces.actions import actions_for
+from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface
 
 

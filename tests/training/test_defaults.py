@@ -3,11 +3,10 @@
 import gymnasium as gym
 import pytest
 import toys
-from helpers import CHOICE, TORQUE, VECTOR, tiny_fit
+from helpers import CHOICE, TORQUE, VECTOR, is_continuous, tiny_fit
 
 import tfrl
 from tfrl.algorithms import AGENTS
-from tfrl.spaces.actions import ContinuousActions
 from tfrl.training.request import plan_run
 
 
@@ -17,8 +16,7 @@ def settings_for(agent, env, **settings):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_known_task_under_another_name_gets_the_same_settings(agent):
-    is_continuous = AGENTS[agent].actions is ContinuousActions
-    name = "Pendulum-v1" if is_continuous else "CartPole-v1"
+    name = "Pendulum-v1" if is_continuous(agent) else "CartPole-v1"
     known = settings_for(agent, name, steps=30_000)
     unknown = settings_for(agent, lambda: gym.make(name), steps=30_000)
     assert known | {"env": ""} == unknown | {"env": ""}

@@ -17,6 +17,7 @@ from helpers import (
     crashed_run,
     curves,
     flip_a_byte,
+    is_continuous,
     last_checkpoint,
     replay_of,
     slow,
@@ -28,10 +29,9 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
 from tfrl.algorithms import AGENTS
-from tfrl.spaces.actions import ContinuousActions
 from tfrl.storage import atomic
 
-CONTINUOUS_AGENTS = [name for name, one in AGENTS.items() if one.actions is ContinuousActions]
+CONTINUOUS_AGENTS = [name for name in AGENTS if is_continuous(name)]
 # The others differ from one of these by switches that it also has.
 RESUMED = [name for name in AGENTS if name in CONTINUOUS_AGENTS or "rainbow" in name]
 RESUMED += ["dqn_nips", "bayes_dqn", "bootstrapped_dqn"]

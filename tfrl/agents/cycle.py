@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.agents.model import Model
-from tfrl.algorithms.learner import Batch, Tensors
+from tfrl.algorithms.learner import Tensors
 from tfrl.backend import calls, tf
 from tfrl.backend.packing import WORD, Packing, pack
 from tfrl.backend.settings import DeviceSettings
@@ -43,17 +43,20 @@ class Cycle:
         self._background = calls.Background()
         self._queued: tuple[_Program, tf.Tensor] | None = None  # Updates that may still be running.
 
-    def run(self, inputs: Inputs) -> tuple[Learned | None, Any]:
-        """Learns if `inputs` has batches, and then acts if it has observations."""
+    def run(self, inputs: Inputs) -> tuple[Learned | None, Arrays]:
+        """Learns if `inputs` has batches, and then acts if it has observations.
+
+        The arrays hold the `actions`, and a recurrent policy's next `memory`.
+        """
         self.wait()
         with self._model.device.scope():
             packing, words = self._to_device(inputs)
             program = self._program(packing, "batches" in inputs, "observation" in inputs)
             outputs = program.call(words).numpy()
         named = program.outputs[-1].read(outputs)
-        return self._learned(named), named.get("actions")
+        return self._learned(named), named
 
-    def act_and_start_learning(self, inputs: Inputs) -> tuple[Learned | None, np.ndarray]:
+    def act_and_start_learning(self, inputs: Inputs) -> tuple[Learned | None, Arrays]:
         """Returns while the updates run. What was learned is that of the previous call."""
         earlier = self._queued
         carried = [earlier[1]] if earlier else []
@@ -69,7 +72,7 @@ class Cycle:
         outputs, layout = acted.numpy() if early is None else early, acting.outputs[-1]
         rest = outputs[layout.spec.shape[0] :]
         learned = self._learned(earlier[0].outputs[-1].read(rest)) if earlier else None
-        return learned, layout.read(outputs)["actions"]
+        return learned, layout.read(outputs)
 
     def finish_learning(self) -> Learned | None:
         """Waits for the updates that `act_and_start_learning` began, and gives their result."""
@@ -106,7 +109,7 @@ class Cycle:
             inputs = packing.unpack(words)
             outputs = self._learn(inputs) if learns else {}
             if acts:
-                outputs["actions"] = self._act(inputs["observation"], inputs["state"])
+                outputs |= self._act(inputs["observation"], inputs["state"])
             packed, layout = pack(outputs)
             layouts[:] = [layout]
             return tf.concat([packed, *earlier], axis=0)
@@ -118,10 +121,11 @@ class Cycle:
         )
         return self._programs[key]
 
-    def _act(self, observation: Tensors, state: Tensors) -> tf.Tensor:
+    def _act(self, observation: Tensors, state: Tensors) -> Tensors:
         model = self._model
         seed = Seed(derive_seed(self._seed, "act"), model.acts.assign_add(1))
-        return model.learner.act(model.encoder(observation), state, seed)
+        observed = model.encoder(observation)
+        return {"actions": model.learner.act(observed, state, seed)} | model.remember(observed)
 
     def _learn(self, inputs: Inputs) -> Tensors:
         batches = inputs["batches"]
@@ -130,11 +134,9 @@ class Cycle:
 
         def update(index: tf.Tensor, metrics: Any, priorities: Any) -> tuple[Any, ...]:
             batch = tf.nest.map_structure(lambda column: column[index], batches)
-            for side in ("observation", "next_observation"):
-                batch[side] = model.encoder(batch[side])
             count = model.updates.assign_add(1).value()
             seed = Seed(derive_seed(self._seed, "update"), count)
-            result = model.learner.update(Batch(**batch), seed, count)
+            result = model.learner.update(model.encode(batch), seed, count)
             self._metric_names = list(result.metrics)
             metrics = metrics.write(index, tf.stack(list(result.metrics.values())))
             return index + 1, metrics, priorities.write(index, result.priorities)

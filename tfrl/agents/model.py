@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.spec import AgentSpec
-from tfrl.algorithms.learner import Learner, Setup
+from tfrl.algorithms.learner import Batch, Learner, Remembering, Setup
 from tfrl.backend import tf
 from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
-from tfrl.networks.encoder import Encoder
+from tfrl.experience.carried import MEMORY, carried_fields
+from tfrl.networks.encoder import Encoder, Observed
 from tfrl.networks.torsos import TorsoSpec
 from tfrl.networks.variables import named_variables
 
 
 class Model:
     def __init__(self, spec: AgentSpec, device: Device) -> None:
-        self.device = device
+        self.device, experience = device, spec.experience
         with device.scope():
             self.encoder = Encoder(
                 spec.interface,
+                experience.batches.history,
                 spec.inputs.normalize_observations,
                 shrinks_pictures=spec.inputs.channels != "lone_image",
             )
@@ -36,7 +38,7 @@ class Model:
                 spec.interface.actions,
                 TorsoSpec(self.encoder.spec, torso, device.pads_lone_images, self.encoder.leaves),
                 self.reward_scale,
-                spec.experience.ratio.updates_until,
+                lambda step: experience.ratio.updates_until(step) * experience.gradient_steps,
                 uses_xla=spec.device.execution == "xla",
             )
             self.learner: Learner = pkgutil.resolve_name(spec.algorithm.learner)(
@@ -45,10 +47,29 @@ class Model:
             # int32 variables stay on the host, which breaks XLA on a GPU.
             self.updates = tf.Variable(0, False, dtype=tf.int64)
             self.acts = tf.Variable(0, False, dtype=tf.int64)
+        self.memory_width = getattr(self.learner, "memory_width", 0)
+        self.carried = carried_fields(spec.interface, experience.batches.history, self.memory_width)
         self.weights = named_variables({"encoder": self.encoder.layers, **self.learner.weights})
         counters = {"updates": self.updates, "acts": self.acts}
         own = {"counters": counters, "reward_scale": self.reward_scale}
         self.variables = self.weights | named_variables({**self.learner.training_state, **own})
+
+    def remember(self, observation: Observed) -> dict[str, tf.Tensor]:
+        """The next memory by name, if there is any."""
+        if self.memory_width and isinstance(self.learner, Remembering):
+            return {MEMORY: self.learner.remember(observation)}
+        return {}
+
+    def encode(self, batch: dict[str, Any]) -> Batch:
+        observation = self.encoder(batch.pop("observation"))
+        if "next_observation" in batch:
+            following = self.encoder(batch.pop("next_observation"))
+        else:  # Sequences, in which each row's next observation is a later row.
+            sequences, rows = len(observation.memory), len(batch["reward"])  # type: ignore[arg-type]
+            follows = tf.pad(tf.ones([sequences, rows // sequences]), [[0, 0], [1, 0]])
+            whole = observation._replace(follows=follows)
+            observation, following = (whole.only(batch.pop(x)) for x in ("rows", "next_rows"))
+        return Batch(observation=observation, next_observation=following, **batch)
 
     def set_units(self, moments: dict[str, tf.Tensor], reward_scale: tf.Tensor) -> None:
         self.encoder.assign_moments(moments)

@@ -1,6 +1,8 @@
 """A model's deterministic policy as a plain graph, which is both evaluated and exported."""
 
+import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from tfrl.backend.calls import Signature
 from tfrl.backend.saved_models import variables_read
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
+from tfrl.experience.carried import MEMORY, PAST_IS_REAL, as_state, newest_past, state_size
+from tfrl.networks.encoder import Observed
 from tfrl.spaces.actions import (
     Actions,
     CompositeActions,
@@ -20,7 +24,7 @@ from tfrl.spaces.actions import (
     of_chosen,
     output_names,
 )
-from tfrl.spaces.interface import Interface
+from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 
 _SPREADS = ("q_std", "noise_std")
 _ROWS_AT_ONCE = 128
@@ -28,7 +32,8 @@ _ROWS_AT_ONCE = 128
 
 class PolicyGraph:
     def __init__(self, model: Model, interface: Interface) -> None:
-        self._model, self._interface = model, interface
+        self._model = model
+        self.interface = dataclasses.replace(interface, state_size=state_size(model.carried))
 
     @functools.cached_property
     def function(self) -> Any:
@@ -52,23 +57,53 @@ class PolicyGraph:
         """Without XLA, which TensorFlow Serving refuses."""
         specs = {
             leaf.name: tf.TensorSpec([None, *leaf.shape], leaf.input_dtype, leaf.name)
-            for leaf in self._interface.inputs
+            for leaf in self.interface.inputs
         }
 
         def serve(**inputs: tf.Tensor) -> Tensors:
-            outputs = self._model.learner.predict(self._model.encoder(inputs))
-            return _to_env(self._interface.actions, outputs.pop("action"), only_float32) | outputs
+            state = self._unpack(inputs.pop(STATE)) if STATE in inputs else {}
+            observed = self._model.encoder(inputs | state)
+            outputs = self._model.learner.predict(observed)
+            action = outputs.pop("action")
+            if state:
+                outputs[NEXT_STATE] = self._next_state(inputs, state, observed, action)
+            return _to_env(self.interface.actions, action, only_float32) | outputs
 
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
     def chosen_spreads(self, observations: Arrays) -> Arrays:
         """The chosen action's `q_std` and `noise_std`, for stored observations."""
-        inputs, parts = self._interface.as_inputs(observations), []
+        if carried := self._model.carried:
+            observations = observations | {STATE: as_state(carried, observations)}
+        inputs, parts = self.interface.as_inputs(observations), []
         for start in range(0, len(next(iter(inputs.values()))), _ROWS_AT_ONCE):
             outputs = self.predict({k: x[start : start + _ROWS_AT_ONCE] for k, x in inputs.items()})
             rows = range(len(next(iter(outputs.values()))))
-            parts += [of_chosen(self._interface.actions, outputs, row, _SPREADS) for row in rows]
+            parts += [of_chosen(self.interface.actions, outputs, row, _SPREADS) for row in rows]
         return arrays.stack(parts)
+
+    def _unpack(self, state: tf.Tensor) -> Tensors:
+        fields = self._model.carried
+        pieces = tf.split(state, [math.prod(field.shape) for field in fields.values()], axis=1)
+        return {
+            name: tf.reshape(piece, [-1, *field.shape])
+            for (name, field), piece in zip(fields.items(), pieces, strict=True)
+        }
+
+    def _next_state(
+        self, inputs: Tensors, state: Tensors, observed: Observed, action: tf.Tensor
+    ) -> tf.Tensor:
+        """`Carried.advance`, inside the graph."""
+        after = self._model.remember(observed)
+        if PAST_IS_REAL in state:
+            newest = newest_past(inputs, action, tf.ones_like(state[PAST_IS_REAL][:, 0]))
+            for name in (name for name in state if name != MEMORY):
+                latest = tf.cast(newest[name], tf.float32)[:, None]
+                after[name] = tf.concat([state[name][:, 1:], latest], axis=1)
+        fields = self._model.carried.items()
+        return tf.concat(
+            [tf.reshape(after[x], [-1, math.prod(f.shape)]) for x, f in fields], axis=1
+        )
 
 
 def _to_env(actions: Actions, action: tf.Tensor, only_float32: bool) -> Tensors:

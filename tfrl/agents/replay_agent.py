@@ -1,12 +1,12 @@
-"""An agent that learns from replay. The run loop and `tfrl.Agent` both drive this one."""
+"""An algorithm with its experience. The run loop and `tfrl.Agent` both drive this one."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from tfrl.agents.acting import Acting
 from tfrl.agents.cycle import Cycle, Inputs, Learned
-from tfrl.agents.exploration import Explorer
 from tfrl.agents.model import Model
 from tfrl.agents.policy import PolicyGraph
 from tfrl.agents.schedule import UpdateSchedule
@@ -19,7 +19,6 @@ from tfrl.common.errors import Diverged
 from tfrl.envs.batch import Step
 from tfrl.experience.moments import ObservationMoments
 from tfrl.experience.replay import Replay, Sample
-from tfrl.spaces.masks import MASK
 
 Metrics = dict[str, float]
 _RECENT_STEPS = 20_000
@@ -36,8 +35,10 @@ class ReplayAgent:
         self.policy = PolicyGraph(self.model, spec.interface)
         self.cycle = Cycle(self.model, spec.device, spec.seed)
         extras, streams = spec.algorithm.extras(spec.settings), spec.sources * spec.num_envs
-        self.replay = Replay(spec.experience, spec.interface, extras, streams, spec.seed)
-        self.explorer = Explorer(spec)
+        self.replay = Replay(
+            spec.experience, spec.interface, extras, streams, spec.seed, self.model.memory_width
+        )
+        self.acting = Acting(spec, self.model.carried)
         self.schedule = UpdateSchedule(spec.experience.ratio)
         normalizes = spec.inputs.normalize_observations
         self.moments = ObservationMoments(spec.interface.observations.leaves if normalizes else ())
@@ -49,8 +50,12 @@ class ReplayAgent:
     def steps(self) -> int:
         return self.schedule.steps
 
+    @property
+    def gradient_steps(self) -> int:
+        return self.schedule.updates * self._settings.gradient_steps
+
     def cycles_due(self) -> int:
-        return self.schedule.cycles_due() if len(self.replay) else 0
+        return self.schedule.cycles_due() if self.replay.can_be_drawn else 0
 
     def learn_and_act(self, observations: Arrays) -> tuple[np.ndarray, Metrics]:
         """Runs the updates that are due and picks actions, in one cycle where it can."""
@@ -62,31 +67,36 @@ class ReplayAgent:
         for _ in range(cycles - 1):
             self.learn(updates)
         sample, inputs = self._draw(updates)
-        inputs |= self._acting(observations)
+        inputs |= self.acting.inputs(observations)
         if not self._settings.ratio.overlap:
-            learned, actions = self.cycle.run(inputs)
+            learned, outputs = self.cycle.run(inputs)
             metrics = self._take_in(learned, sample)
         else:
-            learned, actions = self.cycle.act_and_start_learning(inputs)
+            learned, outputs = self.cycle.act_and_start_learning(inputs)
             metrics = self._take_in(learned, self._running) or self._unreported
             self._running, self._unreported = sample, {}
-        return self._perturbed(actions, observations), metrics
+        return self.acting.actions(outputs, observations, self.steps), metrics
 
     def act(self, observations: Arrays) -> np.ndarray:
-        if self.explorer.is_warming_up(self.steps):
-            return self.explorer.random_actions(self.steps, observations.get(MASK))
-        return self._perturbed(self.cycle.run(self._acting(observations))[1], observations)
+        if (actions := self.acting.warm_up_actions(observations, self.steps)) is not None:
+            return actions
+        outputs = self.cycle.run(self.acting.inputs(observations))[1]
+        return self.acting.actions(outputs, observations, self.steps)
 
     def learn(self, updates: int) -> Metrics:
         self._finish_learning()
         sample, inputs = self._draw(updates)
         return self._take_in(self.cycle.run(inputs)[0], sample)
 
-    def observe(self, observations: Arrays, actions: np.ndarray, step: Step, source: int) -> None:
-        streams = self._streams[source]
-        self.explorer.end_episodes(step.ended)
+    def observe(
+        self, observations: Arrays, actions: np.ndarray, step: Step, actor: int | None
+    ) -> None:
+        """Takes a step of its own environments, or of an actor's."""
+        streams = self._streams[actor or 0]
+        if actor is None:
+            observations = self.acting.advance(observations, actions, step.ended)
         if (stepped := step.stepped) is not None:
-            self.break_episodes(~stepped, source)
+            self.break_episodes(~stepped, actor or 0)
             observations, step = arrays.rows(observations, stepped), step.only(stepped)
             actions, streams = actions[stepped], streams[stepped]
         if len(actions):
@@ -100,7 +110,7 @@ class ReplayAgent:
 
     def metrics(self) -> Metrics:
         """What is known without an update: schedules, and uncertainty on recent states."""
-        metrics = self.explorer.metrics(self.steps) | self.replay.metrics(self.steps)
+        metrics = self.acting.explorer.metrics(self.steps) | self.replay.metrics(self.steps)
         metrics["learning_rate"] = self._learning_rate_at(self.steps)
         if len(self.replay) and self.policy.has_spreads:
             spreads = self._recent_spreads(_STATES_PER_LOG)
@@ -121,7 +131,7 @@ class ReplayAgent:
         return self.schedule.state() | {
             "unreported": self._unreported,
             "variables": self.model.values(self.model.variables),
-            "explorer": self.explorer.state(),
+            **self.acting.state(),
             "moments": self.moments.state(),
             "rewards": self.replay.rewards.state(),
             "replay": self.replay.state() if self._settings.save_replay else None,
@@ -131,7 +141,7 @@ class ReplayAgent:
         self.schedule.restore(state)
         self._unreported = state["unreported"]
         self.model.restore(state["variables"], self.model.variables)
-        self.explorer.restore(state["explorer"])
+        self.acting.restore(state)
         self.moments.restore(state["moments"])
         self.replay.rewards.restore(state["rewards"])
         if state["replay"] is None:
@@ -141,14 +151,11 @@ class ReplayAgent:
 
     def _draw(self, updates: int) -> tuple[Sample, Inputs]:
         rewards = self.replay.rewards
-        rewards.follow(updates, self._learning_rate_at(self.steps))
+        rewards.follow(updates * self._settings.gradient_steps, self._learning_rate_at(self.steps))
         sample = self.replay.sample(updates, self.steps)
         self.schedule.updates += updates
         moments, scale = self.moments.means_and_stds(), np.array(rewards.scale, np.float32)
         return sample, {"batches": sample.batches, "moments": moments, "reward_scale": scale}
-
-    def _acting(self, observations: Arrays) -> Inputs:
-        return {"observation": observations, "state": self.explorer.acting_state}
 
     def _finish_learning(self) -> None:
         if self._running:
@@ -166,11 +173,6 @@ class ReplayAgent:
         if learned.priorities is not None:
             self.replay.update_priorities(sample, learned.priorities)
         return learned.metrics
-
-    def _perturbed(self, actions: np.ndarray, observations: Arrays) -> np.ndarray:
-        if not np.isfinite(actions).all():
-            raise Diverged(self.steps, "the policy's action is not finite")
-        return self.explorer.perturb(actions, self.steps, observations.get(MASK))
 
     def _recent_spreads(self, count: int) -> Arrays:
         self.cycle.wait()

@@ -9,7 +9,7 @@ from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Algorithm
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
-from tfrl.experience.settings import ReplaySettings
+from tfrl.experience.settings import ExperienceSettings
 from tfrl.networks.settings import InputSettings
 from tfrl.spaces.interface import Interface
 
@@ -18,7 +18,7 @@ from tfrl.spaces.interface import Interface
 class AgentSpec:
     agent: str
     settings: Any  # Those that its algorithm declares.
-    experience: ReplaySettings
+    experience: ExperienceSettings
     optimizer: OptimizerSettings
     holding: HoldSettings
     inputs: InputSettings

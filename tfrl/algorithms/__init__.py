@@ -3,13 +3,14 @@
 Importing this package does not import TensorFlow, so `--help` and a mistyped flag answer at once.
 """
 
-from tfrl.algorithms import ddpg, q_learning, sac
+from tfrl.algorithms import ddpg, ppo, q_learning, sac
 from tfrl.algorithms.declaration import Algorithm
 
 ALGORITHMS = (
     ddpg.ALGORITHM,
     sac.ALGORITHM,
     q_learning.ALGORITHM,
+    ppo.ALGORITHM,
 )
 
 # An agent is a preset of an algorithm.

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.experience.replay import Extras
-from tfrl.experience.settings import ReplaySettings
+from tfrl.experience.settings import ExperienceSettings, ReplaySettings
 from tfrl.spaces.action_spaces import Abilities
 from tfrl.spaces.actions import Actions
 
@@ -51,7 +51,7 @@ class Algorithm:
     recommended: str | None = None  # The preset that --agent=auto takes for such actions.
     # What lies under every preset, for each `observation_kind` of a task.
     defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
-    experience: type = ReplaySettings
+    experience: type[ExperienceSettings] = ReplaySettings
     extras: Callable[[Any], Extras] = lambda settings: {}
     noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None
     # The settings that make one of a run's actors explore more boldly than another.

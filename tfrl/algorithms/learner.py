@@ -27,7 +27,7 @@ class Setup:
     torso: TorsoSpec
     # Rewards in a batch have been multiplied by this. Under `auto` it is a variable.
     reward_scale: Any
-    updates_until: Callable[[int], float]  # From a step to the number of updates before it.
+    updates_until: Callable[[int], float]  # From a step to the gradient steps before it.
     uses_xla: bool
 
     @property
@@ -96,3 +96,13 @@ class Calibrated(Protocol):
 
     def calibrate(self, uncertainty: Callable[[int], Arrays]) -> None:
         """`uncertainty(n)` gives the chosen action's spreads in `n` recent states."""
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """A learner that may have recurrent layers. Its observations then hold their memory."""
+
+    memory_width: int  # 0 if it has none.
+
+    def remember(self, observation: Observed) -> tf.Tensor:
+        """The memory that the next observation is met with."""

@@ -13,28 +13,21 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.common.terminal import say, silence
 from tfrl.config.values import parse_count
-from tfrl.envs.batch import Step
 from tfrl.envs.checked import checked_reward
 from tfrl.spaces import masks
 from tfrl.spaces.actions import from_outputs
+from tfrl.spaces.interface import NEXT_STATE, STATE
 from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 from tfrl.storage import atomic, checkpoints, exporting, exports
 from tfrl.storage.folder import RunFolder
 from tfrl.training.config import Config
+from tfrl.training.own_loop import OwnLoop
 from tfrl.training.plan import Plan
 from tfrl.training.request import plan_own_loop, plan_stored_agent
 from tfrl.training.trainer import Trainer
 
 PathLike = str | os.PathLike[str]
-_THE_STREAM = np.array([True])
-_NEW_STREAM: dict[str, Any] = {
-    "observation": None,
-    "return": 0.0,
-    "length": 0,
-    "unobserved_actions": 0,
-    "noise_restarted": False,
-}
 
 
 class Agent:
@@ -44,7 +37,6 @@ class Agent:
     """
 
     _trainer: Trainer
-    _stream: dict[str, Any]  # The episode in progress.
 
     def __init__(
         self,
@@ -98,17 +90,18 @@ class Agent:
 
         With `action_mask=True` it needs `mask`, unless the observation has that key.
         """
-        agent = self._trainer.agent
         leaves = self._read(observation, "observation")
         leaves |= self._read_mask(observation, mask, "mask")
-        if not explore:
-            outputs = agent.policy.predict(self._interface.as_inputs(leaves))
-            return from_outputs(self._interface.actions, outputs, 0)
-        # With an action still to be observed, a caller is acting ahead, and no break shows yet.
-        if not self._stream["unobserved_actions"] and self._breaks_off(leaves):
-            self._restart_noise()
-        self._stream["unobserved_actions"] += 1
-        return self._interface.actions.to_env(agent.act(leaves))[0]
+        if explore:
+            return self._interface.actions.to_env(self._loop.act(leaves))[0]
+        policy = self._trainer.agent.policy
+        outputs = policy.predict(policy.interface.as_inputs(leaves | {STATE: self._policy_state}))
+        self._policy_state = outputs.get(NEXT_STATE, self._policy_state)
+        return from_outputs(self._interface.actions, outputs, 0)
+
+    def reset(self) -> None:
+        """Makes `act(explore=False)` forget the episode, as `observe` does at an episode's end."""
+        self._policy_state = np.zeros((1, self._trainer.agent.policy.interface.state_size))
 
     def observe(
         self,
@@ -126,30 +119,19 @@ class Agent:
         is_missing = terminated and next_observation is None
         after = dict(before) if is_missing else self._read(next_observation, "next_observation")
         if self._interface.is_masked:
-            # Learning reads only the next mask, and not even that after a termination.
-            before[MASK] = after[MASK] = np.ones((1, self._interface.actions.mask_width), bool)
+            # No loss reads the mask after a termination.
+            after[MASK] = np.ones((1, self._interface.actions.mask_width), bool)
         if not terminated:
             after |= self._read_mask(next_observation, next_mask, "next_mask")
         try:
             taken, reward = self._interface.actions.from_env(action)[None], checked_reward(reward)
         except BadValue as error:
             raise UsageError(f"At step {self.steps}, {error}. Nothing was stored.") from None
+        self._loop.observe(before, taken, reward, after, bool(terminated), bool(truncated))
+        if terminated or truncated:
+            self.reset()
         trainer = self._trainer
-        if self._breaks_off(before):
-            self._restart_noise()
-            trainer.agent.break_episodes(_THE_STREAM)
-            trainer.logs.episodes(self.steps, [self._end_episode()])
-        stream = self._stream
-        stream["observation"] = after
-        stream["return"] += reward
-        stream["length"] += 1
-        stream["unobserved_actions"] = max(0, stream["unobserved_actions"] - 1)
-        stream["noise_restarted"] = False
-        ended = bool(terminated or truncated)
-        flags = np.array([bool(terminated)]), np.array([ended])
-        episodes = [self._end_episode()] if ended else []
-        trainer.observe(before, taken, Step(after, np.array([reward]), *flags, after, episodes))
-        due = trainer.agent.cycles_due() * self.config.updates_per_cycle
+        due = trainer.agent.cycles_due() * trainer.experience.ratio.updates_per_cycle
         if not learn:
             trainer.agent.schedule.skip_due_updates()
         return self.learn(due) if learn and due else {}
@@ -158,11 +140,11 @@ class Agent:
         """Runs gradient updates now, and returns their mean metrics; none if replay is empty."""
         if (updates := parse_count("updates", updates)) < 0:
             raise UsageError(f"updates must be 0 or more, not {updates}.")
-        agent, per_call = self._trainer.agent, self.config.updates_per_cycle
+        agent, per_call = self._trainer.agent, self._trainer.experience.ratio.updates_per_cycle
         means: dict[str, float] = {}
         # Calls of two sizes only, since each size is compiled.
         sizes = [per_call] * (updates // per_call) + [1] * (updates % per_call)
-        for size in sizes if len(agent.replay) else ():
+        for size in sizes if agent.replay.can_be_drawn else ():
             for name, value in agent.learn(size).items():
                 means[name] = means.get(name, 0.0) + value * size / updates
         self._trainer.log_learning(means)
@@ -171,7 +153,7 @@ class Agent:
     def save(self, path: PathLike) -> None:
         """Writes everything, replay included, to a folder; an earlier save there is replaced."""
         folder = Path(path).expanduser().resolve()
-        checkpoints.write(folder, self._trainer.state() | {"stream": self._stream})
+        checkpoints.write(folder, self._trainer.state() | {"stream": self._loop.state})
 
     def export(self, path: PathLike) -> None:
         """Writes the policy as a SavedModel, for `tfrl.load` or TensorFlow Serving."""
@@ -184,13 +166,14 @@ class Agent:
         self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None, progress: bool
     ) -> None:
         self._interface = plan.interface
-        self._stream = _NEW_STREAM | (state["stream"] if state else {})
         folder = RunFolder(Path(logdir).expanduser()) if logdir else None
         own_logs = state["logs"]["events"] if state else ()
         continues_logs = folder is not None and any((folder.path / x).exists() for x in own_logs)
         if folder and not continues_logs:
             folder.refuse_unless_free()
         self._trainer = Trainer(plan, state, continues_logs, say if progress else silence)
+        self._loop = OwnLoop(self._trainer, state["stream"] if state else None)
+        self.reset()
         self._trainer.say_what_was_chosen()
         weakref.finalize(self, self._trainer.logs.close)
         if folder:
@@ -213,19 +196,3 @@ class Agent:
             raise UsageError(
                 f"At step {self.steps}, in the argument {argument}: {error}."
             ) from None
-
-    def _breaks_off(self, observation: Arrays) -> bool:
-        """Whether a new episode has begun with no flag to say so."""
-        stream = self._stream
-        leaves = {name: values for name, values in observation.items() if name != MASK}
-        return stream["length"] > 0 and not arrays.equal(leaves, stream["observation"])
-
-    def _restart_noise(self) -> None:
-        if not self._stream["noise_restarted"]:
-            self._stream["noise_restarted"] = True
-            self._trainer.agent.explorer.end_episodes(_THE_STREAM)
-
-    def _end_episode(self) -> dict[str, float]:
-        episode = {name: self._stream[name] for name in ("return", "length")}
-        self._stream |= {name: _NEW_STREAM[name] for name in episode}
-        return episode

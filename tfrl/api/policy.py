@@ -18,11 +18,17 @@ from tfrl.envs import recipes
 from tfrl.envs.simulator import open_for_a_policy
 from tfrl.spaces import masks
 from tfrl.spaces.actions import from_outputs
-from tfrl.spaces.interface import Interface
+from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 from tfrl.spaces.leaves import BadValue
 from tfrl.storage import exports
 from tfrl.training.config import SCHEMA
-from tfrl.training.evaluation import Baseline, EvaluationProtocol, Evaluator, find_baseline
+from tfrl.training.evaluation import (
+    Baseline,
+    EvaluationProtocol,
+    Evaluator,
+    Predictor,
+    find_baseline,
+)
 from tfrl.training.scores import Evaluation
 
 
@@ -33,13 +39,19 @@ class Policy:
         self._function, self._record = function, record
         self._interface = Interface.from_record(dict(record))
         self._is_masked = self._interface.is_masked
+        self.reset()
         self.observation_space = self._interface.observations.space
         self.action_space = self._interface.actions.space
+
+    def reset(self) -> None:
+        """Starts an episode. A policy with `history` or `recurrent` forgets the last one."""
+        self._state = self._states(None, 1)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action for one observation, ready for `env.step`.
 
         A policy that was trained with `action_mask` needs `mask`, unless the observation has it.
+        One with a memory carries it from call to call, until `reset`.
         """
         try:
             inputs = self._interface.observations.inputs([observation])
@@ -47,12 +59,16 @@ class Policy:
             inputs |= self._masks(None if mask is None else [mask], 1)
         except BadValue as error:
             raise UsageError(f"act takes one observation, but {error}.") from None
-        return from_outputs(self._interface.actions, self._function(inputs), 0)
+        outputs = self._function(inputs | self._state)
+        if self._state:
+            self._state = {STATE: outputs[NEXT_STATE]}
+        return from_outputs(self._interface.actions, outputs, 0)
 
-    def predict(self, batch: Any, mask: Any = None) -> dict[str, np.ndarray]:
+    def predict(self, batch: Any, mask: Any = None, state: Any = None) -> dict[str, np.ndarray]:
         """Every output, for a list of observations or one whose arrays lead with a batch axis.
 
-        `mask` has a row for each observation.
+        `mask` and `state` have a row for each observation. `state` is the last call's
+        `next_state`, or None at the start of episodes.
         """
         observations, is_list = self._interface.observations, isinstance(batch, list) and batch
         try:
@@ -63,7 +79,8 @@ class Policy:
                     if is_list
                     else masks.in_observation(batch)
                 )
-            inputs |= self._masks(mask, len(next(iter(inputs.values()))))
+            rows = len(next(iter(inputs.values())))
+            inputs |= self._masks(mask, rows) | self._states(state, rows)
         except BadValue as error:
             raise UsageError(f"predict takes a batch of observations, but {error}.") from None
         return self._function(inputs)
@@ -99,7 +116,7 @@ class Policy:
             open_for_a_policy(recipe, self._interface, draws=on_frame is not None) as simulator,
             contextlib.closing(Evaluator(simulator, protocol, on_frame)) as evaluator,
         ):
-            result = evaluator.run(self._function, episodes, seed)
+            result = evaluator.run(Predictor(self._interface, self._function), episodes, seed)
             returns = evaluator.baseline_returns(rival, episodes, seed) if rival else []
         return dataclasses.replace(result, baseline_returns=returns)
 
@@ -109,6 +126,17 @@ class Policy:
         if given is None or not isinstance(given, Sized) or len(given) != rows:
             raise BadValue("it needs one action mask for each observation, as mask=")
         return arrays.stack([self._interface.read_mask(one) for one in cast(Any, given)])
+
+    def _states(self, given: Any, rows: int) -> Arrays:
+        if not (size := self._interface.state_size):
+            if given is not None:
+                raise BadValue("this policy has no state")
+            return {}
+        leaf = self._interface.inputs[-1]
+        state = np.zeros((rows, size)) if given is None else leaf.pick(given, batched=True)
+        if len(state) != rows:
+            raise BadValue(f"state has {len(state)} rows, not {rows}")
+        return {STATE: leaf.cast(state, np.float32)}
 
     def _recipe(
         self, env: recipes.EnvLike | None, kwargs: dict[str, Any], wrappers: Any

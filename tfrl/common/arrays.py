@@ -1,10 +1,18 @@
 """Arrays by name, such as an observation's leaves or a model's outputs."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+
+
+class Field(NamedTuple):
+    """Of one row."""
+
+    shape: tuple[int, ...]
+    dtype: Any
 
 
 def stack(items: Sequence[Arrays]) -> Arrays:

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.agents.exploration import Explorer
+from tfrl.agents.acting import Acting
 from tfrl.agents.spec import AgentSpec
 from tfrl.backend.devices import open_device
 from tfrl.common.arrays import Arrays
 from tfrl.envs.batch import BatchSpec, LocalBatch, Step
 from tfrl.envs.workers import portable_fault
-from tfrl.spaces.masks import MASK
 
 _STEPS_PER_ROLLOUT = 64
 
@@ -49,21 +48,18 @@ class Actor:
         from tfrl.agents.cycle import Cycle
         from tfrl.agents.model import Model
 
-        self._model, self._explorer = Model(spec, device), Explorer(spec)
+        self._model = Model(spec, device)
+        self._acting = Acting(spec, self._model.carried)
         self._cycle = Cycle(self._model, spec.device, spec.seed)
         self._observations = self._envs.begin()
 
     def _move(self, step: int) -> tuple[Arrays, np.ndarray, Step]:
-        observations, explorer = self._observations, self._explorer
-        mask = observations.get(MASK)
-        if explorer.is_warming_up(step):
-            actions = explorer.random_actions(step, mask)
-        else:
-            inputs = {"observation": observations, "state": explorer.acting_state}
-            actions = explorer.perturb(self._cycle.run(inputs)[1], step, mask)
+        observations, acting = self._observations, self._acting
+        if (actions := acting.warm_up_actions(observations, step)) is None:
+            outputs = self._cycle.run(acting.inputs(observations))[1]
+            actions = acting.actions(outputs, observations, step)
         outcome = self._envs.step(actions)
         if outcome.fault:
             raise outcome.fault
-        explorer.end_episodes(outcome.ended)
         self._observations = outcome.observations
-        return observations, actions, outcome
+        return acting.advance(observations, actions, outcome.ended), actions, outcome

@@ -6,29 +6,34 @@ episode, which is how a sampler finds n-step returns or sequences among the othe
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tfrl.common.arrays import Arrays
+from tfrl.common.arrays import Arrays, Field
+from tfrl.experience.carried import newest_past
 from tfrl.experience.frames import Frames, frames_in
 from tfrl.spaces.leaves import Leaf
+from tfrl.spaces.masks import MASK
 
 SIDES = ("observation", "next_observation")
 _LINK = "link"  # How many rows later the episode's next step came; 0 if none has.
-
-
-class Field(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
+_BACK_LINK = "back_link"  # How many rows earlier its previous step came.
 
 
 class Store:
     """Holds the newest `capacity` rows. Row number n lies in slot n % capacity."""
 
     def __init__(
-        self, capacity: int, streams: int, leaves: Sequence[Leaf], fields: Mapping[str, Field]
+        self,
+        capacity: int,
+        streams: int,
+        leaves: Sequence[Leaf],
+        fields: Mapping[str, Field],
+        history: int = 1,
     ) -> None:
+        """With a `history` above 1, each observation comes out with the steps before it."""
+        self._past_steps = history - 1
         self.capacity = capacity
         self.added = 0
         self._leaves = [leaf.name for leaf in leaves]
@@ -63,6 +68,7 @@ class Store:
         previous = self._open_rows[streams]
         is_held = previous >= max(0, self.added - self.capacity)
         self.columns[_LINK][previous[is_held] % self.capacity] = (numbers - previous)[is_held]
+        self.columns[_BACK_LINK][slots] = ((numbers - previous) * is_held)[lost:]
         self._open_rows[streams] = np.where(ended, -1, numbers)
         for (leaf, one), before in zip(frames.items(), chunks_before, strict=True):
             if one.chunks_started > before:
@@ -78,6 +84,15 @@ class Store:
         distance = self.columns[_LINK].take(slots)
         return (slots + distance) % self.capacity, distance > 0
 
+    def preceding(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slot of each row's previous step, or its own if none is held; and whether one is."""
+        distance = self.columns[_BACK_LINK].take(slots)
+        is_held = (distance > 0) & (self.numbers(slots) - distance >= self.added - self.capacity)
+        return (slots - distance * is_held) % self.capacity, is_held
+
+    def begins_episode(self, slots: np.ndarray) -> np.ndarray:
+        return np.asarray(self.columns[_BACK_LINK].take(slots) == 0)
+
     def numbers(self, slots: np.ndarray) -> np.ndarray:
         """The number of the row that each slot holds now."""
         return self.added - 1 - (self.added - 1 - slots) % self.capacity
@@ -86,6 +101,22 @@ class Store:
         return self.columns[name].take(slots, axis=0)
 
     def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays:
+        leaves = self._leaves_at(slots, side)
+        return leaves | self._past(slots, side) if self._past_steps else leaves
+
+    def _past(self, slots: np.ndarray, side: str) -> Arrays:
+        steps = [(slots, np.ones(slots.shape, bool))] if side == "next_observation" else []
+        while len(steps) < self._past_steps:
+            steps.insert(0, self.preceding(steps[0][0] if steps else slots))
+        earlier, is_real = (np.stack(column, axis=-1) for column in zip(*steps, strict=True))
+        leaves = self._leaves_at(earlier, "observation")
+        leaves.pop(MASK, None)
+        past = newest_past(leaves, self.take("action", earlier), is_real.astype(np.float32))
+        for values in past.values():
+            values[~is_real] = 0
+        return past
+
+    def _leaves_at(self, slots: np.ndarray, side: str) -> Arrays:
         leaves = {leaf: self.take(f"{side}/{leaf}", slots) for leaf in self._leaves}
         return leaves | {leaf: frames.gather(leaves[leaf]) for leaf, frames in self._frames.items()}
 
@@ -120,4 +151,4 @@ def _layout(leaves: Sequence[Leaf], fields: Mapping[str, Field]) -> dict[str, Fi
         for side in SIDES
         for leaf in leaves
     }
-    return {**both_sides, **fields, _LINK: Field((), np.int32)}
+    return {**both_sides, **fields, _LINK: Field((), np.int32), _BACK_LINK: Field((), np.int32)}

@@ -14,3 +14,24 @@ def squashed_gaussian(
     # log(1 - tanh(u) ** 2), in a form that stays finite where tanh saturates.
     log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
     return tf.tanh(unsquashed), tf.reduce_sum(gaussian - log_slope, axis=-1)
+
+
+def clipped_surrogate(log_ratio: tf.Tensor, advantage: tf.Tensor, clip_range: float) -> tf.Tensor:
+    """PPO's objective, as a loss (Schulman et al. 2017, eq. 7)."""
+    ratio = tf.exp(log_ratio)
+    clipped = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
+    return -tf.minimum(ratio * advantage, clipped * advantage)
+
+
+def generalized_advantages(td_errors: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
+    """Solves A[t] = td_errors[t] + decay[t] * A[t + 1] along one axis (Schulman et al. 2016).
+
+    `decay` is gamma * lambda, or 0 where the next row is not the next step. Each pass doubles the
+    steps that a row has summed, so there is no loop over time.
+    """
+    advantages, reach = td_errors, 1
+    while reach < td_errors.shape[0]:
+        advantages += decay * tf.pad(advantages[reach:], [[0, reach]])
+        decay *= tf.pad(decay[reach:], [[0, reach]])
+        reach *= 2
+    return advantages

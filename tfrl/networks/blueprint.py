@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.backend import keras, tf
 from tfrl.networks import layers
-from tfrl.networks.settings import NetworkSettings
+from tfrl.networks.settings import MemorySettings, NetworkSettings
 from tfrl.networks.torsos import Torso, TorsoSpec
 
 
@@ -20,9 +20,10 @@ class Blueprint:
     dense_layer: Callable[[np.ndarray, np.ndarray], keras.layers.Layer] = layers.Dense
     dropout_rate: float = 0.0
     batch_norm: bool = False
+    memory: MemorySettings = dataclasses.field(default_factory=MemorySettings)
 
     def torso(self) -> Torso:
-        return Torso(self.torso_spec, self.settings, self.rng)
+        return Torso(self.torso_spec, self.settings, self.rng, self.memory)
 
     def dense(self, inputs: int, units: int, initializer: str) -> keras.layers.Layer:
         def draw(rows: int) -> np.ndarray:

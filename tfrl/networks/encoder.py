@@ -1,11 +1,15 @@
 """From an observation's leaves to what a torso sees. Each leaf has an encoder of its own."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.backend import keras, tf
+from tfrl.experience.carried import MEMORY, PAST, PAST_ACTION, PAST_IS_REAL, Carried, carried_fields
 from tfrl.networks.layers import add_weight
+from tfrl.spaces.actions import Actions
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import Leaf, zeros
 from tfrl.spaces.masks import MASK
@@ -21,6 +25,17 @@ class Observed(NamedTuple):
     # One tensor, if that is all. Otherwise `vector`, and each picture or embedded leaf by name.
     features: Any
     mask: tf.Tensor | None = None  # [batch, options]: which of the agent's options are allowed.
+    # What a recurrent layer remembered before each row, or before each sequence.
+    memory: tf.Tensor | None = None
+    # If the rows are sequences, `[sequences, steps]`: 1 where a row takes its memory from the row
+    # before it, and 0 where it takes it from `memory`.
+    follows: tf.Tensor | None = None
+    rows: tf.Tensor | None = None  # If given, a torso gives features only for these.
+
+    def only(self, rows: tf.Tensor) -> "Observed":
+        """These rows, still seen in the light of those before them."""
+        mask = None if self.mask is None else tf.gather(self.mask, rows)
+        return self._replace(mask=mask, rows=rows)
 
 
 class Numbers(keras.layers.Layer):
@@ -65,18 +80,24 @@ class Categories(keras.layers.Layer):
 
 
 class Encoder:
-    def __init__(self, interface: Interface, normalize: bool, shrinks_pictures: bool) -> None:
+    def __init__(
+        self, interface: Interface, history: int, normalize: bool, shrinks_pictures: bool
+    ) -> None:
         self._interface, self._shrinks_pictures = interface, shrinks_pictures
+        self._past_steps = history - 1
         self.leaves = {leaf.name: leaf for leaf in interface.observations.leaves}
         self.layers: dict[str, Any] = {
             name: Categories(leaf) if leaf.categories else Numbers(leaf, normalize)
             for name, leaf in self.leaves.items()
         }
-        example = self(zeros(interface.leaves, 1)).features
+        past = Carried(carried_fields(interface, history, 0), 1).arrays
+        example = self(zeros(interface.leaves, 1) | past).features
         self.spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), example)
 
     def __call__(self, leaves: dict[str, tf.Tensor]) -> Observed:
         parts = {name: layer(leaves[name]) for name, layer in self.layers.items()}
+        if self._past_steps:
+            parts = self._with_the_past(parts, leaves)
         flat = [x for x in parts.values() if x.shape.rank == 2 and x.dtype.is_floating]
         features = {name: self._shrunk(x) for name, x in parts.items() if x.shape.rank == 4}
         features |= {name: x for name, x in parts.items() if x.dtype.is_integer}
@@ -84,11 +105,33 @@ class Encoder:
             features[VECTOR] = tf.concat(flat, axis=1) if len(flat) > 1 else flat[0]
         only = next(iter(features.values()))
         is_one_tensor = len(features) == 1 and only.dtype.is_floating
-        return Observed(only if is_one_tensor else features, self._legal(leaves.get(MASK)))
+        mask = self._legal(leaves.get(MASK))
+        return Observed(only if is_one_tensor else features, mask, leaves.get(MEMORY))
 
     def assign_moments(self, moments: dict[str, tf.Tensor]) -> None:
         for name, values in moments.items():
             self.layers[name].moments.assign(values, read_value=False)
+
+    def _with_the_past(
+        self, parts: dict[str, tf.Tensor], leaves: dict[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        """Earlier steps become more features or channels, which are zero before an episode."""
+        is_real = leaves[PAST_IS_REAL]
+
+        def side_by_side(encode: Callable[[tf.Tensor], tf.Tensor], name: str) -> tf.Tensor:
+            x = encode(tf.reshape(leaves[name], [-1, *leaves[name].shape[2:]]))
+            x *= tf.cast(tf.reshape(is_real, [-1] + [1] * (x.shape.rank - 1)), x.dtype)
+            steps = tf.unstack(tf.reshape(x, [-1, self._past_steps, *x.shape[1:]]), axis=1)
+            return tf.concat(steps, axis=-1)
+
+        joined = {
+            name: tf.concat([side_by_side(self.layers[name], PAST + name), now], axis=-1)
+            for name, now in parts.items()
+        }
+        actions = side_by_side(
+            functools.partial(action_codes, self._interface.actions), PAST_ACTION
+        )
+        return joined | {PAST_ACTION: actions, PAST_IS_REAL: tf.convert_to_tensor(is_real)}
 
     def _shrunk(self, picture: tf.Tensor) -> tf.Tensor:
         factor = min(picture.shape[1:3]) // _ENOUGH_PIXELS if self._shrinks_pictures else 1
@@ -99,6 +142,14 @@ class Encoder:
             return None
         entries = tf.gather(tf.cast(mask, tf.float32), self._interface.actions.mask_columns, axis=1)
         return tf.reduce_min(entries, axis=2) > 0
+
+
+def action_codes(actions: Actions, chosen: tf.Tensor) -> tf.Tensor:
+    """A batch of the agent's actions as features: one-hot choices, and amounts from -1 to 1."""
+    chosen, count = tf.reshape(chosen, [-1, *(actions.shape or [1])]), len(actions.choices)
+    codes = [tf.one_hot(tf.cast(chosen[:, i], tf.int64), n) for i, n in enumerate(actions.choices)]
+    amounts = [tf.clip_by_value(chosen[:, count:], -1, 1)] if actions.amounts else []
+    return tf.concat(codes + amounts, axis=1)
 
 
 def _laid_out(x: tf.Tensor, leaf: Leaf) -> tf.Tensor:

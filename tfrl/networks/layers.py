@@ -19,6 +19,8 @@ def initial_kernel(
     fan_in, fan_out = fans
     if kind == "he":
         return rng.normal(0, math.sqrt(2 / fan_in), shape)
+    if kind == "orthogonal":
+        return math.sqrt(2) * orthogonal(shape, rng)
     limit = {
         "glorot": math.sqrt(6 / (fan_in + fan_out)),
         "fan_in": 1 / math.sqrt(fan_in),
@@ -26,6 +28,13 @@ def initial_kernel(
         "zero": 0.0,
     }[kind]
     return rng.uniform(-limit, limit, shape)
+
+
+def orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """For `[members, in, out]`, or for a convolution's `[height, width, in, out]`."""
+    flat = shape if len(shape) == 3 else (1, math.prod(shape[:-1]), shape[-1])
+    left, _, right = np.linalg.svd(rng.normal(size=flat), full_matrices=False)
+    return np.reshape(left @ right, shape)
 
 
 def fixed(value: np.ndarray) -> Any:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tfrl.config.fields import POSITIVE, Condition, derived, refuse_if, setting
+from tfrl.experience.settings import RECURRENT
 
 # Filters, kernel size and stride.
 CONVOLUTIONS = {
@@ -40,6 +41,19 @@ class NetworkSettings:
     hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after nips, 512 after nature.", POSITIVE, inherited=True)
     activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"), inherited=True)
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", inherited=True)
-    initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in"))
+    initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in", "orthogonal"))
     output_initializer: str = setting("zero", "Initial output weights; small is uniform in +-0.003.", choices=("zero", "small", "he", "glorot", "fan_in"))
+
+
+@dataclass(frozen=True)
+class MemorySettings:
+    """Memory"""
+
+    recurrent: str = setting("none", "A recurrent layer after the torso.", choices=("none", "gru", "lstm"), inherited=True)
+    memory_size: int = setting(64, "Its units.", POSITIVE, only=RECURRENT, inherited=True)
+
+    @property
+    def width(self) -> int:
+        """Of what one recurrent layer carries."""
+        return self.memory_size * {"none": 0, "gru": 1, "lstm": 2}[self.recurrent]
 # fmt: on

@@ -12,7 +12,8 @@ from tfrl.backend import keras, tf
 from tfrl.common.errors import UsageError
 from tfrl.networks.encoder import VECTOR, Observed
 from tfrl.networks.layers import Convolution, Dense, LayerNorm, add_weight, fixed, initial_kernel
-from tfrl.networks.settings import CONVOLUTIONS, NetworkSettings
+from tfrl.networks.recurrent import Recurrent
+from tfrl.networks.settings import CONVOLUTIONS, MemorySettings, NetworkSettings
 from tfrl.spaces.leaves import Leaf
 
 TorsoFunction = Callable[[Any], Any]
@@ -35,7 +36,11 @@ class Torso(keras.layers.Layer):
     """Gives `[1, batch, width]`: features that all members share."""
 
     def __init__(
-        self, spec: TorsoSpec, settings: NetworkSettings, rng: np.random.Generator
+        self,
+        spec: TorsoSpec,
+        settings: NetworkSettings,
+        rng: np.random.Generator,
+        memory: MemorySettings,
     ) -> None:
         super().__init__()
         if callable(spec.kind):
@@ -52,16 +57,28 @@ class Torso(keras.layers.Layer):
             self._stack = list(self.convolutions)
         has_pictures = any(one.shape.rank == 3 for one in tf.nest.flatten(spec.inputs))
         self._pads = spec.pads_lone_images and has_pictures and bool(self._stack)
-        self.width = math.prod(shape)
+        self._inputs = math.prod(shape)
+        self.recurrent = Recurrent(self._inputs, memory, rng) if memory.width else None
+        self.width = self.recurrent.width if self.recurrent else self._inputs
 
     def call(self, observed: Observed, training: bool = False) -> tf.Tensor:
-        x = observed.features
+        return self.features_and_memory(observed, training)[0]
+
+    def features_and_memory(
+        self, observed: Observed, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        x, memory = self._feed_forward(observed.features, training), None
+        if self.recurrent:
+            x, memory = self.recurrent(x, observed.memory, observed.follows)
+        return (x if observed.rows is None else tf.gather(x, observed.rows))[None], memory
+
+    def _feed_forward(self, x: Any, training: bool) -> tf.Tensor:
         is_padded = self._pads and tf.nest.flatten(x)[0].shape[0] == 1
         if is_padded:
             x = tf.nest.map_structure(lambda one: tf.concat([one, one], axis=0), x)
         for layer in self._stack:
             x = layer(x, training=training)
-        return tf.reshape(x[:1] if is_padded else x, [1, -1, self.width])
+        return tf.reshape(x[:1] if is_padded else x, [-1, self._inputs])
 
 
 class _Joined(keras.layers.Layer):

@@ -13,7 +13,8 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError, check_format
 from tfrl.envs import recipes
 from tfrl.spaces.actions import CompositeActions, output_names
-from tfrl.spaces.interface import Interface
+from tfrl.spaces.interface import STATE, Interface
+from tfrl.spaces.masks import MASK
 from tfrl.storage import exports
 
 _TIMEOUT_SECONDS = 60
@@ -23,7 +24,8 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
     """TensorFlow Serving does not pass on an export's record, so there `env` gives the spaces."""
     model = _ServedModel(url)
     try:
-        record = model.call("/metadata")["metadata"].get("tfrl")
+        metadata = model.call("/metadata")["metadata"]
+        record = metadata.get("tfrl")
     except (RunError, KeyError, TypeError) as error:
         raise UsageError(
             f"{error} A model's URL is like http://HOST:8501/v1/models/NAME."
@@ -35,6 +37,7 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
     else:
         with contextlib.closing(recipes.find(env, env_kwargs).make()) as probe:
             record = Interface.of(probe).record() | {"env": None, "evaluation": {}}
+        record |= _further_inputs(metadata)
     actions = Interface.from_record(record).actions
     leaves = actions.leaves.values() if isinstance(actions, CompositeActions) else [actions]
     dtypes = dict(zip(output_names(actions), (leaf.space.dtype for leaf in leaves), strict=True))
@@ -46,6 +49,14 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
         return {name: np.array(x, dtypes.get(name, np.float32)) for name, x in named.items()}
 
     return Policy(predict, record)
+
+
+def _further_inputs(metadata: dict[str, Any]) -> dict[str, Any]:
+    """What a record would say of a mask and a state, from the signature."""
+    signatures = metadata.get("signature_def", {}).get("signature_def", {})
+    inputs = signatures.get("serving_default", {}).get("inputs", {})
+    size = int(inputs[STATE]["tensor_shape"]["dim"][1]["size"]) if STATE in inputs else 0
+    return {MASK: MASK in inputs, "state_size": size}
 
 
 class _ServedModel:

@@ -17,6 +17,7 @@ def write_saved_model(policy: "PolicyGraph", path: Path, record: dict[str, Any])
     record = {
         "format_version": exports.FORMAT_VERSION,
         **record,
+        **policy.interface.record(),
         "variables": policy.variable_names,
     }
     with atomic.replacing(path, exports.own_files) as draft:

@@ -36,6 +36,8 @@ class LocalCollector:
         """`is_shared` says that evaluation plays in the same simulator."""
         self._trainer, self._envs, self._is_shared = trainer, envs, is_shared
         self._num_envs = trainer.plan.config.num_envs
+        # So that no evaluation or export is a whole rollout behind.
+        self._learns_at_once = trainer.experience.is_on_policy
         self._waits = is_shared and not isinstance(envs, VectorBatch)
         self._observations: Arrays | None = None
         self.steps_in_the_way = 0
@@ -48,6 +50,9 @@ class LocalCollector:
         step = self._envs.step(actions)
         self._trainer.log_learning(learned)
         episodes = self._trainer.observe(observations, actions, step)
+        if self._learns_at_once and self._trainer.agent.cycles_due():
+            learned = self._trainer.agent.learn(1)
+            self._trainer.log_learning(learned)
         self._observations = step.observations
         if self._waits:
             self.steps_in_the_way = 0 if step.ended[0] else self.steps_in_the_way + 1
@@ -85,7 +90,7 @@ class LocalCollector:
 
     def _break(self, broken: np.ndarray) -> None:
         self._trainer.agent.break_episodes(broken)
-        self._trainer.agent.explorer.end_episodes(broken)
+        self._trainer.agent.acting.end_episodes(broken)
 
 
 class ActorCollector:

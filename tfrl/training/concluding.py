@@ -28,7 +28,7 @@ def conclude(
     """Writes `summary.json`. `last` is None if the last policy was not evaluated."""
     plan, found = trainer.plan, [*known, *trainer.findings()]
     if last and not trainer.agent.schedule.updates:
-        found.append(findings.no_updates(trainer.agent.steps, plan.config.warmup_steps))
+        found.append(findings.no_updates(trainer.agent.steps, trainer.experience))
     if last and plan.baseline:
         seconds = max(_BASELINE_SECONDS, _BASELINE_SHARE * trainer.logs.wall_seconds)
         try:

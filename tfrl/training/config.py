@@ -167,7 +167,8 @@ def _refuse_inapplicable(layer: Layer, *resolutions: Resolution) -> None:
 
 def _checked(values: Mapping[str, Any]) -> Config:
     c = _resolution(values)
-    steps_per_cycle = c.updates_per_cycle / c.updates_per_step
+    ratio = take_group(AGENTS[c.agent].experience, c).ratio
+    steps_per_cycle = ratio.updates_per_cycle / ratio.updates_per_step
     cycle = c.num_envs * max(1, math.ceil(steps_per_cycle / c.num_envs - 1e-9))
     rounded = _resolution({**values, "steps": -(-c.steps // cycle) * cycle})
     config = Config(**rounded.all_values(), observation_kind=c.observation_kind)

@@ -7,7 +7,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tfrl.envs.arenas import MOST_AT_ONCE, open_arena, random_action
 from tfrl.envs.checked import CheckedEnv, EnvFault
 from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
 from tfrl.spaces.actions import from_outputs, of_chosen
+from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 from tfrl.training.scores import Evaluation
 
 # "random", or a function from an observation to an action.
@@ -35,6 +36,13 @@ class EvaluationProtocol:
     info_keys: Sequence[str] = ()
 
 
+class Predictor(NamedTuple):
+    """A policy as its export's inputs and outputs."""
+
+    interface: Interface
+    predict: Callable[[Arrays], Arrays]
+
+
 @dataclasses.dataclass
 class _Episode:
     index: int
@@ -43,6 +51,7 @@ class _Episode:
     totals: dict[str, float] = dataclasses.field(default_factory=dict)
     record: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it is over.
     is_capped: bool = False
+    state: np.ndarray | None = None  # The policy's.
 
 
 Decide = Callable[[list[_Episode]], list[Any]]  # Gives each episode's next action.
@@ -68,8 +77,8 @@ class Evaluator:
         self._cap = protocol.max_episode_steps or (None if has_limit else LONGEST_EPISODE)
         self.failed: list[int] = []  # Episodes in which the environment raised. They are left out.
 
-    def run(self, predict: Callable[[Arrays], Arrays], episodes: int, seed: int) -> Evaluation:
-        decide = functools.partial(self._ask_the_policy, predict)
+    def run(self, policy: Predictor, episodes: int, seed: int) -> Evaluation:
+        decide = functools.partial(self._ask_the_policy, policy)
         played = list(self._play(decide, episodes, seed, "evaluation epsilon", one_by_one=False))
         capped = sum(one.is_capped for one in played)
         if capped:
@@ -146,14 +155,17 @@ class Evaluator:
                 if outcome.episode or episode.is_capped:
                     playing.pop(lane).record = outcome.episode or episode.env.episode()
 
-    def _ask_the_policy(
-        self, predict: Callable[[Arrays], Arrays], playing: list[_Episode]
-    ) -> list[Any]:
+    def _ask_the_policy(self, policy: Predictor, playing: list[_Episode]) -> list[Any]:
         actions, epsilon, chosen = self._interface.actions, self.protocol.epsilon, []
-        outputs = predict(
-            self._interface.as_inputs(arrays.stack([one.env.observation for one in playing]))
-        )
+        seen = arrays.stack([one.env.observation for one in playing])
+        if size := policy.interface.state_size:
+            seen[STATE] = np.array(
+                [np.zeros(size) if x.state is None else x.state for x in playing]
+            )
+        outputs = policy.predict(policy.interface.as_inputs(seen))
         for row, episode in enumerate(playing):
+            if NEXT_STATE in outputs:
+                episode.state = outputs[NEXT_STATE][row]
             for name, value in of_chosen(actions, outputs, row, _UNCERTAINTY).items():
                 episode.totals[name] = episode.totals.get(name, 0.0) + float(value)
             if epsilon and episode.rng.random() < epsilon:
@@ -186,8 +198,8 @@ class PeriodicEvaluation:
         for row in episodes if self._unseen_info_keys else ():
             self._unseen_info_keys -= {key for key, value in row.items() if not math.isnan(value)}
 
-    def run(self, predict: Callable[[Arrays], Arrays]) -> Evaluation:
-        result = self.evaluator.run(predict, self._episodes, self._seed)
+    def run(self, policy: Predictor) -> Evaluation:
+        result = self.evaluator.run(policy, self._episodes, self._seed)
         seen = self.evaluator.info_keys_seen()
         for key in sorted(self._unseen_info_keys):
             if all(map(math.isnan, result.info[key])):

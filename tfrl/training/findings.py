@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tfrl.envs.simulator import Traits
 from tfrl.experience.rewards import Rewards
+from tfrl.experience.settings import ExperienceSettings, RolloutSettings
 from tfrl.spaces.interface import Interface
 from tfrl.storage.log_reading import Row
 from tfrl.training.scores import Evaluation
@@ -21,11 +22,14 @@ class Finding:
     message: str
 
 
-def no_updates(steps: int, warmup_steps: int) -> Finding:
+def no_updates(steps: int, experience: ExperienceSettings) -> Finding:
+    wait, setting = f"after {experience.ratio.warmup_steps:,} warmup_steps", "warmup_steps"
+    if isinstance(experience, RolloutSettings):
+        wait, setting = f"after a rollout of {experience.rows:,}", "rollout_steps"
     return Finding(
         "no_updates",
-        f"{steps:,} steps leave no room for an update after {warmup_steps:,} warmup_steps, so the "
-        "policy is untrained. Raise steps, or lower warmup_steps.",
+        f"{steps:,} steps leave no room for an update {wait}, so the policy is untrained. Raise "
+        f"steps, or lower {setting}.",
     )
 
 

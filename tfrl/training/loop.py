@@ -15,7 +15,7 @@ from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, Row, read_table
 from tfrl.training.collecting import Collector
 from tfrl.training.concluding import conclude
-from tfrl.training.evaluation import PeriodicEvaluation
+from tfrl.training.evaluation import PeriodicEvaluation, Predictor
 from tfrl.training.findings import diverged
 from tfrl.training.profiling import Profiler
 from tfrl.training.scores import Evaluation
@@ -141,7 +141,7 @@ class RunLoop:
         if not self._exports.has(self.step):
             self._export({})
         if evaluates and self.step not in self._scores_by_step:  # A finished run was resumed.
-            return row, self._evaluation.run(self.trainer.agent.policy.predict)
+            return row, self._score()
         return row, self._scores_by_step.get(self.step) if evaluates else None
 
     def _advance(self, latest_metrics: dict[str, float]) -> Progress:
@@ -158,14 +158,17 @@ class RunLoop:
         return Progress(self.step, episodes, evaluation, learned or latest_metrics)
 
     def _evaluate(self) -> Row:
-        agent = self.trainer.agent
-        agent.prepare_policy()
-        self._collector.give_way()
-        result = self._evaluation.run(agent.policy.predict)
+        result = self._score()
         self._scores_by_step = {self.step: result}
         self.last_evaluation = self.trainer.logs.evaluation(self.step, result.scores())
         self._export({"mean_return": result.mean_return})
         return self.last_evaluation
+
+    def _score(self) -> Evaluation:
+        agent = self.trainer.agent
+        agent.prepare_policy()
+        self._collector.give_way()
+        return self._evaluation.run(Predictor(agent.policy.interface, agent.policy.predict))
 
     def _export(self, scores: Row) -> None:
         self._exports.add(self.trainer.agent.policy, self.trainer.export_record() | scores)

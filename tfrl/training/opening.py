@@ -117,8 +117,10 @@ def _check_resume(saved: dict[str, Any], plan: Plan) -> None:
             "--steps to extend it."
         )
     if saved["agent"]["replay"] is None and config.steps > step:
+        pause = (
+            f" for {steps:,} steps" if (steps := plan.agent.experience.ratio.warmup_steps) else ""
+        )
         warnings.warn(
-            "The checkpoint holds no replay, so learning pauses while it refills for "
-            f"{config.warmup_steps:,} steps.",
+            f"The checkpoint holds no replay, so learning pauses while it refills{pause}.",
             stacklevel=1,
         )

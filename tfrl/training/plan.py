@@ -14,8 +14,8 @@ from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.batch import BatchSpec
 from tfrl.envs.recipes import Recipe
 from tfrl.envs.simulator import Traits
-from tfrl.experience.memory import replay_bytes
-from tfrl.networks.settings import InputSettings
+from tfrl.experience.footprint import replay_bytes
+from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
 from tfrl.training.config import SCHEMA, Config
 from tfrl.training.evaluation import Baseline, EvaluationProtocol
@@ -74,7 +74,10 @@ class Plan:
     def replay_bytes(self) -> int:
         spec = self.agent
         extras = spec.algorithm.extras(spec.settings)
-        return replay_bytes(spec.experience, self.interface, extras, self.config.pixels)
+        memory_width = self.config.take(MemorySettings).width
+        return replay_bytes(
+            spec.experience, self.interface, extras, memory_width, self.config.pixels
+        )
 
     def actor(self, index: int, *lifetime: int) -> tuple[AgentSpec, BatchSpec]:
         """`lifetime` tells an actor from those that it replaces, so it repeats no episode."""

@@ -22,7 +22,7 @@ from tfrl.config.values import parse_mapping
 from tfrl.envs import recipes
 from tfrl.envs.settings import Preprocessing
 from tfrl.envs.simulator import Simulator, open_for_a_policy, open_simulator
-from tfrl.experience.memory import comfortable_capacity, refuse_if_too_large
+from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.networks.settings import BUILT_IN_TORSOS
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, spaces_of
@@ -43,6 +43,7 @@ from tfrl.training.plan import Plan
 ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso", "baseline")
 _MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
+_COPIES_OF_A_ROLLOUT = 10  # In the store, on its way to the device, and as floats.
 
 
 class _Request(NamedTuple):
@@ -194,8 +195,7 @@ def fitting_agents(space: Space) -> list[str]:
 
 
 def fitting_agent(agent: str, space: Space) -> str:
-    if not (fitting := fitting_agents(space)):
-        raise UsageError(f"No agent can act in {space}, which has both choices and amounts.")
+    fitting = fitting_agents(space)
     if agent == AUTO:
         return next(name for name in fitting if name == AGENTS[name].recommended)
     if agent not in fitting:
@@ -270,8 +270,12 @@ def _device_used(recorded: str, layers: list[Layer]) -> str | None:
 
 def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
     capacity, needed = plan.config.replay_capacity, plan.replay_bytes
-    if "replay_capacity" in given:
-        refuse_if_too_large(capacity, needed)
+    if plan.agent.experience.is_on_policy:
+        refuse_if_too_large(
+            "rollout_steps", plan.config.rollout_steps, _COPIES_OF_A_ROLLOUT * needed
+        )
+    elif "replay_capacity" in given:
+        refuse_if_too_large("replay_capacity", capacity, needed)
     elif (smaller := comfortable_capacity(capacity, needed)) < capacity:
         warnings.warn(
             f"The default replay_capacity of {capacity:,} would take {needed / 1e9:,.1f} GB, over "

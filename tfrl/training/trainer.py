@@ -33,14 +33,14 @@ class Trainer:
     ) -> None:
         """Starts TensorFlow and builds the agent, from a checkpoint's `state` if there is one."""
         self.plan, self.agent = start_agent(plan, state)
-        actions = plan.interface.actions
+        self.experience, actions = plan.agent.experience, plan.interface.actions
         choices = actions.size if isinstance(actions, DiscreteActions) else 0
         self.logs = Logs(choices, state["logs"] if state and continues_logs else None)
         self._log_every_steps = plan.config.log_every_steps
         self._say, self._said = say, set[str]()
         self._mean_value = 0.0  # In the latest updates.
         # Sparse rewards take a while to find, so their absence is no news before this.
-        self._patient_until_step = max(plan.config.warmup_steps, plan.config.steps // 5)
+        self._patient_until_step = max(self.experience.ratio.warmup_steps, plan.config.steps // 5)
 
     def say_what_was_chosen(self) -> None:
         def as_typed(value: Any) -> str:
@@ -59,9 +59,12 @@ class Trainer:
         config = self.plan.config
         for finding in about_the_simulator(self.plan.traits, self.plan.interface):
             self._warn_early(finding)
-        last_cycle_at = config.steps - (0 if config.num_actors else config.num_envs)
-        if self.plan.agent.experience.ratio.updates_until(last_cycle_at) < config.updates_per_cycle:
-            self._warn_early(no_updates(config.steps, config.warmup_steps))
+        ratio, learns_at_once = self.experience.ratio, self.experience.is_on_policy
+        last_cycle_at = config.steps - (
+            0 if config.num_actors or learns_at_once else config.num_envs
+        )
+        if ratio.updates_until(last_cycle_at) + 1e-9 < ratio.updates_per_cycle:
+            self._warn_early(no_updates(config.steps, self.experience))
 
     def hint_about_the_mask(self) -> str:
         is_unused = self.plan.traits.offers_mask and not self.plan.interface.is_masked
@@ -69,11 +72,11 @@ class Trainer:
 
     def findings(self) -> list[Finding]:
         """What training alone shows."""
-        rewards, schedule = self.agent.replay.rewards, self.agent.schedule
+        agent, rewards = self.agent, self.agent.replay.rewards
         return [
             *about_the_simulator(self.plan.traits, self.plan.interface),
-            *about_rewards(rewards, schedule.steps),
-            *about_values(self._mean_value, rewards, schedule.updates),
+            *about_rewards(rewards, agent.steps),
+            *about_values(self._mean_value, rewards, agent.gradient_steps),
         ]
 
     def write_to(self, folder: RunFolder) -> None:
@@ -82,15 +85,15 @@ class Trainer:
         self.logs.open(folder.path, settings["info_keys"], settings, self.agent.steps)
 
     def observe(
-        self, observations: Arrays, actions: np.ndarray, step: Step, source: int = 0
+        self, observations: Arrays, actions: np.ndarray, step: Step, actor: int | None = None
     ) -> list[Row]:
         """Stores and logs a step, and returns the rows of the episodes that it ended."""
         agent, before = self.agent, self.agent.steps
-        agent.observe(observations, actions, step, source)
+        agent.observe(observations, actions, step, actor)
         self.logs.actions(actions if step.stepped is None else actions[step.stepped])
         rows = self.logs.episodes(agent.steps, step.episodes)
         if is_due(self._log_every_steps, before, agent.steps):
-            self.logs.point(agent.steps, agent.schedule.updates, agent.metrics())
+            self.logs.point(agent.steps, agent.gradient_steps, agent.metrics())
             for finding in self.findings():
                 if finding.code != "no_reward" or agent.steps >= self._patient_until_step:
                     self._warn_early(finding)

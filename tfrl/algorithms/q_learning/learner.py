@@ -23,7 +23,7 @@ class QLearner:
         self.act, self.predict, self.calibrate = policy.act, policy.predict, policy.calibrate
         members = settings.ensemble.members
         self._optimizer = Optimizer(settings.optimizer, setup, q.online, members=members)
-        self.weights = q.models
+        self.weights, self.memory_width = q.models, settings.memory.width
         self.training_state = {
             "optimizer": self._optimizer.state,
             "reference_std": policy.reference_std,
@@ -59,6 +59,9 @@ class QLearner:
         metrics |= value_metrics(loss, error, value, gradient_norm) | self._diagnostics(target)
         is_distribution = settings.returns.head in ("categorical", "quantile")
         return Update(metrics, tf.reduce_mean(row_loss if is_distribution else error, axis=0))
+
+    def remember(self, observation: Observed) -> tf.Tensor:
+        return self.q.online.torso.features_and_memory(observation)[1]
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""

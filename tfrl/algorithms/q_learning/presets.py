@@ -11,6 +11,7 @@ _UNCERTAIN: dict[str, Any] = dict(
     exploration=lambda c: "thompson" if has_uncertainty(c) else "epsilon",
     output_initializer="glorot",
 )
+_D3QN = dict(double=True, dueling=True, dueling_streams=False, n_step=3)
 _RAINBOW = dict(_NOISY, double=True, dueling=True, prioritized=True, n_step=3)
 
 PRESETS: dict[str, Preset] = {
@@ -25,11 +26,11 @@ PRESETS: dict[str, Preset] = {
     "noisy_dqn": _NOISY,
     "per_dqn": dict(prioritized=True),
     "nstep_dqn": dict(n_step=3),
+    "recurrent_dqn": dict(
+        _D3QN, recurrent="gru", hidden_sizes=(64,), batch_size=256, updates_per_step=0.125
+    ),
     "d3qn": dict(
-        double=True,
-        dueling=True,
-        dueling_streams=False,
-        n_step=3,
+        _D3QN,
         hidden_sizes=lambda c: (128, 128) if c.observation_kind == "vector" else None,
     ),
     "c51": dict(head="categorical"),

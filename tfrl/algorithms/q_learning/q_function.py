@@ -104,7 +104,9 @@ def _network(settings: QSettings, setup: Setup, parameters: int) -> QNetwork:
     elif settings.bayesian:
         dense = functools.partial(layers.VariationalDense, sigma=settings.posterior.posterior_sigma)
     options = dict(members=settings.ensemble.members, dropout_rate=settings.dropout_rate)
-    blueprint = setup.blueprint("q", settings.network, dense_layer=dense, **options)
+    blueprint = setup.blueprint(
+        "q", settings.network, dense_layer=dense, memory=settings.memory, **options
+    )
     own_layers = int(settings.dueling and settings.dueling_streams)
     return QNetwork(blueprint, setup.action_size, parameters, settings.dueling, own_layers)
 

@@ -18,7 +18,7 @@ from tfrl.config.fields import (
     setting,
     when,
 )
-from tfrl.networks.settings import NetworkSettings
+from tfrl.networks.settings import MemorySettings, NetworkSettings
 
 
 def has_uncertainty(c: Any) -> bool:
@@ -120,6 +120,7 @@ class QSettings:
     ensemble: EnsembleSettings = group(EnsembleSettings)
     posterior: BayesianSettings = group(BayesianSettings, only=when("bayesian", True))
     network: NetworkSettings = group(NetworkSettings)
+    memory: MemorySettings = group(MemorySettings)
     optimizer: OptimizerSettings = group(OptimizerSettings)
     targets: TargetSettings = group(TargetSettings, only=when("target_network", True))
 

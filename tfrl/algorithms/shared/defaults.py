@@ -7,14 +7,14 @@ from tfrl.algorithms.declaration import Preset
 ATARI_PROTOCOL = dict(steps=1_000_000, warmup_steps=10_000, reward_clip=1.0)
 
 
-def _gamma(c: Any) -> float:
+def discount_for_the_time_limit(c: Any) -> float:
     """A horizon of half an episode, but of 10 to 100 steps."""
     return round(min(max(1 - 2 / c.time_limit, 0.9), 0.99), 3) if c.time_limit else 0.99
 
 
 ON_VECTORS: dict[str, Any] = dict(
     overlap=True,
-    gamma=_gamma,
+    gamma=discount_for_the_time_limit,
     normalize_observations=True,
     hidden_sizes=(64, 64),
     learning_rate=2e-3,

@@ -108,6 +108,17 @@ def every(period: int, count: tf.Tensor, action: Callable[[], object]) -> None:
         tf.cond(count % period == 0, act, lambda: None)
 
 
+def repeat(count: int, step: Callable[[tf.Tensor], tf.Tensor], size: int) -> tf.Tensor:
+    """Runs `step(index)` in a compiled loop, and gives the mean of its `size` numbers."""
+    _, total = tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, total: (index + 1, total + step(index)),
+        (0, tf.zeros(size)),
+        parallel_iterations=1,
+    )
+    return total / count
+
+
 def move_targets(
     settings: TargetSettings, count: tf.Tensor, *pairs: tuple[keras.Model, keras.Model]
 ) -> None:

@@ -30,6 +30,8 @@ def from_format_1(state: State) -> State:
             "noise": {"ou": explorer["ou"]} if explorer["ou"].ndim > 1 else {},
             "held": [0, 0],
         },
+        "carried": {},
+        "next_memory": None,
         # What rewards it has seen was not recorded, so no finding may rest on that.
         "rewards": {"sums": 0, "seen": [math.inf, -math.inf, math.inf, True], "followed": None},
         "moments": _moments(old["moments"], observations) if old["moments"] else {},
@@ -75,7 +77,7 @@ def _replay(old: State, settings: State, observations: Observations) -> State:
         columns |= {f"{side}/{name}": values for name, values in leaves.items()}
     if "mask" in columns:
         columns["bootstrap_mask"] = columns.pop("mask")
-    columns["link"] = np.zeros(len(columns["reward"]), np.int32)
+    columns["link"] = columns["back_link"] = np.zeros(len(columns["reward"]), np.int32)
     open_rows = np.full(len(old["windows"]) * settings["num_envs"], -1)
     frames = {"observation": old["frames"]} if old["frames"] else {}
     store = {"added": added, "columns": columns, "open_rows": open_rows, "frames": frames}

@@ -8,7 +8,7 @@ import psutil
 from tfrl.common.errors import UsageError
 from tfrl.experience.frames import frames_in
 from tfrl.experience.replay import Extras, stored_fields
-from tfrl.experience.settings import ReplaySettings
+from tfrl.experience.settings import ExperienceSettings
 from tfrl.experience.store import bytes_per_row
 from tfrl.spaces.interface import Interface
 
@@ -17,10 +17,14 @@ _BYTES_PER_PRIORITY = 32
 
 
 def replay_bytes(
-    settings: ReplaySettings, interface: Interface, extras: Extras, is_known_stack: bool
+    settings: ExperienceSettings,
+    interface: Interface,
+    extras: Extras,
+    memory_width: int,
+    is_known_stack: bool,
 ) -> int:
     """When full. Planes that come first are taken for frames, except three, which are colours."""
-    row = bytes_per_row(interface.leaves, stored_fields(interface, extras))
+    row = bytes_per_row(interface.leaves, stored_fields(interface, extras, memory_width))
     for camera in (leaf for leaf in interface.leaves if leaf.is_camera):
         frames = frames_in(camera)
         is_stack = frames != 3 or is_known_stack or len(camera.shape) == 4
@@ -42,11 +46,11 @@ def comfortable_capacity(capacity: int, needed: int) -> int:
     return capacity if fitting >= capacity else max(1, int(float(f"{fitting:.2g}")))
 
 
-def refuse_if_too_large(capacity: int, needed: int) -> None:
+def refuse_if_too_large(setting: str, capacity: int, needed: int) -> None:
     memory = machine_bytes()
     if needed > 0.9 * memory:
         fitting = int(capacity * 0.7 * memory / needed)
         raise UsageError(
-            f"replay_capacity={capacity} needs {needed / 1e9:,.1f} GB, but this machine has "
+            f"{setting}={capacity} needs {needed / 1e9:,.1f} GB, but this machine has "
             f"{memory / 1e9:,.1f} GB in all. Set it to about {fitting} or less."
         )

@@ -1,0 +1,128 @@
+"""PPO's update: all the epochs of one rollout."""
+
+from typing import NamedTuple
+
+from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
+from tfrl.algorithms.ppo.networks import ActorAndCritic
+from tfrl.algorithms.ppo.settings import PpoSettings
+from tfrl.algorithms.shared.optimization import Optimizer, repeat, value_metrics
+from tfrl.backend import distributions, tf
+from tfrl.losses.policies import clipped_surrogate, generalized_advantages
+from tfrl.losses.values import l2_penalty, td_target
+from tfrl.networks.encoder import Observed
+from tfrl.networks.seeds import Seed
+
+_PER_MINIBATCH = (
+    "loss",
+    "policy_loss",
+    "entropy",
+    "approximate_kl",
+    "clipped_share",
+    "gradient_norm",
+)
+
+
+class _Targets(NamedTuple):
+    old_log_probability: tf.Tensor
+    advantage: tf.Tensor
+    value: tf.Tensor
+
+
+class PpoLearner:
+    acting_weights = ("actor_critic",)
+
+    def __init__(self, settings: PpoSettings, setup: Setup) -> None:
+        distributions()  # Importing while a function is being traced would trace the import.
+        self._settings, self._setup = settings, setup
+        self.network = ActorAndCritic(settings, setup)
+        self._optimizer = Optimizer(settings.optimizer, setup, self.network)
+        self.weights = {"actor_critic": self.network}
+        self.training_state = {"optimizer": self._optimizer.state}
+        self.memory_width = self.network.memory_width
+
+    def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
+        minibatches = batch.extras["minibatches"]  # [epochs, minibatches, sequences, steps]
+        epochs, per_epoch, _, steps = minibatches.shape
+        rollout = self._as_sequences(
+            batch.observation, tf.reshape(batch.extras["follows"], [-1, steps])
+        )
+        # The weights are still those that acted, so nothing had to be stored while acting.
+        outputs, old_values, _ = self.network(rollout)
+        old = self.network.distribution(outputs, rollout).log_probability(batch.action)
+
+        def epoch(index: tf.Tensor) -> tf.Tensor:
+            targets = _Targets(old, *self.advantages_and_targets(batch, rollout))
+            return repeat(
+                per_epoch,
+                lambda i: self._step(batch, minibatches[index, i], targets),
+                len(_PER_MINIBATCH),
+            )
+
+        error, returns = self.advantages_and_targets(batch, rollout)
+        means = dict(
+            zip(_PER_MINIBATCH, tf.unstack(repeat(epochs, epoch, len(_PER_MINIBATCH))), strict=True)
+        )
+        unexplained = tf.math.reduce_variance(error) / (tf.math.reduce_variance(returns) + 1e-12)
+        metrics = value_metrics(means["loss"], tf.abs(error), old_values, means["gradient_norm"])
+        return Update(metrics | means | {"explained_variance": 1 - unexplained}, tf.abs(error))
+
+    def advantages_and_targets(
+        self, batch: Batch, rollout: Observed
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A truncated row keeps its discount, so it bootstraps, but no later row adds to it."""
+        _, values, memory = self.network(rollout)
+        _, next_values, _ = self.network(batch.next_observation._replace(memory=memory))
+        td_errors = td_target(batch.reward, batch.discount, next_values) - values
+        is_followed = tf.pad(batch.extras["follows"][1:], [[0, 1]])
+        decay = self._settings.gae_lambda * batch.discount * is_followed
+        advantages = generalized_advantages(td_errors, decay)
+        return advantages, advantages + values
+
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
+        return self.network.distribution(self.network(observation)[0], observation).sample(seed)
+
+    def predict(self, observation: Observed) -> Tensors:
+        outputs, values, _ = self.network(observation)
+        distribution = self.network.distribution(outputs, observation)
+        predicted = {"action": distribution.mode(), "value": values / self._setup.reward_scale}
+        if not self._setup.actions.shape:
+            predicted["probabilities"] = tf.nn.softmax(distribution.logits[:, 0])
+        return predicted
+
+    def remember(self, observation: Observed) -> tf.Tensor:
+        return self.network(observation)[2]
+
+    def _step(self, batch: Batch, sequences: tf.Tensor, targets: _Targets) -> tf.Tensor:
+        settings, rows = self._settings, tf.reshape(sequences, [-1])
+        observed, action, (old, advantage, value_target) = tf.nest.map_structure(
+            lambda column: None if column is None else tf.gather(column, rows),
+            (batch.observation, batch.action, targets),
+        )
+        observed = self._as_sequences(observed, tf.gather(batch.extras["follows"], sequences))
+        if len(rows) > 1:
+            advantage = (advantage - tf.reduce_mean(advantage)) / (
+                tf.math.reduce_std(advantage) + 1e-8
+            )
+        with tf.GradientTape() as tape:
+            outputs, values, _ = self.network(observed, training=True)
+            distribution = self.network.distribution(outputs, observed)
+            log_ratio = distribution.log_probability(action) - old
+            policy_loss = tf.reduce_mean(
+                clipped_surrogate(log_ratio, advantage, settings.clip_range)
+            )
+            value_loss = tf.reduce_mean(tf.square(value_target - values))
+            entropy = tf.reduce_mean(distribution.entropy())
+            loss = policy_loss + settings.value_weight * value_loss
+            if settings.entropy_weight:
+                loss -= settings.entropy_weight * entropy
+            if settings.optimizer.l2:
+                loss += settings.optimizer.l2 * l2_penalty(self._optimizer.variables)
+        norm, change = self._optimizer.step(tape, loss), tf.exp(log_ratio) - 1
+        clipped = tf.reduce_mean(tf.cast(tf.abs(change) > settings.clip_range, tf.float32))
+        return tf.stack(
+            [loss, policy_loss, entropy, tf.reduce_mean(change - log_ratio), clipped, norm]
+        )
+
+    def _as_sequences(self, observed: Observed, follows: tf.Tensor) -> Observed:
+        """Each sequence starts from its stored memory."""
+        return observed._replace(follows=tf.pad(follows[:, 1:], [[0, 0], [1, 0]]))
