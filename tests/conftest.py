@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -8,6 +9,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")])
 )
+# Tracing makes millions of objects, and collecting among them at the usual rate takes a fifth.
+gc.set_threshold(100_000)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 

@@ -66,7 +66,7 @@ class Anything(gym.Env):
 
 
 class Faulty(Counter):
-    """Breaks at its `at`th step, in the way that `fault` names."""
+    """Breaks at its `at`th step, in the way that `fault` names. It exits only in a worker."""
 
     def __init__(self, fault, at=40):
         super().__init__(length=5)
@@ -78,7 +78,7 @@ class Faulty(Counter):
         match self.fault if self.steps_left == 0 else None:
             case "raise":
                 raise ZeroDivisionError("the simulator broke")
-            case "exit":
+            case "exit" if multiprocessing.parent_process():
                 os._exit(7)
             case "old_step":
                 return observation, reward, False, {}

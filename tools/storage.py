@@ -48,7 +48,7 @@ class _Games:
             ended = np.full(count, self._step % _EPISODE_STEPS == 0)
             after = {"observation": self._stacks}
             step = Step(after, np.zeros(count), ended, ended, after, [])
-            replay.add({"observation": before}, np.zeros(count, int), step, 0)
+            replay.add({"observation": before}, np.zeros(count, int), step, np.arange(count))
             if ended.any():
                 self._stacks = np.zeros_like(before)
                 self._advance()

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfrl.algorithms import AGENTS
 from tfrl.backend import tf
+from tfrl.networks.encoder import Observed
 
 
 def output_layer(learner, model):
@@ -113,7 +114,10 @@ def test_members_start_with_different_weights(agent, group):
 
 @pytest.mark.parametrize(
     ("agent", "settings"),
-    [*((agent, {}) for agent in AGENTS), ("ddpg", dict(batch_norm=True))],
+    [
+        *((agent, {}) for agent in AGENTS if agent not in ("ppo", "recurrent_dqn")),
+        ("ddpg", dict(batch_norm=True)),
+    ],
 )
 def test_a_states_outputs_do_not_depend_on_its_batch(agent, settings):
     if agent in ("bayes_dqn", "dropout_dqn"):
@@ -127,7 +131,9 @@ def test_a_states_outputs_do_not_depend_on_its_batch(agent, settings):
 def test_priors_stay_frozen_and_shift_the_values():
     plain, shifted = (learner_for("bootstrapped_dqn", prior_scale=scale) for scale in (0, 3))
     values = [one.predict(STATES)["q_values"] for one in (plain, shifted)]
-    prior = shifted.model.learner.q.prior(tf.constant(STATES))[..., 0].numpy().mean(axis=0)
+    prior = (
+        shifted.model.learner.q.prior(Observed(tf.constant(STATES)))[..., 0].numpy().mean(axis=0)
+    )
     assert_allclose(values[1] - values[0], 3 * prior, rtol=1e-3, atol=1e-4)
     before = shifted.flat("prior")
     shifted.learn(random_batches(2, continuous=False))

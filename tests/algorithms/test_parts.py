@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from tfrl.algorithms.q_learning import uncertainty
 from tfrl.algorithms.shared.optimization import clip_by_member
+from tfrl.networks.choices import Choices
 
 
 def test_each_member_is_clipped_by_its_own_global_norm(compiled):
@@ -17,6 +18,9 @@ def test_each_member_is_clipped_by_its_own_global_norm(compiled):
 
 
 def test_reading_a_set_of_q_functions(compiled):
+    def vote(q):
+        return uncertainty.vote(q, Choices((2,), is_scalar=True), None)
+
     q = [[[1, 0]], [[1, 0]], [[1, 9]]]
     assert compiled(vote, q).tolist() == [0]
     assert compiled(vote, q[1:]).tolist() == [1]  # A tie goes to the higher mean.

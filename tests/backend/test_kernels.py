@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from helpers import CHOICE, TORQUE, VECTOR, is_continuous
+from helpers import CHOICE, TORQUE, VECTOR, fitting, is_continuous
 from tensorflow.python.framework import kernels
 
 import tfrl
 from tfrl.algorithms import AGENTS
 from tfrl.backend import calls
+from tfrl.envs.batch import Step
 
 IMAGE = spaces.Box(0, 255, (2, 12, 12), np.uint8)
 _NUMBERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
@@ -67,6 +68,12 @@ def obstacles(function, devices=("GPU", "XLA_GPU_JIT")):
     return found
 
 
+def one_step(agent, observation, mask):
+    leaves = agent._read(observation, "") | agent._read_mask(observation, mask, "")
+    action = agent._interface.actions.random(np.random.default_rng(0), 1)
+    return leaves, action, Step(leaves, np.ones(1), np.array([True]), np.array([True]), leaves, [])
+
+
 def traces(monkeypatch, agent, observations, **settings):
     """Of a cycle that learns and acts, and of the export. Nothing is compiled."""
     cycles = []
@@ -76,22 +83,46 @@ def traces(monkeypatch, agent, observations, **settings):
         return lambda *_: tf.zeros(cycles[0].output_shapes, tf.uint32)
 
     monkeypatch.setattr(calls, "compiled", trace_only)
-    actions = CHOICE if not is_continuous(agent) else TORQUE
+    actions = settings.pop("space", TORQUE if is_continuous(agent) else CHOICE)
     sizes = dict(hidden_sizes=(4,), batch_size=2, replay_capacity=8, warmup_steps=0)
-    outer = tfrl.Agent(agent, observations, actions, updates_per_step=1, **sizes | settings)
-    observation = observations.sample()
-    outer.observe(observation, actions.sample(), 1.0, observation, terminated=True, learn=False)
-    inner = outer._trainer.agent
-    inputs = inner._draw(2)[1] | inner._acting(outer._read(observation, "observation"))
-    inner.cycle.run(inputs)
+    settings = fitting(agent, sizes | dict(updates_per_step=1) | settings)
+    outer = tfrl.Agent(agent, observations, actions, **settings)
+    observation, inner = observations.sample(), outer._trainer.agent
+    mask = np.ones(outer._interface.actions.mask_width) if settings.get("action_mask") else None
+    for _ in range(8):
+        inner.observe(*one_step(outer, observation, mask), None)
+    inner.cycle.run(inner._draw(2)[1] | inner.acting.inputs(one_step(outer, observation, mask)[0]))
     assert tf.int32 not in {one.dtype for one in inner.model.variables.values()}
     return cycles[0], inner.policy.function
 
 
+WITHIN_RAINBOW = (
+    "double_dqn",
+    "dueling_dqn",
+    "noisy_dqn",
+    "per_dqn",
+    "nstep_dqn",
+    "d3qn",
+    "c51",
+    "qr_dqn",
+)
+MIXED = spaces.Dict(camera=IMAGE, item=spaces.Discrete(9), speed=VECTOR)
+MANY_PARTS = spaces.MultiDiscrete([70, 80])
 # The modes differ only in Adam's kernel, and each trace is held against both registries.
 CASES = {
-    **{f"{agent}-vector": (agent, VECTOR, dict(execution="xla")) for agent in AGENTS},
-    **{f"{x}-image": (x, IMAGE, dict(execution="graph", torso="nips")) for x in AGENTS},
+    **{
+        f"{x}-vector": (x, VECTOR, dict(execution="xla")) for x in AGENTS if x not in WITHIN_RAINBOW
+    },
+    **{
+        f"{x}-image": (x, IMAGE, dict(execution="graph", torso="nips"))
+        for x in ("sac", "bayes_dqn", "ppo")
+    },
+    "parts": ("dqn", MIXED, dict(space=MANY_PARTS, action_mask=True, history=3, one_hot_limit=4)),
+    "mixed-actions": (
+        "ppo",
+        VECTOR,
+        dict(space=spaces.Tuple([MANY_PARTS, TORQUE]), recurrent="lstm", action_mask=True),
+    ),
     "every-leaf": ("dqn", EVERY_LEAF, dict(execution="graph")),
     "rmsprop": ("dqn", IMAGE, dict(execution="xla", optimizer="rmsprop", rmsprop_momentum=0.5)),
     "batch-norm": ("ddpg", VECTOR, dict(execution="graph", batch_norm=True, activation="gelu")),

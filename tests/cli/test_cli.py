@@ -81,7 +81,13 @@ def trained(tmp_path_factory):
 
 def test_piped_training_prints_plain_lines_and_what_to_do_next(trained):
     logdir, done = trained
-    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "Chosen", "step"]
+    assert [line.split()[0] for line in done.stderr.splitlines()] == [
+        "Training",
+        "observation:",
+        "action:",
+        "Chosen",
+        "step",
+    ]
     assert "The last policy scores" in done.stdout
     assert f"tensorboard --logdir={logdir}" in done.stdout
     assert f"python -m tfrl.evaluate --model={logdir}" in done.stdout

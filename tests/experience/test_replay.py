@@ -187,7 +187,7 @@ def test_every_stored_stack_is_one_that_the_actor_saw(lengths, padding, n):
 def test_each_frame_is_stored_once_and_old_frames_are_dropped():
     replay = replay_for(spaces.Box(0, 255, (4, 5, 5), np.uint8), replay_capacity=10, n_step=3)
     list(play_stacks(replay, [200], "zeros"))
-    frames = replay.store.state()["frames"]
+    frames = replay.store.state()["frames"]["observation"]
     assert frames["count"] == 200 + 2
     assert sum(map(len, frames["chunks"].values())) <= 30
 

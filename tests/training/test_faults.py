@@ -26,12 +26,13 @@ def test_a_broken_environment_stops_the_run_and_is_named(fault, workers, cause):
     settings = dict(
         steps=100, updates_per_cycle=1, checkpoint_every_steps=30, env_workers=workers, logdir="run"
     )
+    stored = 78  # Both environments fail in their 40th step.
     with pytest.raises(
-        tfrl.RunError, match=rf"At step 78, .*environments? 0 .*toys:Faulty.*{cause}"
+        tfrl.RunError, match=rf"At step {stored}, .*environments? 0 .*toys:Faulty.*{cause}"
     ) as caught:
         tiny_fit("dqn", toys.Faulty, env_kwargs={"fault": fault}, **settings)
     state = last_checkpoint("run")["agent"]
-    assert state["steps"] == 60
+    assert state["steps"] == stored
     assert all(np.isfinite(column).all() for column in stored_columns(state).values())
     if fault == "raise":
         assert "the simulator broke" in str(caught.value.__cause__)
@@ -42,7 +43,7 @@ def test_the_command_shows_the_traceback_of_the_users_own_code():
     flags = as_flags(**TINY, agent="dqn", env="toys:Faulty", env_kwargs="{fault: raise, at: 3}")
     stderr = cli("train", *flags, status=1).stderr
     assert 'raise ZeroDivisionError("the simulator broke")' in stderr
-    assert stderr.splitlines()[-1].startswith("error: At step 4, environment 0 (toys:Faulty)")
+    assert stderr.splitlines()[-2].startswith("error: At step 4, environment 0 (toys:Faulty)")
 
 
 @pytest.mark.parametrize("execution", ["graph", "xla"])

@@ -34,7 +34,7 @@ from tfrl.storage import atomic
 CONTINUOUS_AGENTS = [name for name in AGENTS if is_continuous(name)]
 # The others differ from one of these by switches that it also has.
 RESUMED = [name for name in AGENTS if name in CONTINUOUS_AGENTS or "rainbow" in name]
-RESUMED += ["dqn_nips", "bayes_dqn", "bootstrapped_dqn"]
+RESUMED += ["dqn_nips", "bayes_dqn", "bootstrapped_dqn", "ppo", "recurrent_dqn"]
 
 
 def outcome(run):
@@ -52,6 +52,7 @@ def test_a_crashed_run_resumes_bit_for_bit(agent):
     env = "Pendulum" if agent in CONTINUOUS_AGENTS else "CartPole"
     settings = dict(env_kwargs={"max_episode_steps": 13}, replay_capacity=50)
     settings |= {"samples": 2} if agent == "bayes_dqn" else {}
+    settings |= {"ppo": dict(recurrent="lstm"), "td3": dict(history=3)}.get(agent, {})
     crashed_run(agent, env, **settings)
     resumed = tfrl.fit(logdir="run", resume=True)
     assert_equal(outcome(resumed), outcome(tiny_fit(agent, env, **OFTEN | settings)))

@@ -65,7 +65,8 @@ class Model:
         if "next_observation" in batch:
             following = self.encoder(batch.pop("next_observation"))
         else:  # Sequences, in which each row's next observation is a later row.
-            sequences, rows = len(observation.memory), len(batch["reward"])  # type: ignore[arg-type]
+            assert observation.memory is not None
+            sequences, rows = observation.memory.shape[0], batch["reward"].shape[0]
             follows = tf.pad(tf.ones([sequences, rows // sequences]), [[0, 0], [1, 0]])
             whole = observation._replace(follows=follows)
             observation, following = (whole.only(batch.pop(x)) for x in ("rows", "next_rows"))

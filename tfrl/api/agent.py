@@ -37,6 +37,7 @@ class Agent:
     """
 
     _trainer: Trainer
+    _policy_state: np.ndarray  # What `act(explore=False)` carries.
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """Short plays of random actions that show whether copies repeat themselves and keep apart."""
 
 import contextlib
+import copy
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,8 @@ import numpy as np
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.checked import CheckedEnv, EnvFault
 from tfrl.spaces import masks
-from tfrl.spaces.interface import Interface
+from tfrl.spaces.interface import Interface, spaces_of
+from tfrl.spaces.structure import parts
 
 Trace = list[Any]  # All that an environment answered, a move at a time.
 _MOVES, _FEWEST_MOVES, _SECONDS = 32, 4, 0.25
@@ -77,7 +79,8 @@ def moves(
             seed_global_generators(index)
         trace.append(player.move())
         if beside:
-            with global_generators_kept():  # Sharing only these does no harm to a score.
+            # Sharing only random numbers does no harm to a score.
+            with global_generators_kept(), _generators_of_spaces_kept(player.env.env):
                 beside.move()
     return trace
 
@@ -108,6 +111,16 @@ def global_generators_kept() -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+@contextlib.contextmanager
+def _generators_of_spaces_kept(env: gym.Env) -> Iterator[None]:
+    """Spaces are often attributes of the class, and each has a generator for `sample`."""
+    found = [space for whole in spaces_of(env) for _, space in parts(whole)]
+    kept = [(space, copy.deepcopy(space._np_random)) for space in found]
+    yield
+    for space, generator_before in kept:
+        space._np_random = generator_before
 
 
 def _global_state() -> tuple[Any, ...]:

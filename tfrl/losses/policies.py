@@ -4,6 +4,8 @@ import math
 
 from tfrl.backend import tf
 
+_LARGEST_LOG_RATIO = 20.0  # Beyond it the ratio overflows, and a clipped gradient would be NaN.
+
 
 def squashed_gaussian(
     mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
@@ -18,7 +20,7 @@ def squashed_gaussian(
 
 def clipped_surrogate(log_ratio: tf.Tensor, advantage: tf.Tensor, clip_range: float) -> tf.Tensor:
     """PPO's objective, as a loss (Schulman et al. 2017, eq. 7)."""
-    ratio = tf.exp(log_ratio)
+    ratio = tf.exp(tf.minimum(log_ratio, _LARGEST_LOG_RATIO))
     clipped = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
     return -tf.minimum(ratio * advantage, clipped * advantage)
 

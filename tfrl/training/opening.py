@@ -1,6 +1,7 @@
 """Starts or resumes a run. Nothing is written until everything that can be refused has passed."""
 
 import contextlib
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -83,6 +84,8 @@ def _open_source(
     """Starts Ray or the environments, which may be refused, before TensorFlow is imported."""
     config = plan.config
     places = saved["envs"] if saved else None
+    if simulator.lone is not None and config.num_envs > 1:  # In workers, or as an old run had them.
+        simulator = dataclasses.replace(simulator, lone=None)
     if not config.num_actors:
         envs = open_batch(plan.environments, config.num_envs, config.env_workers, simulator)
         parts.callback(envs.close)

@@ -91,7 +91,7 @@ def open_plan(
         simulator = parts.enter_context(open_simulator(recipe, interface_of, wants_one))
         interface = simulator.interface
         task = _task(interface, recipe.is_atari, simulator.time_limit)
-        found: dict[str, Any] = _copies(simulator, given)
+        found: dict[str, Any] = _copies(simulator, given, stored)
         found |= {"env": recipe.name, "agent": fitting_agent(wanted, interface.actions.space)}
         if recipe.is_atari:
             found["sticky_actions"] = recipe.preprocessing.sticky_actions
@@ -207,7 +207,7 @@ def _interface(env: Any, agent: str, reading: Reading, given: Mapping[str, Any])
     return Interface.of(env, reading, AGENTS[agent].actions, given.get("actions", ()))
 
 
-def _copies(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, Any]:
+def _copies(simulator: Simulator, given: Mapping[str, Any], stored: Layer | None) -> dict[str, Any]:
     """The `num_envs` that the simulator dictates, if it does."""
     name, why, vector = simulator.recipe.name, simulator.traits.why_lone, simulator.vector
     workers, asked = given.get("env_workers", 0), given.get("num_envs")
@@ -220,13 +220,17 @@ def _copies(simulator: Simulator, given: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError(f"The VectorEnv has {vector.num_envs} environments. Remove num_envs.")
     if vector is not None:
         return {"num_envs": vector.num_envs}
-    if why and asked not in (None, workers or 1):
-        more = f", or give each copy a process with env_workers={asked}"
-        raise UsageError(
-            f"There can be only one {name} in a process, because {why}. Set num_envs=1"
-            f"{more * (not simulator.recipe.is_instance)}."
+    if not why:
+        return {}
+    possible = stored.values["num_envs"] if stored else workers or 1
+    if asked not in (None, possible) and not stored:
+        fix = "" if simulator.recipe.is_instance else f" env_workers={asked} gives each a process."
+        warnings.warn(
+            f"num_envs is {possible}, not {asked}: a process can have only one {name}, because "
+            f"{why}.{fix}",
+            stacklevel=1,
         )
-    return {"num_envs": workers or 1} if why else {}
+    return {"num_envs": possible}
 
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:

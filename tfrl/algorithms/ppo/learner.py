@@ -99,7 +99,7 @@ class PpoLearner:
             (batch.observation, batch.action, targets),
         )
         observed = self._as_sequences(observed, tf.gather(batch.extras["follows"], sequences))
-        if len(rows) > 1:
+        if rows.shape[0] > 1:
             advantage = (advantage - tf.reduce_mean(advantage)) / (
                 tf.math.reduce_std(advantage) + 1e-8
             )

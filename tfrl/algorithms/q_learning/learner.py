@@ -7,6 +7,8 @@ from tfrl.algorithms.q_learning.q_function import QFunction
 from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
 from tfrl.backend import tf
+from tfrl.config.fields import AUTO
+from tfrl.losses.returns import Gaussian
 from tfrl.losses.values import l2_penalty, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import NoisyDense, VariationalDense
@@ -48,7 +50,7 @@ class QLearner:
             losses = [returns.loss(x, batch.reward, batch.discount, next_return) for x in samples]
             row_loss = tf.reduce_mean(losses, axis=0)
             loss = tf.reduce_sum(tf.reduce_mean(weight * row_loss, axis=1))  # Sums the members.
-            loss, metrics = self._regularized(loss, batch.replay_size, seed)
+            loss, metrics = self._regularized(loss, samples[0], batch.replay_size, seed)
         gradient_norm = self._optimizer.step(tape, loss)
         if settings.target_network:
             move_targets(settings.targets, count, (q.target, q.online))
@@ -74,7 +76,7 @@ class QLearner:
         return q.select(valued, q.choices.best(q.returns.mean(choosing), observation.mask))
 
     def _regularized(
-        self, loss: tf.Tensor, replay_size: tf.Tensor, seed: Seed
+        self, loss: tf.Tensor, chosen: tf.Tensor, replay_size: tf.Tensor, seed: Seed
     ) -> tuple[tf.Tensor, Tensors]:
         settings = self._settings
         if settings.optimizer.l2:
@@ -85,8 +87,12 @@ class QLearner:
         kl = tf.add_n(
             [layer.divergence(self._weight_prior, seed / "kl" / i) for i, layer in layers]
         )
-        kl_weight = settings.posterior.kl_weight
-        return loss + (1 / replay_size if kl_weight is None else kl_weight) * kl, {"kl": kl}
+        given, returns = settings.posterior.kl_weight, self.q.returns
+        kl_weight = 1 / replay_size if given in (None, AUTO) else given
+        if given == AUTO and isinstance(returns, Gaussian):
+            variance = tf.stop_gradient(tf.square(returns.std(chosen)))
+            kl_weight *= tf.reduce_mean(variance**settings.returns.nll_beta)
+        return loss + kl_weight * kl, {"kl": kl}
 
     def _diagnostics(self, target: tf.Tensor) -> Tensors:
         metrics = {}

@@ -37,8 +37,17 @@ PRESETS: dict[str, Preset] = {
     "qr_dqn": dict(head="quantile"),
     "rainbow": dict(_RAINBOW, head="categorical"),
     "quantile_rainbow": dict(_RAINBOW, head="quantile"),
-    # Reweighting the likelihood would shift its balance with the KL term.
-    "bayes_dqn": dict(_UNCERTAIN, head="gaussian", bayesian=True, nll_beta=0.0),
+    # On vectors it learns steadily only as a smooth function: elu, a penalty and no layer norm.
+    "bayes_dqn": dict(
+        _UNCERTAIN,
+        head="gaussian",
+        bayesian=True,
+        nll_beta=1.0,
+        kl_weight="auto",
+        layer_norm=lambda c: c.observation_kind != "vector",
+        activation="elu",
+        l2=lambda c: 1e-3 if c.observation_kind == "vector" else 0.0,
+    ),
     "dropout_dqn": dict(_UNCERTAIN, head="gaussian", dropout_rate=0.02, l2=1e-5),
     "bootstrapped_dqn": dict(
         _UNCERTAIN, members=10, mask_probability=0.5, prior_scale=unless_auto(3.0)

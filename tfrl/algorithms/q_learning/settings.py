@@ -97,7 +97,7 @@ class BayesianSettings:
     weight_prior_sigma: float = setting(1.0, "Standard deviation of the (wide) Gaussian.", POSITIVE)
     weight_prior_narrow_sigma: float = setting(0.05, "Standard deviation of the narrow one.", POSITIVE, only=_MIXTURE)
     weight_prior_wide_share: float = setting(0.5, "Weight of the wide one.", POSITIVE_FRACTION, only=_MIXTURE)
-    kl_weight: float | None = setting(None, "Weight of the KL term. Default: 1 / transitions in replay.", NOT_NEGATIVE)
+    kl_weight: float | str | None = setting(None, "Weight of the KL term. Without one it is 1 / transitions in replay. auto multiplies that by the weight that nll_beta gives the likelihood.", NOT_NEGATIVE, choices=(AUTO,))
 
 
 @dataclass(frozen=True)

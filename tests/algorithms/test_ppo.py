@@ -1,0 +1,158 @@
+import math
+
+import numpy as np
+import pytest
+import toys
+from gymnasium import spaces
+from helpers import TORQUE, VECTOR, curves, tiny_fit
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tfrl
+from tfrl.algorithms.ppo.distribution import ActionDistribution
+from tfrl.backend import tf
+from tfrl.losses.policies import clipped_surrogate, generalized_advantages
+from tfrl.networks.seeds import Seed
+from tfrl.spaces.action_spaces import actions_for
+
+NUMBER = spaces.Box(-99, 99, (1,))
+LINEAR = dict(hidden_sizes=(), normalize_observations=False, reward_scale=1, execution="graph")
+
+
+def test_the_clipped_loss_and_its_gradient(compiled):
+    def loss_and_gradient(log_ratio, advantage):
+        with tf.GradientTape() as tape:
+            tape.watch(log_ratio)
+            loss = clipped_surrogate(log_ratio, advantage, 0.2)
+        return loss, tape.gradient(loss, log_ratio)
+
+    loss, gradient = compiled(
+        loss_and_gradient, np.log([1.1, 1.5, 0.5, 1.5, 0.5]), [2, 2, 2, -2, -2]
+    )
+    assert_allclose(loss, [-2.2, -2.4, -1, 3, 1.6], rtol=1e-6)
+    assert_allclose(gradient, [-2.2, 0, -1, 3, 0], rtol=1e-6)
+
+
+@given(st.lists(st.tuples(st.floats(-9, 9), st.sampled_from([0, 0.5, 1])), min_size=1, max_size=20))
+def test_advantages_equal_a_plain_backward_loop(rows):
+    expected = [0.0]
+    for error, decay in reversed(rows):
+        expected.insert(0, error + decay * expected[0])
+    errors, decays = tf.constant(np.array(rows).T, tf.float64)
+    assert_allclose(generalized_advantages(errors, decays), expected[:-1], atol=1e-9)
+
+
+def linear_agent(**settings):
+    """Its value is its observation, and its two actions are equally likely."""
+    agent = tfrl.Agent(
+        "ppo",
+        NUMBER,
+        spaces.Discrete(2),
+        gamma=0.5,
+        gae_lambda=0.5,
+        rollout_steps=6,
+        **LINEAR | settings,
+    )
+    weights = {
+        "critic/last/kernel": [[[1]]],
+        "critic/last/bias": [[[0]]],
+        "actor/last/kernel": [[[0, 0]]],
+        "actor/last/bias": [[[0, 0]]],
+    }
+    agent._trainer.agent.model.assign(
+        {f"actor_critic/{k}": np.float32(v) for k, v in weights.items()}
+    )
+    # Two steps to a termination, two to a truncation, and two of an episode that goes on.
+    for before, after, ending in (
+        (1, 2, ""),
+        (2, 40, "end"),
+        (3, 4, ""),
+        (4, 20, "cut"),
+        (5, 6, ""),
+        (6, 8, ""),
+    ):
+        agent.observe(
+            [before], before % 2, 1, [after], ending == "end", ending == "cut", learn=False
+        )
+    return agent
+
+
+# The TD errors are 1 + next / 2 - value: 1, -1 (no next), 0, 7 (it bootstraps), -1, -1. Each first
+# step of a pair adds gamma * lambda = 1/4 of the second's.
+ADVANTAGES = np.array([0.75, -1, 1.75, 7, -1.25, -1])
+
+
+def test_advantages_stop_at_a_termination_and_bootstrap_through_a_truncation():
+    agent = linear_agent()._trainer.agent
+    batch = tf.nest.map_structure(lambda x: tf.constant(x[0]), agent.replay.sample(1, 0).batches)
+    batch = agent.model.encode(batch)
+    advantages, targets = agent.model.learner.advantages_and_targets(batch, batch.observation)
+    assert_allclose(advantages, ADVANTAGES)
+    assert_allclose(targets, ADVANTAGES + np.arange(1, 7))
+
+
+@pytest.mark.parametrize("execution", ["graph", "xla"])
+def test_the_loss_of_one_update(execution):
+    metrics = linear_agent(epochs=1, entropy_weight=0.1, execution=execution).learn()
+    # The ratios are 1, and standardised advantages have the mean 0.
+    assert metrics["loss"] == pytest.approx(0.5 * np.mean(ADVANTAGES**2) - 0.1 * math.log(2), 1e-5)
+    assert (metrics["approximate_kl"], metrics["clipped_share"]) == pytest.approx((0, 0), abs=1e-6)
+    unexplained = ADVANTAGES.var() / (ADVANTAGES + np.arange(1, 7)).var()
+    assert metrics["explained_variance"] == pytest.approx(1 - unexplained, 1e-5)
+
+
+def test_a_mixed_distribution_with_a_mask():
+    actions = actions_for(spaces.Tuple([spaces.MultiDiscrete([3, 2]), spaces.Box(0, 1, (1,))]))
+    outputs = tf.constant([[math.log(3), 9, 0, 0, 0, 0.5]] * 4000)
+    mask = tf.constant([[True, False, True, True, True]] * 4000)
+    distribution = ActionDistribution(actions, outputs, tf.constant([math.log(2)]), mask)
+    gaussian = math.log(2 * math.sqrt(2 * math.pi))
+    choices = -(0.75 * math.log(0.75) + 0.25 * math.log(0.25)) + math.log(2)
+    assert_allclose(distribution.entropy()[0], choices + gaussian + 0.5, 1e-5)
+    log_probability = distribution.log_probability(tf.constant([[2, 1, 2.5]] * 4000))
+    assert_allclose(log_probability[0], math.log(0.25 * 0.5) - gaussian - 0.5, 1e-5)
+    drawn = distribution.sample(Seed(0, 0)).numpy()
+    assert_allclose(np.bincount(drawn[:, 0].astype(int)) / 4000, [0.75, 0, 0.25], atol=0.03)
+    assert_allclose([drawn[:, 2].mean(), drawn[:, 2].std()], [0.5, 2], atol=0.1)
+    assert_array_equal(distribution.mode()[0], [0, 0, 0.5])
+
+
+def test_a_run_learns_once_a_rollout_in_one_traced_call_and_exports_values(traces):
+    run = tiny_fit("ppo", "CartPole", log_every_steps=16)
+    assert sorted(map(tuple, traces)) == [("actions",), ("metrics",)]
+    tags = {f"train/{name}" for name in ("approximate_kl", "clipped_share", "explained_variance")}
+    assert tags <= curves(run.logdir).keys()
+    outputs = run.policy.predict(np.ones((3, 4)))
+    assert outputs.keys() == {"action", "value", "probabilities"}
+    assert_allclose(outputs["probabilities"].sum(axis=1), 1, 1e-6)
+
+
+def test_an_own_loop_learns_from_the_action_before_it_was_clipped():
+    agent = tfrl.Agent("ppo", VECTOR, TORQUE, initial_std=50, execution="graph")
+    action = agent.act([0, 0, 0])
+    agent.observe([0, 0, 0], action, 0, [0, 0, 0], False)
+    stored = agent._trainer.agent.replay.store.columns["action"][0]
+    assert_array_equal(np.sign(stored), action)
+    assert np.abs(stored).min() > 1
+
+
+def test_actors_and_settings_of_replay_are_refused_with_the_reason():
+    with pytest.raises(tfrl.UsageError, match="learns only from its newest policy"):
+        tiny_fit("ppo", "CartPole", num_actors=2)
+    with pytest.raises(tfrl.UsageError, match="n_step has no effect on this ppo run"):
+        tfrl.fit("ppo", "CartPole", n_step=3)
+
+
+@pytest.mark.slow
+def test_it_learns_on_its_defaults_and_its_value_is_in_the_environments_units():
+    run = tfrl.fit(
+        "ppo",
+        toys.Signpost,
+        env_kwargs=dict(prize=300),
+        steps=40_000,
+        gamma=0.5,
+        eval_every_steps=0,
+    )
+    assert (run.summary["mean_return"], run.summary["findings"]) == (8 * 300, [])
+    assert run.policy.predict([[1, 7]])["value"][0] == pytest.approx(300, rel=0.15)
