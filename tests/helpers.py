@@ -45,6 +45,9 @@ def config_for(agent="dqn", kind="vector", **settings):
     return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], Task(kind))
 
 
+ONLINE_AGENTS = [name for name, algorithm in AGENTS.items() if not algorithm.experience.is_offline]
+
+
 def is_continuous(agent):
     return not AGENTS[agent].actions.choices
 
@@ -140,7 +143,7 @@ def replay_of(logdir):
 
 def transitions(replay):
     """Every row as it would be drawn, by slot, for observations that have one leaf."""
-    rows = replay.transitions(np.arange(len(replay)), replay._settings.n_step)
+    rows = replay.transitions(np.arange(len(replay)))
     return rows | {side: rows[side]["observation"] for side in ("observation", "next_observation")}
 
 

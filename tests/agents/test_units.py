@@ -3,16 +3,25 @@
 import numpy as np
 import pytest
 import toys
-from helpers import TINY, curves, fitting, is_continuous, last_checkpoint, play, slow, tiny_fit
+from helpers import (
+    ONLINE_AGENTS,
+    TINY,
+    curves,
+    fitting,
+    is_continuous,
+    last_checkpoint,
+    play,
+    slow,
+    tiny_fit,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
-from tfrl.algorithms import AGENTS, ALGORITHMS
 
 STATES = np.float32([[1, 0], [-1, 3], [1, 7]])
 IN_REWARD_UNITS = ("q_values", "q_std", "noise_std", "value")
 OWN_LOOP = TINY | dict(num_envs=1, progress=False)
-RECOMMENDED = [algorithm.recommended for algorithm in ALGORITHMS]
+RECOMMENDED = ["d3qn", "sac", "ppo"]
 
 
 def trained(name, steps=60, task=None, **settings):
@@ -24,7 +33,9 @@ def trained(name, steps=60, task=None, **settings):
     return actions, agent._trainer.agent.policy.predict({"observation": STATES})
 
 
-@pytest.mark.parametrize("name", [name if name in RECOMMENDED else slow(name) for name in AGENTS])
+@pytest.mark.parametrize(
+    "name", [name if name in RECOMMENDED else slow(name) for name in ONLINE_AGENTS]
+)
 def test_rewards_times_a_power_of_two_give_the_same_actions(name):
     actions, outputs = trained(name, task=dict(prize=0.7))
     other_actions, other_outputs = trained(name, task=dict(prize=0.7 * 2**20))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
-from tfrl.algorithms.ppo.distribution import ActionDistribution
+from tfrl.algorithms.shared.distribution import ActionDistribution
 from tfrl.backend import tf
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages
 from tfrl.networks.seeds import Seed

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from helpers import CHOICE, TORQUE, VECTOR, fitting, is_continuous
+from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, fitting, is_continuous
 from tensorflow.python.framework import kernels
 
 import tfrl
-from tfrl.algorithms import AGENTS
 from tfrl.backend import calls
 from tfrl.envs.batch import Step
 
@@ -111,7 +110,9 @@ MANY_PARTS = spaces.MultiDiscrete([70, 80])
 # The modes differ only in Adam's kernel, and each trace is held against both registries.
 CASES = {
     **{
-        f"{x}-vector": (x, VECTOR, dict(execution="xla")) for x in AGENTS if x not in WITHIN_RAINBOW
+        f"{x}-vector": (x, VECTOR, dict(execution="xla"))
+        for x in ONLINE_AGENTS
+        if x not in WITHIN_RAINBOW
     },
     **{
         f"{x}-image": (x, IMAGE, dict(execution="graph", torso="nips"))

@@ -55,7 +55,7 @@ def filled(script, agent, memory_width=0, **settings):
 @given(SCRIPTS, st.integers(3, 80))
 def test_a_history_holds_its_own_episodes_earlier_steps_and_nothing_else(script, capacity):
     replay, episode_of, _ = filled(script, "dqn", history=4, replay_capacity=capacity)
-    rows, oldest = replay.transitions(np.arange(len(replay)), 1), len(episode_of) - capacity
+    rows, oldest = replay.transitions(np.arange(len(replay))), len(episode_of) - capacity
     for row, k in enumerate(rows["action"].tolist()):
         for side, newest in ("observation", k - 1), ("next_observation", k):
             past = [0, 0, 0, *(j for j in episode_of[k] if oldest < j <= newest)][-3:]

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import pytest
 import toys
-from helpers import CHOICE, TORQUE, VECTOR, is_continuous, tiny_fit
+from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, is_continuous, tiny_fit
 
 import tfrl
 from tfrl.algorithms import AGENTS
@@ -14,7 +14,7 @@ def settings_for(agent, env, **settings):
     return plan_run(dict(agent=agent, env=env, **settings), None).config.as_dict()
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ONLINE_AGENTS)
 def test_a_known_task_under_another_name_gets_the_same_settings(agent):
     name = "Pendulum-v1" if is_continuous(agent) else "CartPole-v1"
     known = settings_for(agent, name, steps=30_000)

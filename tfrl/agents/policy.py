@@ -71,13 +71,19 @@ class PolicyGraph:
 
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
-    def chosen_spreads(self, observations: Arrays) -> Arrays:
-        """The chosen action's `q_std` and `noise_std`, for stored observations."""
+    def on_stored(self, observations: Arrays) -> Arrays:
+        """The outputs for observations as the store gives them."""
         if carried := self._model.carried:
             observations = observations | {STATE: as_state(carried, observations)}
-        inputs, parts = self.interface.as_inputs(observations), []
-        for start in range(0, len(next(iter(inputs.values()))), _ROWS_AT_ONCE):
-            outputs = self.predict({k: x[start : start + _ROWS_AT_ONCE] for k, x in inputs.items()})
+        return self.predict(self.interface.as_inputs(observations))
+
+    def chosen_spreads(self, observations: Arrays) -> Arrays:
+        """The chosen action's `q_std` and `noise_std`, for stored observations."""
+        parts = []
+        for start in range(0, len(next(iter(observations.values()))), _ROWS_AT_ONCE):
+            outputs = self.on_stored(
+                {k: x[start : start + _ROWS_AT_ONCE] for k, x in observations.items()}
+            )
             rows = range(len(next(iter(outputs.values()))))
             parts += [of_chosen(self.interface.actions, outputs, row, _SPREADS) for row in rows]
         return arrays.stack(parts)

@@ -17,6 +17,8 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import Diverged
 from tfrl.envs.batch import Step
+from tfrl.envs.goals import ACHIEVED, DESIRED
+from tfrl.experience.episodes import Episodes
 from tfrl.experience.moments import ObservationMoments
 from tfrl.experience.replay import Replay, Sample
 
@@ -102,7 +104,16 @@ class ReplayAgent:
         if len(actions):
             self.replay.add(observations, actions, step, streams)
             self.moments.add(observations)
+            if (
+                self._settings.hindsight
+            ):  # Most of the goals that learning meets were achieved ones.
+                self.moments.add(observations | {DESIRED: observations[ACHIEVED]})
             self.schedule.steps += len(actions)
+
+    def add_dataset(self, episodes: Episodes, which: np.ndarray) -> None:
+        self.replay.add_dataset(episodes, which)
+        for steps in episodes.steps(which):
+            self.moments.add(steps["observation"])
 
     def break_episodes(self, broken: np.ndarray, source: int = 0) -> None:
         """No transition will span the break in these environments."""

@@ -3,7 +3,7 @@
 Importing this package does not import TensorFlow, so `--help` and a mistyped flag answer at once.
 """
 
-from tfrl.algorithms import ddpg, ppo, q_learning, sac
+from tfrl.algorithms import bc, ddpg, iql, ppo, q_learning, sac
 from tfrl.algorithms.declaration import Algorithm
 
 ALGORITHMS = (
@@ -11,6 +11,8 @@ ALGORITHMS = (
     sac.ALGORITHM,
     q_learning.ALGORITHM,
     ppo.ALGORITHM,
+    bc.ALGORITHM,
+    iql.ALGORITHM,
 )
 
 # An agent is a preset of an algorithm.

@@ -24,7 +24,7 @@ from tfrl.storage.folder import RunFolder
 from tfrl.training.config import Config
 from tfrl.training.own_loop import OwnLoop
 from tfrl.training.plan import Plan
-from tfrl.training.request import plan_own_loop, plan_stored_agent
+from tfrl.training.request import plan_own_loop, plan_stored_agent, with_its_dataset
 from tfrl.training.trainer import Trainer
 
 PathLike = str | os.PathLike[str]
@@ -74,7 +74,8 @@ class Agent:
         if "stream" not in state:
             raise UsageError(f"{folder} is a run's checkpoint. Use Agent(..., init_from=path).")
         agent = cls.__new__(cls)
-        agent._begin(plan_stored_agent(state["plan"], **settings), logdir, state, progress)
+        plan = with_its_dataset(plan_stored_agent(state["plan"], **settings))
+        agent._begin(plan, logdir, state, progress)
         return agent
 
     @property

@@ -21,6 +21,7 @@ from tfrl.spaces.actions import from_outputs
 from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 from tfrl.spaces.leaves import BadValue
 from tfrl.storage import exports
+from tfrl.storage.datasets.recording import Recording
 from tfrl.training.config import SCHEMA
 from tfrl.training.evaluation import (
     Baseline,
@@ -96,12 +97,14 @@ class Policy:
         on_frame: Callable[[np.ndarray, float], None] | None = None,
         baseline: Baseline = "none",
         wrappers: Any = None,
+        record: str | os.PathLike[str] | None = None,
     ) -> Evaluation:
         """Plays whole episodes, by default in the environment that the run evaluated in.
 
         `on_frame(frame, frames_per_second)` receives every rendered RGB frame. `baseline`
         plays the same episodes: "random", or a function from an observation to an action.
-        `wrappers` replace those that the run recorded.
+        `wrappers` replace those that the run recorded. `record` names a new CSV file for the
+        policy's steps, which `dataset` can read.
         """
         episodes, seed = SCHEMA.parse("eval_episodes", episodes), SCHEMA.parse("seed", seed)
         rival = find_baseline(
@@ -112,11 +115,17 @@ class Policy:
             cap = SCHEMA.parse("eval_max_episode_steps", max_episode_steps)
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         recipe = self._recipe(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
+        recording = Recording(Path(record).expanduser(), self._interface) if record else None
+        on_step = (lambda move: recording.add(*move)) if recording else None
         with (
             open_for_a_policy(recipe, self._interface, draws=on_frame is not None) as simulator,
             contextlib.closing(Evaluator(simulator, protocol, on_frame)) as evaluator,
         ):
-            result = evaluator.run(Predictor(self._interface, self._function), episodes, seed)
+            result = evaluator.run(
+                Predictor(self._interface, self._function), episodes, seed, on_step
+            )
+            if recording:
+                recording.save()
             returns = evaluator.baseline_returns(rival, episodes, seed) if rival else []
         return dataclasses.replace(result, baseline_returns=returns)
 
@@ -144,7 +153,7 @@ class Policy:
         recorded = self._record["env"]
         if recorded is None:
             if env is None:
-                raise UsageError("This policy was trained in your own loop. Name an environment.")
+                raise UsageError("This policy was trained without an environment. Name one.")
             return recipes.find(env, kwargs, wrappers or ())
         wrappers = recorded.get("wrappers", ()) if wrappers is None else wrappers
         if env is None:

@@ -43,6 +43,7 @@ def run(given: Flags) -> None:
         ),
     }
     options["baseline"] = find_baseline(SCHEMA.parse("baseline", given.get("baseline"))) or "none"
+    options["record"] = given.get("record")
     if "wrappers" in given:
         options["wrappers"] = SCHEMA.parse("wrappers", given["wrappers"])
     if "env" in given:
@@ -118,6 +119,7 @@ COMMAND.flag(
     "baseline", "Also play the episodes with random, or with a function module:name.", "none"
 )
 COMMAND.flag("device", "Where the policy runs: auto, cpu or gpu.", "auto")
+COMMAND.flag("record", "Write the steps to a new CSV file, which --dataset reads.", "FILE")
 COMMAND.flag("video", "Record the episodes in an .mp4 or .gif file.", "FILE")
 COMMAND.switch("render", "Show the episodes in a window.")
 COMMAND.switch("json", "Print one JSON object.")

@@ -7,7 +7,8 @@ from tfrl.training.config import SCHEMA, applies_to
 
 def add_setting_flags(command: Command) -> None:
     for group, settings in SCHEMA.groups.items():
-        command.heading(str(group.__doc__))
+        if settings:
+            command.heading(str(group.__doc__))
         for setting in settings:
             add_setting_flag(command, setting)
 

@@ -28,14 +28,18 @@ def _train(given: Flags, signals: StopSignals) -> None:
     with open_run(settings_among(given), *where, given.get("address"), say) as loop:
         config, logdir = loop.trainer.plan.config, loop.folder.path
         doing = f"Resuming at step {loop.step:,}:" if loop.step else "Training"
-        task = f"{config.agent} on {config.env} for {config.steps:,} steps"
+        task = f"{config.agent} on {loop.trainer.plan.task_name} for {config.steps:,} steps"
         say(f"{doing} {task}, on the {loop.trainer.agent.model.device.kind.upper()}, in {logdir}")
         with contextlib.closing(ProgressDisplay(loop.step, config.steps)) as display:
             summary = loop.run(display, signals)
 
     print("\n".join(verdict(summary)))
     print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
-    print("  Evaluate:", command_line("python", "-m", "tfrl.evaluate", f"--model={logdir}"))
+    verb = "evaluate" if config.env else "serve"
+    print(
+        f"  {verb.title()}:".ljust(11),
+        command_line("python", "-m", f"tfrl.{verb}", f"--model={logdir}"),
+    )
     if not loop.is_finished:
         flags = [
             f"--logdir={logdir}",

@@ -11,6 +11,11 @@ _INVISIBLE = re.compile("[\0\x1a\ufeff\u200b]")
 
 
 def decode(data: bytes, source: Path) -> str:
+    return decode_and_name(data, source)[0]
+
+
+def decode_and_name(data: bytes, source: Path) -> tuple[str, str]:
+    """The text, and its encoding."""
     import charset_normalizer
 
     # With no sample to score, the mark or else the first encoding that fits wins. Scores take
@@ -24,4 +29,8 @@ def decode(data: bytes, source: Path) -> str:
             "than Western European ones, save it as UTF-8.",
             stacklevel=1,
         )
-    return _INVISIBLE.sub("", str(match))
+    return visible(str(match)), match.encoding
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub("", text)

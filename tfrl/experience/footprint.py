@@ -14,6 +14,8 @@ from tfrl.spaces.interface import Interface
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _BYTES_PER_PRIORITY = 32
+_BYTES_BESIDE_A_LOGGED_ROW = 64
+MOST_LOGGED_ROWS = 50_000_000
 
 
 def replay_bytes(
@@ -53,4 +55,15 @@ def refuse_if_too_large(setting: str, capacity: int, needed: int) -> None:
         raise UsageError(
             f"{setting}={capacity} needs {needed / 1e9:,.1f} GB, but this machine has "
             f"{memory / 1e9:,.1f} GB in all. Set it to about {fitting} or less."
+        )
+
+
+def refuse_large_dataset(name: str, rows: int, bytes_per_row: int) -> None:
+    """It is held as it was read, and in a store with each observation twice."""
+    needed, memory = rows * (3 * bytes_per_row + _BYTES_BESIDE_A_LOGGED_ROW), machine_bytes()
+    if rows > MOST_LOGGED_ROWS or needed > 0.7 * memory:
+        raise UsageError(
+            f"{name} has {rows:,} rows, which need about {needed / 1e9:,.1f} GB. The limits are "
+            f"{MOST_LOGGED_ROWS:,} rows and 70% of this machine's {memory / 1e9:,.1f} GB. Keep "
+            "its newest episodes."
         )

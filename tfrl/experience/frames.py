@@ -39,6 +39,7 @@ class Frames:
 
     def add(self, observations: np.ndarray, envs: np.ndarray) -> np.ndarray:
         """Takes each environment's next observation; returns frame numbers `[envs, planes]`."""
+        numbers = []
         for env, observation in zip(envs.tolist(), np.ascontiguousarray(observations), strict=True):
             frames, latest = observation.reshape(self._planes, -1).view(np.uint8), self._latest[env]
             if latest and self._match(latest[1:], frames[:-1]) and self._planes > 1:
@@ -46,7 +47,8 @@ class Frames:
                 self._latest[env] = latest if is_repeat else [*latest[1:], self._append(frames[-1])]
             elif not latest or not self._match(latest, frames):
                 self._latest[env] = self._append_distinct(frames)
-        return np.array([self._latest[env] for env in envs.tolist()])
+            numbers.append(self._latest[env])
+        return np.array(numbers)
 
     def gather(self, numbers: np.ndarray) -> np.ndarray:
         """From `[..., planes]` frame numbers to `[..., *shape]` observations."""

@@ -45,6 +45,24 @@ class Rewards:
             sums[terminated] = 0
         self._sums[streams] = sums
 
+    def observe_in_order(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
+        """Successive steps of a log. Each pass doubles the steps that a sum reaches back."""
+        sums, reach = self._clipped(rewards).copy(), 1
+        decay = self._settings.gamma * ~np.append(True, terminated[:-1])
+        while reach < len(sums) and decay.any():
+            sums[reach:] += decay[reach:] * sums[:-reach]
+            decay[reach:] = decay[reach:] * decay[:-reach]
+            reach *= 2
+        self.note(rewards)
+        self.largest_return = max(self.largest_return, float(np.abs(sums).max()))
+        self.has_terminated |= bool(terminated.any())
+
+    def note(self, rewards: np.ndarray) -> None:
+        """Rewards that learning will meet, though no environment may have paid them."""
+        self.lowest = min(self.lowest, float(rewards.min()))
+        self.highest = max(self.highest, float(rewards.max()))
+        self.largest_return = max(self.largest_return, float(np.abs(self._clipped(rewards)).max()))
+
     def follow(self, updates: int, learning_rate: float) -> None:
         """Moves an automatic scale for the updates to come. The first reward sets it at once."""
         if self._is_auto and self.largest_return:

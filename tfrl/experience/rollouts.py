@@ -1,6 +1,5 @@
 """Makes a rollout from the store's newest steps."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,13 @@ import numpy as np
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.n_step import n_step_transitions
 from tfrl.experience.settings import RolloutSettings
-from tfrl.experience.store import Store
-
-STREAM = "stream"
+from tfrl.experience.store import STREAM
+from tfrl.experience.views import View
 
 
 def newest_rollout(
-    store: Store,
+    view: View,
     settings: RolloutSettings,
-    rewards_at: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
     updates: int,
 ) -> dict[str, Any]:
@@ -25,6 +22,7 @@ def newest_rollout(
     `follows` marks the rows that go on from the row before. `minibatches` is
     `[epochs, minibatches, sequences, steps]`, and holds positions in the batch.
     """
+    store = view.store
     newest = np.arange(store.added - settings.rows, store.added) % store.capacity
     slots = newest[np.argsort(store.take(STREAM, newest), kind="stable")]
     successors, goes_on = store.following(slots[:-1])
@@ -36,7 +34,7 @@ def newest_rollout(
     shuffled = rng.permuted(starts, axis=2)[..., : count * sequences]
     minibatches = shuffled.reshape(updates, -1, count, sequences, 1) + np.arange(steps)
 
-    batches = n_step_transitions(store, slots, 1, rewards_at)
+    batches = n_step_transitions(view, slots, 1)
     if MEMORY in store.columns:
         batches["observation"][MEMORY] = store.take(MEMORY, slots)
     return batches | {"extras": {"follows": follows.astype(np.float32), "minibatches": minibatches}}

@@ -1,22 +1,20 @@
 """Makes sequences for recurrent Q-learning from the store's steps (Kapturowski et al. 2019)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.settings import ReplaySettings
-from tfrl.experience.store import Store
+from tfrl.experience.views import View
 
 _SHARE_OF_THE_WORST = 0.9
 
 
 def sequences_around(
-    store: Store,
+    view: View,
     anchors: np.ndarray,
     settings: ReplaySettings,
-    rewards_at: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
 ) -> dict[str, Any]:
     """For `[updates, sequences]` slots, gives batches of `sequences * steps` rows.
@@ -25,6 +23,7 @@ def sequences_around(
     episode: rows beyond the end have no weight. Observations are one more than the steps, and each
     row names its own and its n-step successor by their positions.
     """
+    store = view.store
     burn_in, trained = settings.burn_in_steps, settings.batches.sequence_steps
     steps, (updates, count) = burn_in + trained, anchors.shape
     first, back = anchors, burn_in + rng.integers(trained, size=anchors.shape)
@@ -35,14 +34,12 @@ def sequences_around(
         walk.append(store.following(walk[-1][0]))
     slots, is_real = (np.stack(column, axis=-1) for column in zip(*walk, strict=True))
 
-    reward, discount, span = _n_step(
-        rewards_at(slots), store.take("discount", slots), is_real, settings.n_step
-    )
+    reward, discount, span = _n_step(*view.outcomes(slots), is_real, settings.n_step)
     # At an episode's start the stored memory is exact, so nothing has to burn in.
     counts = is_real & ((np.arange(steps) >= burn_in) | store.begins_episode(first)[..., None])
     before, after = (
-        store.observations(first[..., None]),
-        store.observations(slots, "next_observation"),
+        view.observations(first[..., None]),
+        view.observations(slots, "next_observation"),
     )
     position = np.arange(count)[:, None] * (steps + 1) + np.arange(steps)
 

@@ -1,7 +1,7 @@
 """The settings of experience: what a reward counts for, and how replay is kept and drawn."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tfrl.config.fields import (
     AT_LEAST_TWO,
@@ -20,6 +20,8 @@ from tfrl.config.fields import (
 from tfrl.envs.settings import LOCAL
 
 _PRIORITIZED = when("prioritized", True)
+_WITH_A_DATASET = Condition("runs with a dataset", lambda c: bool(c.dataset))
+_WITH_AN_ENV = Condition("runs that have an env", lambda c: bool(c.env))
 RECURRENT = Condition("runs with recurrent=gru or lstm", lambda c: c.recurrent != "none")
 
 
@@ -40,6 +42,14 @@ class BatchSettings:
     batch_size: int = setting(128, "Steps in the batch of one gradient update.", POSITIVE)
     history: int = derived(lambda c: 2 if RECURRENT.holds(c) else 1, "The policy sees this many recent observations, with the actions between them. Default: 1, or 2 with recurrent.", Limits("from 1 to 1,000", lambda x: 1 <= x <= 1_000), inherited=True)
     sequence_steps: int = setting(16, "Steps through which a recurrent layer learns at a time.", POSITIVE, only=RECURRENT)
+
+
+@dataclass(frozen=True)
+class DatasetSettings:
+    """Logged episodes"""
+
+    dataset: str | None = setting(None, "A CSV file or a local Minari dataset. bc and iql learn from it alone; for other agents it is half of each batch.", resumable=True)
+    dataset_columns: dict[str, Any] = setting({}, "Which of the file's columns are the episode, step, observation, action, reward, terminated, truncated and action_mask.", only=_WITH_A_DATASET)
 
 
 @dataclass(frozen=True)
@@ -66,11 +76,15 @@ class ReplaySettings:
     priority_beta: float = setting(0.4, "Importance-sampling exponent at the start; it rises to 1.", FRACTION, only=_PRIORITIZED)
     priority_beta_steps: int = derived(lambda c: c.steps, "Step at which beta reaches 1. Default: steps.", POSITIVE, only=_PRIORITIZED)
     save_replay: bool = setting(True, "Without it checkpoints are small, and a resumed run is not exact.", resumable=True)
+    hindsight: bool = setting(False, "Also replay steps with goals that were reached later. It needs achieved_goal, desired_goal and compute_reward.", only=_WITH_AN_ENV)
     burn_in_steps: int = setting(8, "Steps before a sequence that only bring its stored memory up to date.", NOT_NEGATIVE, only=RECURRENT)
     batches: BatchSettings = group(BatchSettings)
     rewards: RewardSettings = group(RewardSettings)
     ratio: ReplayRatio = group(ReplayRatio)
+    logged: DatasetSettings = group(DatasetSettings)
 
+    is_offline: ClassVar[bool] = False
+    needs_outcomes: ClassVar[bool] = True
     is_on_policy: ClassVar[bool] = False
     gradient_steps: ClassVar[int] = 1  # In one update.
 
@@ -88,7 +102,10 @@ class RolloutSettings:
     num_actors: int = 0
     recurrent: str = "none"
 
+    is_offline: ClassVar[bool] = False
+    needs_outcomes: ClassVar[bool] = True
     is_on_policy: ClassVar[bool] = True
+    hindsight: ClassVar[bool] = False
     prioritized: ClassVar[bool] = False
     save_replay: ClassVar[bool] = True
 
@@ -121,5 +138,31 @@ class RolloutSettings:
         return self.epochs * self.minibatch_shape[0]
 
 
-ExperienceSettings = ReplaySettings | RolloutSettings
+@dataclass(frozen=True)
+class OfflineSettings:
+    """For an agent that learns from a dataset alone. Each of its steps is one update."""
+
+    batches: BatchSettings = group(BatchSettings)
+    rewards: RewardSettings = group(RewardSettings)
+    logged: DatasetSettings = group(DatasetSettings)
+
+    is_offline: ClassVar[bool] = True
+    needs_outcomes: ClassVar[bool] = True  # Rewards and next observations.
+    is_on_policy: ClassVar[bool] = False
+    hindsight: ClassVar[bool] = False
+    prioritized: ClassVar[bool] = False
+    save_replay: ClassVar[bool] = True
+    replay_capacity: ClassVar[int] = 1
+    gradient_steps: ClassVar[int] = 1
+    ratio: ClassVar[ReplayRatio] = ReplayRatio(warmup_steps=0, updates_per_step=1, updates_per_cycle=50)
+
+
+@dataclass(frozen=True)
+class ImitationSettings(OfflineSettings):
+    """For an agent that learns only which action was taken."""
+
+    needs_outcomes: ClassVar[bool] = False
+
+
+ExperienceSettings = ReplaySettings | RolloutSettings | OfflineSettings
 # fmt: on

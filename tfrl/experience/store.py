@@ -17,6 +17,7 @@ from tfrl.spaces.leaves import Leaf
 from tfrl.spaces.masks import MASK
 
 SIDES = ("observation", "next_observation")
+STREAM = "stream"  # A field for the samplers that need to know whose step a row is.
 _LINK = "link"  # How many rows later the episode's next step came; 0 if none has.
 _BACK_LINK = "back_link"  # How many rows earlier its previous step came.
 
@@ -52,24 +53,40 @@ class Store:
 
         `step` has the fields, and the leaves of `observation` and of `next_observation`.
         """
-        count, frames = len(ended), self._frames
+        numbers = np.arange(self.added, self.added + len(ended))
+        slots = self._write(step, streams, numbers, self._open_rows[streams])
+        self._open_rows[streams] = np.where(ended, -1, numbers)
+        return slots
+
+    def extend(self, steps: Mapping[str, Any], ended: np.ndarray) -> None:
+        """As `add`, for successive steps of the first stream."""
+        numbers = np.arange(self.added, self.added + len(ended))
+        open_rows = np.append(self._open_rows[0], np.where(ended, -1, numbers))
+        self._write(steps, np.zeros(len(ended), np.int64), numbers, open_rows[:-1])
+        self._open_rows[0] = open_rows[-1]
+
+    def _write(
+        self,
+        step: Mapping[str, Any],
+        streams: np.ndarray,
+        numbers: np.ndarray,
+        previous: np.ndarray,
+    ) -> np.ndarray:
+        count, frames = len(numbers), self._frames
         chunks_before = [one.chunks_started for one in frames.values()]
         rows = {name: values for name, values in step.items() if name not in SIDES}
         for side in SIDES:
             for leaf, x in step[side].items():
                 rows[f"{side}/{leaf}"] = frames[leaf].add(x, streams) if leaf in frames else x
-        numbers = np.arange(self.added, self.added + count)
         self.added += count
         lost = max(0, count - self.capacity)
         slots = numbers[lost:] % self.capacity
         for name, values in rows.items():
             self.columns[name][slots] = values[lost:]
         self.columns[_LINK][slots] = 0
-        previous = self._open_rows[streams]
         is_held = previous >= max(0, self.added - self.capacity)
         self.columns[_LINK][previous[is_held] % self.capacity] = (numbers - previous)[is_held]
         self.columns[_BACK_LINK][slots] = ((numbers - previous) * is_held)[lost:]
-        self._open_rows[streams] = np.where(ended, -1, numbers)
         for (leaf, one), before in zip(frames.items(), chunks_before, strict=True):
             if one.chunks_started > before:
                 one.keep_only([self.columns[f"{side}/{leaf}"][: len(self)] for side in SIDES])
@@ -104,6 +121,10 @@ class Store:
         leaves = self._leaves_at(slots, side)
         return leaves | self._past(slots, side) if self._past_steps else leaves
 
+    def leaf(self, name: str, slots: np.ndarray, side: str = "observation") -> np.ndarray:
+        values = self.take(f"{side}/{name}", slots)
+        return self._frames[name].gather(values) if name in self._frames else values
+
     def _past(self, slots: np.ndarray, side: str) -> Arrays:
         steps = [(slots, np.ones(slots.shape, bool))] if side == "next_observation" else []
         while len(steps) < self._past_steps:
@@ -117,8 +138,7 @@ class Store:
         return past
 
     def _leaves_at(self, slots: np.ndarray, side: str) -> Arrays:
-        leaves = {leaf: self.take(f"{side}/{leaf}", slots) for leaf in self._leaves}
-        return leaves | {leaf: frames.gather(leaves[leaf]) for leaf, frames in self._frames.items()}
+        return {name: self.leaf(name, slots, side) for name in self._leaves}
 
     def state(self) -> dict[str, Any]:
         return {

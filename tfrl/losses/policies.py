@@ -4,6 +4,7 @@ import math
 
 from tfrl.backend import tf
 
+_LARGEST_WEIGHT = 100.0
 _LARGEST_LOG_RATIO = 20.0  # Beyond it the ratio overflows, and a clipped gradient would be NaN.
 
 
@@ -23,6 +24,12 @@ def clipped_surrogate(log_ratio: tf.Tensor, advantage: tf.Tensor, clip_range: fl
     ratio = tf.exp(tf.minimum(log_ratio, _LARGEST_LOG_RATIO))
     clipped = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
     return -tf.minimum(ratio * advantage, clipped * advantage)
+
+
+def advantage_weights(advantage: tf.Tensor, selectivity: float) -> tf.Tensor:
+    """For advantage-weighted regression. Dividing by the batch's spread removes the units."""
+    spread = tf.math.reduce_std(advantage) + 1e-12
+    return tf.exp(tf.minimum(selectivity * advantage / spread, math.log(_LARGEST_WEIGHT)))
 
 
 def generalized_advantages(td_errors: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:

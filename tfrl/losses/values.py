@@ -17,6 +17,11 @@ def huber(error: tf.Tensor) -> tf.Tensor:
     return clipped * (error - 0.5 * clipped)
 
 
+def expectile(error: tf.Tensor, level: float) -> tf.Tensor:
+    """Squared, with the weight `level` above 0 and 1 - `level` below."""
+    return tf.where(error > 0, level, 1 - level) * tf.square(error)
+
+
 def l2_penalty(variables: list[tf.Variable]) -> tf.Tensor:
     """Half the sum of squares of the kernels."""
     return tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels(variables)])

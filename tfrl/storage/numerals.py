@@ -23,12 +23,12 @@ def read_numerals(sheet: Sheet, own: Mapping[str, int]) -> list[Numerals]:
     for mark in _THOUSANDS:
         columns = {}
         for order, (name, place) in enumerate(own.items()):
-            columns[place] = _numerals(sheet.columns[place], mark)
+            columns[place] = numerals_of(sheet.columns[place], mark)
             if (row := _first_wrong(name, columns[place])) is not None:
                 failures.append((order, row, name))
                 break
         else:
-            reading = [columns.get(i) or _numerals(x, mark) for i, x in enumerate(sheet.columns)]
+            reading = [columns.get(i) or numerals_of(x, mark) for i, x in enumerate(sheet.columns)]
             if sheet.delimiter == "," and all(columns[i] == sheet.columns[i] for i in columns):
                 return reading
             readings.append(reading)
@@ -63,7 +63,7 @@ def _first_wrong(name: str, column: Numerals) -> int | None:
     return None
 
 
-def _numerals(cells: list[str], mark: str) -> Numerals:
+def numerals_of(cells: list[str], mark: str) -> Numerals:
     numerals: Numerals = []
     for cell in cells:
         try:

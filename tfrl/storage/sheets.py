@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tfrl.common.errors import UsageError
 
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 50
+DELIMITERS = ",;\t|"
+MOST_TITLE_ROWS = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,8 +90,8 @@ def read_sheet(path: Path, text: str, needed: Sequence[str]) -> Sheet:
 def _find_header(path: Path, file: io.StringIO, needed: Sequence[str]) -> tuple[str, int]:
     """The delimiter, and the number of lines above the header."""
     candidates = []
-    for titles, line in enumerate(itertools.islice(file, _MOST_TITLE_ROWS)):
-        for delimiter in _DELIMITERS:
+    for titles, line in enumerate(itertools.islice(file, MOST_TITLE_ROWS)):
+        for delimiter in DELIMITERS:
             names = {loose_name(cell) for cell in line.split(delimiter)}
             candidates.append(([name for name in needed if name not in names], delimiter, titles))
     file.seek(0)

@@ -16,7 +16,8 @@ from tfrl.envs.probing import RandomPlayer, global_generators_kept
 from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
 from tfrl.training import findings
 from tfrl.training.findings import Finding
-from tfrl.training.request import fitting_agents, open_plan
+from tfrl.training.matching import fitting_agents
+from tfrl.training.request import open_plan
 
 _SECONDS, _MOST_EPISODES = 2.0, 100
 _STEPS_TO_JUDGE_AN_ENDING = 1_000
@@ -27,6 +28,8 @@ def check(settings: Mapping[str, Any], config_file: str | None) -> dict[str, Any
     report: dict[str, Any] = {"can_train": False}
     try:
         with open_plan(settings, config_file, default_agent="auto") as (plan, simulator, _):
+            if simulator is None:
+                raise UsageError("Name an environment with --env.")
             report |= {
                 "env": plan.config.env,
                 "spaces": plan.interface.describe(),

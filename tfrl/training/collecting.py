@@ -1,4 +1,4 @@
-"""Where a run's experience comes from: this process's environments, or remote actors."""
+"""Where a run's experience comes from: this process's environments, actors, or a dataset."""
 
 import warnings
 from typing import Any, Protocol
@@ -116,3 +116,26 @@ class ActorCollector:
     def state(self) -> list[dict[str, Any]]:
         """A checkpoint never waits for an actor, so a resume starts new episodes."""
         return [{"actors_started": self._pool.actors_started}]
+
+
+class NoCollector:
+    """For an agent that learns from its dataset alone, and counts each update as a step."""
+
+    steps_in_the_way = 0
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    def advance(self) -> tuple[list[Row], dict[str, float]]:
+        trainer, updates = self._trainer, self._trainer.experience.ratio.updates_per_cycle
+        learned = trainer.agent.learn(updates)
+        trainer.agent.schedule.steps += updates
+        trainer.log_learning(learned)
+        trainer.log_progress(trainer.agent.steps - updates)
+        return [], learned
+
+    def give_way(self) -> None:
+        pass
+
+    def state(self) -> list[dict[str, Any]]:
+        return []

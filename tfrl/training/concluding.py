@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tfrl.envs.checked import EnvFault
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, read_table
-from tfrl.training import findings
+from tfrl.training import findings, held_out
 from tfrl.training.evaluation import PeriodicEvaluation
 from tfrl.training.scores import Evaluation
 from tfrl.training.trainer import Trainer
@@ -20,7 +20,7 @@ _BASELINE_SHARE, _BASELINE_SECONDS = 0.05, 2.0
 def conclude(
     folder: RunFolder,
     trainer: Trainer,
-    evaluation: PeriodicEvaluation,
+    evaluation: PeriodicEvaluation | None,
     last: Evaluation | None,
     stop_reason: str,
     known: Iterable[findings.Finding] = (),
@@ -29,7 +29,7 @@ def conclude(
     plan, found = trainer.plan, [*known, *trainer.findings()]
     if last and not trainer.agent.schedule.updates:
         found.append(findings.no_updates(trainer.agent.steps, trainer.experience))
-    if last and plan.baseline:
+    if evaluation and last and plan.baseline:
         seconds = max(_BASELINE_SECONDS, _BASELINE_SHARE * trainer.logs.wall_seconds)
         try:
             returns = evaluation.baseline_returns(plan.baseline, seconds)
@@ -41,5 +41,12 @@ def conclude(
         found += findings.about_the_curve(read_table(folder.path / EVALUATIONS), last.episodes)
     facts = {name: getattr(plan.config, name) for name in ("agent", "env", "baseline")}
     facts |= {"device": plan.device_used, "step": trainer.agent.steps}
+    if evaluation is None and stop_reason not in ("signal", "error"):
+        facts["held_out"] = figures = held_out.judge(trainer)
+        found += (
+            held_out.about_held_out(figures, not trainer.experience.needs_outcomes)
+            if figures
+            else ()
+        )
     unique = {finding.code: finding for finding in reversed(found)}
     return folder.write_summary(summarize(facts, stop_reason, last, [*reversed(unique.values())]))

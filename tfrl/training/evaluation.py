@@ -16,7 +16,7 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.arenas import MOST_AT_ONCE, open_arena, random_action
-from tfrl.envs.checked import CheckedEnv, EnvFault
+from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
 from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
 from tfrl.spaces.actions import from_outputs, of_chosen
 from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
@@ -34,6 +34,17 @@ class EvaluationProtocol:
     epsilon: float = 0.0
     max_episode_steps: int | None = None
     info_keys: Sequence[str] = ()
+
+
+class Move(NamedTuple):
+    episode: int
+    observation: Arrays
+    action: Any  # The environment's.
+    outcome: Outcome
+    is_last: bool
+
+
+OnStep = Callable[[Move], None]
 
 
 class Predictor(NamedTuple):
@@ -71,14 +82,17 @@ class Evaluator:
     ) -> None:
         """`on_frame` receives each rendered frame and the frame rate, an episode at a time."""
         self._interface, self.protocol, self._on_frame = simulator.interface, protocol, on_frame
+        self._on_step: OnStep | None = None
         self._arena = open_arena(simulator, protocol.info_keys)
         self._may_cut_short = simulator.lone is None
         has_limit = simulator.recipe.is_atari or simulator.time_limit is not None
         self._cap = protocol.max_episode_steps or (None if has_limit else LONGEST_EPISODE)
         self.failed: list[int] = []  # Episodes in which the environment raised. They are left out.
 
-    def run(self, policy: Predictor, episodes: int, seed: int) -> Evaluation:
-        decide = functools.partial(self._ask_the_policy, policy)
+    def run(
+        self, policy: Predictor, episodes: int, seed: int, on_step: OnStep | None = None
+    ) -> Evaluation:
+        decide, self._on_step = functools.partial(self._ask_the_policy, policy), on_step
         played = list(self._play(decide, episodes, seed, "evaluation epsilon", one_by_one=False))
         capped = sum(one.is_capped for one in played)
         if capped:
@@ -111,7 +125,7 @@ class Evaluator:
                 return [_ask(baseline, one.env.raw) for one in playing]
             return [random_action(one.env, self._interface.actions, one.rng) for one in playing]
 
-        self._on_frame = None
+        self._on_frame = self._on_step = None
         with contextlib.suppress(_OutOfTime):
             for episode in self._play(decide, episodes, seed, "baseline", one_by_one=True):
                 returns.append(episode.record["return"])
@@ -148,11 +162,15 @@ class Evaluator:
         self._show(episodes[0].env)
         while playing:
             actions = dict(zip(playing, decide(list(playing.values())), strict=True))
+            seen = {lane: episode.env.observation for lane, episode in playing.items()}
             for lane, outcome in self._arena.step(actions).items():
                 episode = playing[lane]
                 self._show(episode.env)
                 episode.is_capped = not outcome.episode and episode.env.episode_length == self._cap
-                if outcome.episode or episode.is_capped:
+                is_over = bool(outcome.episode) or episode.is_capped
+                if self._on_step:
+                    self._on_step(Move(episode.index, seen[lane], actions[lane], outcome, is_over))
+                if is_over:
                     playing.pop(lane).record = outcome.episode or episode.env.episode()
 
     def _ask_the_policy(self, policy: Predictor, playing: list[_Episode]) -> list[Any]:

@@ -47,10 +47,10 @@ class RunLoop:
         folder: RunFolder,
         trainer: Trainer,
         collector: Collector,
-        evaluation: PeriodicEvaluation,
+        evaluation: PeriodicEvaluation | None,
         is_resumed: bool,
     ) -> None:
-        self._longest_episode = evaluation.evaluator.protocol.max_episode_steps or LONGEST_EPISODE
+        """With no `evaluation`, the policy is exported where it would have been evaluated."""
         self.folder, self.trainer = folder, trainer
         self._settings, self._collector, self._evaluation = settings, collector, evaluation
         self.last_evaluation = next(reversed(read_table(folder.path / EVALUATIONS)), None)
@@ -78,7 +78,7 @@ class RunLoop:
                 stop_reason, metrics = self._train(callback, signals)
                 with self._meeting_faults():
                     self._finish_the_episode(signals)
-                    evaluation, last = self._finish(evaluates=not signals.received)
+                    evaluation, last = self._finish(bool(self._evaluation) and not signals.received)
         except RunError as error:
             known = [diverged(error.args[1])] if isinstance(error, Diverged) else []
             with contextlib.suppress(OSError):  # The error may be a full disk.
@@ -128,7 +128,7 @@ class RunLoop:
 
     def _finish_the_episode(self, signals: StopSignals) -> None:
         """A lone environment is not reset in mid-episode, unless the episode never ends."""
-        give_up_at = self.step + self._longest_episode
+        give_up_at = self.step + (self.trainer.plan.evaluation.max_episode_steps or LONGEST_EPISODE)
         while self._collector.steps_in_the_way and self.step < give_up_at and not signals.received:
             self._collector.advance()
 
@@ -148,7 +148,8 @@ class RunLoop:
         settings, before = self._settings, self.step
         last_chance = before - self._collector.steps_in_the_way
         episodes, learned = self._collector.advance()
-        self._evaluation.note_info_keys(episodes)
+        if self._evaluation:
+            self._evaluation.note_info_keys(episodes)
         evaluation = None
         is_wanted = is_due(settings.eval_every_steps, last_chance, self.step)
         if (is_wanted or self.step >= settings.steps) and not self._collector.steps_in_the_way:
@@ -157,7 +158,11 @@ class RunLoop:
             self._checkpoint()
         return Progress(self.step, episodes, evaluation, learned or latest_metrics)
 
-    def _evaluate(self) -> Row:
+    def _evaluate(self) -> Row | None:
+        if self._evaluation is None:
+            self.trainer.agent.prepare_policy()
+            self._export({})
+            return None
         result = self._score()
         self._scores_by_step = {self.step: result}
         self.last_evaluation = self.trainer.logs.evaluation(self.step, result.scores())
@@ -165,6 +170,7 @@ class RunLoop:
         return self.last_evaluation
 
     def _score(self) -> Evaluation:
+        assert self._evaluation
         agent = self.trainer.agent
         agent.prepare_policy()
         self._collector.give_way()
@@ -176,7 +182,8 @@ class RunLoop:
     def _checkpoint(self) -> None:
         if self._checkpointed_step != self.step:
             state = self.trainer.state() | {"envs": self._collector.state()}
-            state["failed_evaluation_episodes"] = self._evaluation.evaluator.failed
+            if self._evaluation:
+                state["failed_evaluation_episodes"] = self._evaluation.evaluator.failed
             self.folder.save_checkpoint(self.step, state, self._settings.keep_checkpoints)
             self._checkpointed_step = self.step
 

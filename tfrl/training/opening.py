@@ -13,10 +13,12 @@ from tfrl.common.terminal import Say, silence
 from tfrl.config.files import Layer
 from tfrl.distributed.cluster import connected
 from tfrl.distributed.pool import ActorPool
+from tfrl.envs.goals import Goals
+from tfrl.envs.probing import RandomPlayer
 from tfrl.envs.simulator import Simulator
 from tfrl.envs.workers import open_batch
 from tfrl.storage.folder import RunFolder
-from tfrl.training.collecting import ActorCollector, Collector, LocalCollector
+from tfrl.training.collecting import ActorCollector, Collector, LocalCollector, NoCollector
 from tfrl.training.config import SCHEMA
 from tfrl.training.evaluation import Evaluator, PeriodicEvaluation
 from tfrl.training.loop import RunLoop, explaining_faults
@@ -57,32 +59,49 @@ def open_run(
         if saved:
             _check_resume(saved, plan)
         collector_for = _open_source(plan, simulator, saved, address, parts)
-        evaluator = Evaluator(for_evaluation, plan.evaluation)
-        parts.callback(evaluator.close)
-        evaluator.failed += (saved or {}).get("failed_evaluation_episodes", [])
+        goals = _goals(plan, simulator, parts) if simulator and config.hindsight else None
+        evaluation = None
+        if for_evaluation:
+            evaluator = Evaluator(for_evaluation, plan.evaluation)
+            parts.callback(evaluator.close)
+            evaluator.failed += (saved or {}).get("failed_evaluation_episodes", [])
+            evaluation = PeriodicEvaluation(evaluator, config.eval_episodes, config.seed)
         trainer = Trainer(plan, saved, continues_logs=True, say=say)
+        trainer.agent.replay.goals = goals
         if not stored:
-            folder = named or RunFolder.new(config.agent, config.env)
+            folder = named or RunFolder.new(config.agent, plan.task_name)
             parts.enter_context(folder.claimed())
             folder.refuse_unless_free()  # Another run may have come and gone meanwhile.
         with explaining_faults(trainer):
             parts.callback(trainer.logs.close)
             trainer.write_to(folder)
-            evaluation = PeriodicEvaluation(evaluator, config.eval_episodes, config.seed)
             loop_parts = folder, trainer, collector_for(trainer), evaluation
             loop = RunLoop(config.take(LoopSettings), *loop_parts, is_resumed=bool(saved))
         yield loop
 
 
+def _goals(plan: Plan, simulator: Simulator, parts: contextlib.ExitStack) -> Goals:
+    """From a copy of their own, so that training's may be in other processes."""
+    env: Any = simulator.vector
+    if env is None:
+        env = parts.enter_context(contextlib.closing(simulator.make()))
+    goals = Goals(env, plan.interface.observations, plan.config.env)
+    if simulator.vector is None and simulator.lone is None:  # Its rules may need a first reset.
+        RandomPlayer(env, plan.interface, plan.config.env).move()
+    return goals
+
+
 def _open_source(
     plan: Plan,
-    simulator: Simulator,
+    simulator: Simulator | None,
     saved: dict[str, Any] | None,
     address: str | None,
     parts: contextlib.ExitStack,
 ) -> Callable[[Trainer], Collector]:
     """Starts Ray or the environments, which may be refused, before TensorFlow is imported."""
     config = plan.config
+    if simulator is None or plan.agent.experience.is_offline:
+        return NoCollector
     places = saved["envs"] if saved else None
     if simulator.lone is not None and config.num_envs > 1:  # In workers, or as an old run had them.
         simulator = dataclasses.replace(simulator, lone=None)
@@ -110,7 +129,7 @@ def _check_resume(saved: dict[str, Any], plan: Plan) -> None:
     stored_config(saved["plan"], [Layer(SCHEMA.parse_all(config.as_dict()))])
     if not plan.interface.record().items() <= saved["plan"]["record"].items():
         raise UsageError(
-            f"The spaces of {config.env} have changed since this run began. Change them back, "
+            f"The spaces of {plan.task_name} have changed since this run began. Change them back, "
             "or start a new run."
         )
     # A lone environment plays its last episode to the end, beyond `steps`.

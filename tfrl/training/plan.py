@@ -1,15 +1,19 @@
 """A checked request, and each component's share of it. Nothing here imports TensorFlow."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tfrl.agents.settings import HoldSettings
 from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
-from tfrl.common.seeding import derive_seed
+from tfrl.common.seeding import derive_seed, generator
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.batch import BatchSpec
 from tfrl.envs.recipes import Recipe
@@ -17,6 +21,7 @@ from tfrl.envs.simulator import Traits
 from tfrl.experience.footprint import replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
+from tfrl.storage.datasets.dataset import Dataset
 from tfrl.training.config import SCHEMA, Config
 from tfrl.training.evaluation import Baseline, EvaluationProtocol
 
@@ -36,6 +41,23 @@ class Plan:
     baseline: Baseline | None = None
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By rules, for this task.
     traits: Traits = dataclasses.field(default_factory=Traits)
+    dataset: Dataset | None = None
+
+    @functools.cached_property
+    def logged_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows of the dataset are learnt from, and which are held out to judge the policy."""
+        assert self.dataset
+        episodes = self.dataset.episodes
+        usable = episodes.usable(self.agent.experience.needs_outcomes)
+        is_judged = self.agent.experience.is_offline and self.recipe is None
+        held_out = episodes.held_out(generator(self.config.seed, "held out")) & is_judged
+        if not (usable & ~held_out).any():
+            return usable, np.zeros_like(usable)
+        return usable & ~held_out, episodes.is_step & held_out
+
+    @property
+    def task_name(self) -> str:
+        return str(self.config.env or Path(self.config.dataset or "").name)
 
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))
@@ -97,6 +119,7 @@ class Plan:
             **self.interface.record(),
             "env": self.eval_recipe and self.eval_recipe.record(),
             "evaluation": dataclasses.asdict(self.evaluation),
+            **({"columns": self.dataset.columns} if self.dataset and self.dataset.columns else {}),
             "settings": {
                 n: x for n, x in self.config.as_dict().items() if SCHEMA.settings[n].inherited
             },

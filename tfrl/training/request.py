@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import types
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 from gymnasium import Space
 
 from tfrl.algorithms import AGENTS
-from tfrl.algorithms.declaration import Task
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.common.fingerprints import fingerprint
@@ -21,12 +19,11 @@ from tfrl.config.files import Layer, merged, read_config
 from tfrl.config.values import parse_mapping
 from tfrl.envs import recipes
 from tfrl.envs.settings import Preprocessing
-from tfrl.envs.simulator import Simulator, open_for_a_policy, open_simulator
-from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
+from tfrl.envs.simulator import Simulator, Traits, open_for_a_policy, open_simulator
 from tfrl.networks.settings import BUILT_IN_TORSOS
-from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, spaces_of
 from tfrl.spaces.settings import Reading
+from tfrl.storage.datasets.dataset import Dataset
 from tfrl.storage.log_reading import COLUMNS
 from tfrl.storage.weights import settings_behind
 from tfrl.training.config import (
@@ -38,12 +35,21 @@ from tfrl.training.config import (
     resolve_resumed,
 )
 from tfrl.training.evaluation import find_baseline
+from tfrl.training.matching import (
+    agent_for_the_sources,
+    copies_of,
+    dataset_for,
+    fitting_agent,
+    fitting_in_memory,
+    interface_for,
+    task_of,
+)
 from tfrl.training.plan import Plan
 
 ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso", "baseline")
 _MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
-_COPIES_OF_A_ROLLOUT = 10  # In the store, on its way to the device, and as floats.
+_NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
 
 class _Request(NamedTuple):
@@ -62,7 +68,7 @@ def open_plan(
     config_file: ConfigFile,
     stored: Layer | None = None,
     default_agent: str | None = None,
-) -> Iterator[tuple[Plan, Simulator, Simulator]]:
+) -> Iterator[tuple[Plan, Simulator | None, Simulator | None]]:
     """Gives the simulators for training and for evaluation too, since some open only once.
 
     `stored` holds the settings of the run that is being resumed, if one is.
@@ -73,28 +79,35 @@ def open_plan(
     given = merged([stored, *layers] if stored else layers)
     if "agent" not in given:
         raise UsageError(f"Name an agent with --agent. Choose from: {', '.join([AUTO, *AGENTS])}.")
-    if not given.get("env"):
-        raise UsageError("Name an environment with --env, such as --env=Pendulum.")
     fingerprints = stored.notes.get("fingerprints", {}) if stored else _fingerprints(objects, given)
     source = {} if stored else _warm_start_settings(given)
     reading = resolve_reading([stored] if stored else layers, source)
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
+    wanted = agent_for_the_sources(wanted, given)
     given |= objects
-    recipe = recipe_for(given)
 
     def interface_of(env: Any) -> Interface:
-        return _interface(env, fitting_agent(wanted, spaces_of(env)[1]), reading, given)
+        return interface_for(env, fitting_agent(wanted, spaces_of(env)[1]), reading, given)
 
     with contextlib.ExitStack() as parts:
-        wants_one = given.get("num_envs") == 1
-        simulator = parts.enter_context(open_simulator(recipe, interface_of, wants_one))
-        interface = simulator.interface
-        task = _task(interface, recipe.is_atari, simulator.time_limit)
-        found: dict[str, Any] = _copies(simulator, given, stored)
-        found |= {"env": recipe.name, "agent": fitting_agent(wanted, interface.actions.space)}
-        if recipe.is_atari:
-            found["sticky_actions"] = recipe.preprocessing.sticky_actions
+        recipe = eval_recipe = simulator = for_evaluation = interface = None
+        found: dict[str, Any] = {"agent": wanted}
+        if given.get("env", "") != "":
+            recipe, wants_one = recipe_for(given), given.get("num_envs") == 1
+            simulator = parts.enter_context(open_simulator(recipe, interface_of, wants_one))
+            interface = simulator.interface
+            found |= {"env": recipe.name, "agent": fitting_agent(wanted, interface.actions.space)}
+            found |= copies_of(simulator, given, stored)
+            if recipe.is_atari:
+                found["sticky_actions"] = recipe.preprocessing.sticky_actions
+        if dataset := dataset_for(found["agent"], given, reading, interface):
+            interface = dataset.interface
+            fingerprints = _with_the_dataset(fingerprints, dataset, is_resumed=bool(stored))
+        assert interface
+        task = task_of(
+            interface, bool(recipe and recipe.is_atari), simulator.time_limit if simulator else None
+        )
         if stored:
             config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
         else:
@@ -102,9 +115,14 @@ def open_plan(
         for key in config.info_keys:
             if any(key in columns for columns in COLUMNS.values()):
                 raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
-        eval_recipe, for_evaluation = _evaluation_recipe(recipe, given), simulator
-        if eval_recipe is not recipe:
-            for_evaluation = parts.enter_context(open_for_a_policy(eval_recipe, interface, False))
+        if recipe:
+            eval_recipe, for_evaluation = _evaluation_recipe(recipe, given), simulator
+            if eval_recipe is not recipe:
+                for_evaluation = parts.enter_context(
+                    open_for_a_policy(eval_recipe, interface, False)
+                )
+        elif needs_one := [name for name in _NEED_AN_ENV if given.get(name) not in (None, (), {})]:
+            raise UsageError(f"{needs_one[0]} needs --env. Remove it, or name an environment.")
         plan = Plan(
             config,
             interface,
@@ -115,9 +133,10 @@ def open_plan(
             _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
             find_baseline(objects.get("baseline", config.baseline)),
             {} if stored else _chosen(config, given),
-            simulator.traits,
+            simulator.traits if simulator else Traits(),
+            dataset,
         )
-        yield _fitting_in_memory(plan, given), simulator, for_evaluation
+        yield fitting_in_memory(plan, given), simulator, for_evaluation
 
 
 def recipe_for(given: Mapping[str, Any]) -> recipes.Recipe:
@@ -137,11 +156,20 @@ def plan_own_loop(
     if given.get("num_envs", 1) != 1:
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
     agent, source = fitting_agent(given["agent"], actions), _warm_start_settings(given)
+    if AGENTS[agent].experience.is_offline:
+        raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
     spaces = types.SimpleNamespace(observation_space=observations, action_space=actions)
-    interface = _interface(spaces, agent, resolve_reading(layers, source), given)
-    config = resolve(layers, _task(interface), source, agent=agent, num_envs=1)
+    interface = interface_for(spaces, agent, resolve_reading(layers, source), given)
+    config = resolve(layers, task_of(interface), source, agent=agent, num_envs=1)
     plan = Plan(config, interface, _own_torso(config, objects), chosen=_chosen(config, given))
-    return _fitting_in_memory(plan, given)
+    return with_its_dataset(fitting_in_memory(plan, given))
+
+
+def with_its_dataset(plan: Plan) -> Plan:
+    """For an agent in the user's own loop, whose demonstrations are read each time it is made."""
+    config = plan.config
+    dataset = dataset_for(config.agent, config.as_dict(), config.take(Reading), plan.interface)
+    return dataclasses.replace(plan, dataset=dataset)
 
 
 def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
@@ -184,53 +212,19 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
     return _Request([config_file, keywords] if config_file else [keywords], objects)
 
 
+def _with_the_dataset(known: dict[str, str], dataset: Dataset, is_resumed: bool) -> dict[str, str]:
+    digest = dataset.episodes.digest()
+    if is_resumed and known.get("dataset") != digest:
+        raise UsageError(
+            "The dataset's episodes are not those that this run began with. Put them back, or "
+            "start a new run from this one's weights with --init_from."
+        )
+    return known | {"dataset": digest}
+
+
 def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:
     unnamed = [name for name in objects if importing.UNIMPORTABLE in str(recorded[name])]
     return {name: fingerprint(recipes.without_state(objects[name])) for name in unnamed}
-
-
-def fitting_agents(space: Space) -> list[str]:
-    actions_for(space)  # Explains a space that no agent can act in.
-    return [name for name, algorithm in AGENTS.items() if algorithm.actions.cover(space)]
-
-
-def fitting_agent(agent: str, space: Space) -> str:
-    fitting = fitting_agents(space)
-    if agent == AUTO:
-        return next(name for name in fitting if name == AGENTS[name].recommended)
-    if agent not in fitting:
-        raise UsageError(f"{agent} cannot act in {space}. These agents can: {', '.join(fitting)}.")
-    return agent
-
-
-def _interface(env: Any, agent: str, reading: Reading, given: Mapping[str, Any]) -> Interface:
-    return Interface.of(env, reading, AGENTS[agent].actions, given.get("actions", ()))
-
-
-def _copies(simulator: Simulator, given: Mapping[str, Any], stored: Layer | None) -> dict[str, Any]:
-    """The `num_envs` that the simulator dictates, if it does."""
-    name, why, vector = simulator.recipe.name, simulator.traits.why_lone, simulator.vector
-    workers, asked = given.get("env_workers", 0), given.get("num_envs")
-    if simulator.recipe.is_instance and (workers or given.get("num_actors")):
-        raise UsageError(
-            "env_workers and num_actors make their own copies, so they need an id or a function "
-            "that makes an environment, and not one that is already made."
-        )
-    if vector is not None and asked not in (None, vector.num_envs):
-        raise UsageError(f"The VectorEnv has {vector.num_envs} environments. Remove num_envs.")
-    if vector is not None:
-        return {"num_envs": vector.num_envs}
-    if not why:
-        return {}
-    possible = stored.values["num_envs"] if stored else workers or 1
-    if asked not in (None, possible) and not stored:
-        fix = "" if simulator.recipe.is_instance else f" env_workers={asked} gives each a process."
-        warnings.warn(
-            f"num_envs is {possible}, not {asked}: a process can have only one {name}, because "
-            f"{why}.{fix}",
-            stacklevel=1,
-        )
-    return {"num_envs": possible}
 
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
@@ -255,13 +249,6 @@ def _evaluation_recipe(training: recipes.Recipe, given: dict[str, Any]) -> recip
     return recipe
 
 
-def _task(interface: Interface, is_atari: bool = False, limit: int | None = None) -> Task:
-    observations = interface.observations
-    has_only_categories = all(leaf.categories for leaf in observations.leaves)
-    kind = "atari" if is_atari and observations.kind == "image" else observations.kind
-    return Task(kind, has_only_categories, interface.actions.size, limit)
-
-
 def _own_torso(config: Config, objects: dict[str, Any]) -> Callable[..., Any] | None:
     if config.torso in BUILT_IN_TORSOS:
         return None
@@ -270,21 +257,3 @@ def _own_torso(config: Config, objects: dict[str, Any]) -> Callable[..., Any] | 
 
 def _device_used(recorded: str, layers: list[Layer]) -> str | None:
     return None if "execution" in layers[-1].values else recorded
-
-
-def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
-    capacity, needed = plan.config.replay_capacity, plan.replay_bytes
-    if plan.agent.experience.is_on_policy:
-        refuse_if_too_large(
-            "rollout_steps", plan.config.rollout_steps, _COPIES_OF_A_ROLLOUT * needed
-        )
-    elif "replay_capacity" in given:
-        refuse_if_too_large("replay_capacity", capacity, needed)
-    elif (smaller := comfortable_capacity(capacity, needed)) < capacity:
-        warnings.warn(
-            f"The default replay_capacity of {capacity:,} would take {needed / 1e9:,.1f} GB, over "
-            f"half of this machine's memory, so it is {smaller:,}.",
-            stacklevel=1,
-        )
-        return plan.with_settings(replay_capacity=smaller)
-    return plan

@@ -41,6 +41,8 @@ def start_agent(plan: Plan, state: dict[str, Any] | None) -> tuple[Plan, "Replay
     from tfrl.agents.replay_agent import ReplayAgent
 
     agent = ReplayAgent(plan.agent, device)
+    if plan.dataset:
+        agent.add_dataset(plan.dataset.episodes, plan.logged_rows[0])
     if state:
         agent.restore(state["agent"])
     elif isinstance(initial, Path):

@@ -46,12 +46,14 @@ class Trainer:
         def as_typed(value: Any) -> str:
             return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
-        if self.plan.traits.why_lone:
+        dataset = self.plan.dataset
+        read = [*(dataset.describe() if dataset else []), *self.plan.interface.describe()]
+        if self.plan.traits.why_lone and not self.experience.is_offline:
             self._say(
                 f"There is one copy of the environment in this process, because "
                 f"{self.plan.traits.why_lone}. Evaluation waits for an episode's end."
             )
-        self._say("\n".join(f"  {line}" for line in self.plan.interface.describe()))
+        self._say("\n".join(f"  {line}" for line in read))
         if pairs := [f"{name}={as_typed(value)}" for name, value in self.plan.chosen.items()]:
             self._say(f"Chosen for this task: {' '.join(pairs)}")
 
@@ -59,7 +61,10 @@ class Trainer:
         config = self.plan.config
         for finding in about_the_simulator(self.plan.traits, self.plan.interface):
             self._warn_early(finding)
-        ratio, learns_at_once = self.experience.ratio, self.experience.is_on_policy
+        ratio, learns_at_once = (
+            self.experience.ratio,
+            self.experience.is_on_policy or self.experience.is_offline,
+        )
         last_cycle_at = config.steps - (
             0 if config.num_actors or learns_at_once else config.num_envs
         )
@@ -75,7 +80,7 @@ class Trainer:
         agent, rewards = self.agent, self.agent.replay.rewards
         return [
             *about_the_simulator(self.plan.traits, self.plan.interface),
-            *about_rewards(rewards, agent.steps),
+            *(about_rewards(rewards, agent.steps) if self.experience.needs_outcomes else ()),
             *about_values(self._mean_value, rewards, agent.gradient_steps),
         ]
 
@@ -92,12 +97,16 @@ class Trainer:
         agent.observe(observations, actions, step, actor)
         self.logs.actions(actions if step.stepped is None else actions[step.stepped])
         rows = self.logs.episodes(agent.steps, step.episodes)
-        if is_due(self._log_every_steps, before, agent.steps):
+        self.log_progress(before)
+        return rows
+
+    def log_progress(self, since_step: int) -> None:
+        agent = self.agent
+        if is_due(self._log_every_steps, since_step, agent.steps):
             self.logs.point(agent.steps, agent.gradient_steps, agent.metrics())
             for finding in self.findings():
                 if finding.code != "no_reward" or agent.steps >= self._patient_until_step:
                     self._warn_early(finding)
-        return rows
 
     def log_learning(self, metrics: dict[str, float]) -> None:
         self.logs.learning(metrics)

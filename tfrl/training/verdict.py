@@ -50,7 +50,27 @@ def verdict(summary: Summary) -> list[str]:
             lines.append(
                 f"The baseline finished no episode. Run evaluate --baseline={summary['baseline']}."
             )
+    if "held_out" in summary:
+        lines += _without_an_environment(summary["held_out"])
     return lines + [f"{one['code']}: {one['message']}" for one in summary["findings"]]
+
+
+def _without_an_environment(figures: dict[str, Any] | None) -> list[str]:
+    lines = ["No return was measured, because there is no environment. Try the policy with care."]
+    if figures is None:
+        return [*lines, "The log is too short to hold any of it out."]
+    matches = []
+    if "agreement" in figures:
+        matches.append(
+            f"makes {figures['agreement']:.0%} of the logged choices (the commonest one alone: "
+            f"{figures['agreement_of_a_constant']:.0%})"
+        )
+    if "explained_variance" in figures:
+        share = max(0, figures["explained_variance"])
+        matches.append(f"explains {share:.0%} of the variance of the logged amounts")
+    episodes = f"{figures['episodes']:,} episode{'s' * (figures['episodes'] > 1)}"
+    where = f"{figures['steps']:,} held-out steps of {episodes}"
+    return [*lines, f"On {where}, the policy {' and '.join(matches)}."]
 
 
 def with_interval(mean: float, interval: tuple[float, float] | None) -> str:

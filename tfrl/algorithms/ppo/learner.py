@@ -84,10 +84,7 @@ class PpoLearner:
     def predict(self, observation: Observed) -> Tensors:
         outputs, values, _ = self.network(observation)
         distribution = self.network.distribution(outputs, observation)
-        predicted = {"action": distribution.mode(), "value": values / self._setup.reward_scale}
-        if not self._setup.actions.shape:
-            predicted["probabilities"] = tf.nn.softmax(distribution.logits[:, 0])
-        return predicted
+        return distribution.outputs() | {"value": values / self._setup.reward_scale}
 
     def remember(self, observation: Observed) -> tf.Tensor:
         return self.network(observation)[2]

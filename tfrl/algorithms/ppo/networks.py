@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tfrl.algorithms.learner import Setup
-from tfrl.algorithms.ppo.distribution import ActionDistribution
 from tfrl.algorithms.ppo.settings import PpoSettings
+from tfrl.algorithms.shared.distribution import ActionDistribution
 from tfrl.backend import keras, tf
 from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import add_weight

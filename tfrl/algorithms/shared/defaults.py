@@ -68,3 +68,20 @@ ACTOR_CRITIC: dict[str, Preset] = {
     "image": _ACTOR_CRITIC_ON_IMAGES | dict(normalize_observations=True),
     "atari": _ACTOR_CRITIC_ON_IMAGES | ATARI_PROTOCOL,
 }
+
+_OFFLINE = dict(
+    num_envs=1,
+    normalize_observations=True,
+    layer_norm=True,
+    weight_decay=0.1,
+    final_learning_rate_fraction=0.0,
+    gamma=discount_for_the_time_limit,
+    batch_size=128,
+    tau=0.02,
+)
+OFFLINE: dict[str, Preset] = {
+    "vector": dict(_OFFLINE, hidden_sizes=(128, 128)),
+    "board": dict(_OFFLINE, torso="board"),
+    "image": dict(_OFFLINE, torso="nips", batch_size=32, learning_rate=3e-4),
+}
+OFFLINE["atari"] = OFFLINE["image"]

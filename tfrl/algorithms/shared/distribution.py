@@ -48,6 +48,12 @@ class ActionDistribution:
         joined = tf.concat([tf.cast(piece, self._actions.dtype) for piece in pieces], axis=1)
         return tf.reshape(joined, [-1, *self._actions.shape])
 
+    def outputs(self) -> dict[str, tf.Tensor]:
+        """For an export: the most likely action, and for a single choice the probabilities."""
+        is_single = not self._actions.shape
+        probabilities = {"probabilities": tf.nn.softmax(self.logits[:, 0])} if is_single else {}
+        return {"action": self.mode()} | probabilities
+
     def _factors(self) -> list:
         tfd = distributions()
         factors = [tfd.Categorical(self.logits, dtype=tf.int64)] if self._parts else []

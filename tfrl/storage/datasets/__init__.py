@@ -1,0 +1,1 @@
+"""Logged episodes: CSV files and Minari datasets in, and CSV files out."""

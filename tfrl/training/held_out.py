@@ -1,0 +1,76 @@
+"""Compares a policy with logged episodes that it never saw. That measures no return."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrl.common import arrays
+from tfrl.experience.store import Store
+from tfrl.spaces.structure import name_for, parts
+from tfrl.storage.datasets.values import actions_from
+from tfrl.training.findings import Finding
+from tfrl.training.trainer import Trainer
+
+_MOST_ROWS, _ROWS_AT_ONCE = 20_000, 256
+_NEARLY_ALL, _NEXT_TO_NOTHING = 0.98, 0.05
+
+
+def judge(trainer: Trainer) -> dict[str, Any] | None:
+    """None if no row could be held out."""
+    plan, policy = trainer.plan, trainer.agent.policy
+    assert plan.dataset
+    episodes, which, actions = plan.dataset.episodes, plan.logged_rows[1], plan.interface.actions
+    if not which.any():
+        return None
+    fields = {"action": arrays.Field(actions.shape, actions.dtype)}
+    store = Store(int(which.sum()), 1, plan.interface.leaves, fields, plan.config.history)
+    for steps in episodes.steps(which):
+        store.extend(
+            {x: steps[x] for x in ("observation", "next_observation", "action")}, steps["ended"]
+        )
+    slots = np.unique(np.linspace(0, len(store) - 1, _MOST_ROWS).round().astype(np.int64))
+    batches = np.array_split(slots, -(-len(slots) // _ROWS_AT_ONCE))
+    outputs = arrays.concatenate([policy.on_stored(store.observations(some)) for some in batches])
+    names = [name_for("action", path) for path, _ in parts(actions.space)]
+    flat = np.concatenate([outputs[name].reshape(len(slots), -1) for name in names], axis=1)
+    chosen = actions_from(flat, actions, lambda *_: None).reshape(len(slots), -1)
+    logged, choices = store.take("action", slots).reshape(len(slots), -1), len(actions.choices)
+
+    figures: dict[str, Any] = {
+        "steps": len(store),
+        "episodes": max(
+            1, int(episodes.is_last[which | ~episodes.is_step & np.roll(which, 1)].sum())
+        ),
+    }
+    if choices:
+        counts = [np.unique(column, return_counts=True)[1] for column in logged.T[:choices]]
+        figures["agreement"] = float((chosen == logged)[:, :choices].mean())
+        figures["agreement_of_a_constant"] = float(np.mean([x.max() / len(slots) for x in counts]))
+    if actions.amounts:
+        error, spread = (
+            np.square(chosen - logged)[:, choices:].mean(),
+            logged[:, choices:].var(0).mean(),
+        )
+        figures["explained_variance"] = float(1 - error / spread) if spread else 1.0
+    if plan.dataset.has_rewards:
+        figures["logged_mean_return"] = episodes.mean_return()
+    return figures
+
+
+def about_held_out(figures: dict[str, Any], only_imitates: bool) -> Iterator[Finding]:
+    shares = [figures[name] for name in ("agreement", "explained_variance") if name in figures]
+    constant = figures.get("agreement_of_a_constant", 0)
+    gains = [figures.get("explained_variance", 0), figures.get("agreement", 0) - constant]
+    if only_imitates and max(gains) < _NEXT_TO_NOTHING and min(shares) < _NEARLY_ALL:
+        yield Finding(
+            "unexplained_actions",
+            "The policy predicts the logged actions no better than a constant does. The decisions "
+            "may have rested on something that is not in the observation. Add columns, or history.",
+        )
+    if not only_imitates and min(shares) >= _NEARLY_ALL:
+        yield Finding(
+            "little_variety",
+            "The policy repeats nearly every logged action. If the log almost never tries another "
+            "action in a like state, no method can find a better one in it. Log some variation.",
+        )
