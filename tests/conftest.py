@@ -46,3 +46,11 @@ def traces(monkeypatch):
 
     monkeypatch.setattr(cycle, "pack", counting)
     return seen
+
+
+@pytest.fixture
+def unprobed(monkeypatch):
+    """For an environment that follows a script, which a probe would use up."""
+    from tfrl.envs import simulator
+
+    monkeypatch.setattr(simulator, "_traits_of_copies", lambda *_, **__: simulator.Traits())

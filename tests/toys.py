@@ -92,16 +92,21 @@ class Faulty(Counter):
 
 
 class Unlucky(Faulty):
+    is_mended = False
+
     def __init__(self):
-        super().__init__("raise", at=3)
+        super().__init__(None if self.is_mended else "raise", at=3)
 
 
 class Hanging(Counter):
     def __init__(self, how):
         super().__init__()
-        self.how = how
+        self.how, self.steps_left = how, 70  # More than a probe takes.
 
     def step(self, action):
+        self.steps_left -= 1
+        if self.steps_left:
+            return super().step(action)
         if self.how == "child":
             self.child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
         Path("hanging").touch()

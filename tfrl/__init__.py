@@ -13,6 +13,7 @@ from tfrl.envs import deep_sea
 if TYPE_CHECKING:
     from tfrl.api.agent import Agent
     from tfrl.api.fit import Run, fit
+    from tfrl.api.monitor import Monitor
     from tfrl.api.policy import Policy, load
     from tfrl.training.loop import Progress
     from tfrl.training.scores import Evaluation
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Evaluation",
+    "Monitor",
     "Policy",
     "Progress",
     "Run",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "Agent": "api.agent",
     "Evaluation": "training.scores",
+    "Monitor": "api.monitor",
     "Policy": "api.policy",
     "Progress": "training.loop",
     "Run": "api.fit",

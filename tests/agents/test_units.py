@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfrl
 
 STATES = np.float32([[1, 0], [-1, 3], [1, 7]])
-IN_REWARD_UNITS = ("q_values", "q_std", "noise_std", "value")
+IN_REWARD_UNITS = ("q_values", "q_std", "noise_std", "value", "return_low", "return_high")
 OWN_LOOP = TINY | dict(num_envs=1, progress=False)
 RECOMMENDED = ["d3qn", "sac", "ppo"]
 
@@ -30,7 +30,9 @@ def trained(name, steps=60, task=None, **settings):
         name, env.observation_space, env.action_space, **fitting(name, OWN_LOOP | settings)
     )
     actions = play(agent, env, steps)
-    return actions, agent._trainer.agent.policy.predict({"observation": STATES})
+    policy = agent._trainer.agent.policy
+    inputs = {"observation": STATES, "state": np.zeros((3, policy.interface.state_size))}
+    return actions, policy.predict(policy.interface.as_inputs(inputs))
 
 
 @pytest.mark.parametrize(

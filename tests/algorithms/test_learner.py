@@ -178,8 +178,14 @@ def test_the_kl_weight_follows_the_amount_of_data_alone():
     for rows, samples in ((4, 1), (16, 3)):
         batch = random_batches(1, continuous=False, rows=rows)
         batch |= {"weight": np.zeros((1, rows), np.float32), "replay_size": np.float32([500])}
-        metrics = learner_for("bayes_dqn", train_samples=samples).learn(batch)
+        metrics = learner_for("bayes_dqn", train_samples=samples, kl_weight=None).learn(batch)
         assert metrics["loss"] == pytest.approx(metrics["kl"] / 500)
+
+
+def test_an_automatic_kl_weight_shrinks_with_the_likelihoods_weight():
+    batch = random_batches(1, continuous=False) | {"weight": np.zeros((1, 8), np.float32)}
+    metrics = learner_for("bayes_dqn", fixed_noise_std=0.1).learn(batch)
+    assert metrics["loss"] == pytest.approx(metrics["kl"] * 0.1**2 / 100, rel=1e-5)
 
 
 def test_sacs_noise_is_independent_across_rows_dimensions_and_calls():

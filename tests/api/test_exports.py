@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import tfrl
 from tfrl.backend import tf
+from tfrl.networks.encoder import Observed
 from tfrl.storage.exports import RECORD, find_model
 
 OFFSET = spaces.Discrete(3, start=-1)
@@ -68,8 +69,8 @@ def test_a_dicts_leaves_are_named_inputs_and_reach_the_network_as_in_training():
     observation = {"zone": 1, "parts": ([5, 0], [1, 0]), "goal": np.full((5, 1), 9)}
     features = tf.constant([[9.0] * 5 + [0, 1] + [1, 0, 0] + [1, 0] + [0, 0, 1]])
     model = agent._trainer.agent.model
-    assert_array_equal(model.encoder(agent._read(observation, "")), features)
-    expected = model.learner.predict(features)["q_values"]
+    assert_array_equal(model.encoder(agent._read(observation, "")).features, features)
+    expected = model.learner.predict(Observed(features))["q_values"]
     assert_allclose(tfrl.load("model").predict([observation])["q_values"], expected, rtol=1e-5)
 
 
@@ -153,7 +154,8 @@ def test_an_atari_export_maps_its_actions_back_and_records_its_protocol():
     env = json.loads((find_model(run.logdir) / RECORD).read_text())["env"]
     assert (env["id"], env["preprocessing"]["sticky_actions"]) == ("Pong", 0.25)
     assert [
-        run.policy._recipe(name, {}).preprocessing.sticky_actions for name in ("Pong", "Pong-v4")
+        run.policy._recipe(name, {}, None).preprocessing.sticky_actions
+        for name in ("Pong", "Pong-v4")
     ] == [
         0.25,
         0,

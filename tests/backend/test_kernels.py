@@ -21,7 +21,15 @@ EVERY_LEAF = spaces.Dict(
     choices=spaces.MultiDiscrete([2, 3], np.int32),
     switches=spaces.MultiBinary(3),
 )
-_SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "TensorListLength")
+_SHAPE_OPS = (
+    "Shape",
+    "ShapeN",
+    "Size",
+    "Rank",
+    "VariableShape",
+    "TensorListLength",
+    "TensorListElementShape",
+)
 _CONTROL_FLOW = ("While", "StatelessWhile", "If", "StatelessIf")
 
 

@@ -14,6 +14,7 @@ from helpers import TINY, as_flags, tiny_fit
 
 pytestmark = pytest.mark.slow
 
+WARMING_UP = dict(steps=400, warmup_steps=200)
 IMPATIENT = """
 import contextlib, runpy
 with contextlib.suppress(ImportError):
@@ -26,7 +27,7 @@ runpy.run_module("tfrl.train", run_name="__main__")
 @contextlib.contextmanager
 def hanging_run(workers, how):
     settings = dict(agent="dqn", env="toys:Hanging", env_workers=workers, env_kwargs={"how": how})
-    line = [sys.executable, "-c", IMPATIENT, *as_flags(**TINY | settings)]
+    line = [sys.executable, "-c", IMPATIENT, *as_flags(**TINY | settings | WARMING_UP)]
     with (
         Path("stderr").open("w") as stderr,
         subprocess.Popen(line, stderr=stderr) as job,

@@ -93,7 +93,10 @@ def test_copies_that_disturb_each_other_are_never_scored_side_by_side(env, found
 
     run = tiny_fit("dqn", f"simulators:{env}", num_envs=1)
     assert found in codes(run)
-    perfect = Policy(lambda x: {"action": x["observation"][:, 0].astype(int)}, run.policy._record)
+    perfect = Policy(
+        {"serving_default": lambda x: {"action": x["observation"][:, 0].astype(int)}},
+        run.policy._record,
+    )
     assert perfect.evaluate(episodes=20).returns == [6] * 20
 
 

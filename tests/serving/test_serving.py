@@ -24,8 +24,10 @@ from helpers import CHOICE, VECTOR, cli, command, tiny_fit
 from numpy.testing import assert_allclose
 
 import tfrl
-from tfrl.serving import protocol
+from tfrl.serving import client, protocol
 from tfrl.serving.batching import Batcher
+from tfrl.serving.request_log import RequestLog
+from tfrl.spaces.interface import SIGNATURE
 from tfrl.storage.exports import find_model
 
 pytestmark = pytest.mark.slow
@@ -49,10 +51,10 @@ GZIP = {"Content-Encoding": "gzip"}
 
 
 class Server:
-    def __init__(self, folder, model):
+    def __init__(self, folder, model, *flags):
         self.folder, self._numbers, self._log = folder, itertools.count(2), folder / "stderr"
         shutil.copytree(model, folder / "1")
-        arguments = command("serve", f"--model={folder}", "--port=0", "--name=m")
+        arguments = command("serve", f"--model={folder}", "--port=0", "--name=m", *flags)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 arguments, stdout=subprocess.PIPE, stderr=log, text=True
@@ -278,8 +280,9 @@ def test_concurrent_requests_share_a_prediction_and_each_gets_its_own_rows():
         return {"y": 2 * inputs["x"]}
 
     async def ask():
-        row_size = types.SimpleNamespace(most_rows=4096)
-        batcher, version = Batcher(), types.SimpleNamespace(function=double, row_size=row_size)
+        form = types.SimpleNamespace(size=types.SimpleNamespace(most_rows=4096))
+        version = types.SimpleNamespace(signatures={SIGNATURE: double}, forms={SIGNATURE: form})
+        batcher = Batcher(lambda rows: None)
         requests = [protocol.Request({"x": np.full(n, n)}, n, True) for n in (1, 2, 3, 4095)]
         return await asyncio.gather(*(batcher.predict(version, request) for request in requests))
 
@@ -438,3 +441,60 @@ def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def test_a_masked_policy_with_a_memory_and_a_monitor_is_served_counted_and_logged(tmp_path):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    settings = dict(action_mask=True, recurrent="gru", monitor=True, calibration_episodes=10)
+    run = tiny_fit("ppo", "simulators:Lockers", **settings)
+    log = tmp_path / "requests.jsonl"
+    server = Server(tmp_path / "versions", find_model(run.logdir), f"--request_log={log}")
+    try:
+        assert server.call("/health", root="") == (200, {"status": "ok", "version": 1})
+        served, local = client.connect(server.url, None, {}), run.policy
+        assert served.evaluate(episodes=3) == local.evaluate(episodes=3)
+        assert server.call("/metadata")[1]["metadata"]["signature_def"]["signature_def"].keys() == {
+            SIGNATURE,
+            "monitor",
+        }
+        monitor = served.monitor()
+        assert all(monitor.update([1] * 5, 0, [900] * 5) for _ in range(2))
+        state = [0] * local._interface.state_size
+        dead_end = {
+            "instances": [{"observation": [1] * 5, "action_mask": [False] * 5, "state": state}]
+        }
+        status, answer = server.call(":predict", dead_end)
+        assert (status, "allows no action" in answer["error"]) == (400, True)
+        for path in ("/metrics", "/monitoring/prometheus/metrics"):
+            with server.connect() as connection:
+                connection.request("GET", path)
+                families = text_string_to_metric_families(connection.getresponse().read().decode())
+            counts = {one.name: one.value for family in families for one in family.samples}
+    finally:
+        server.process.terminate()
+        server.process.wait(60)
+    entries = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [entry["signature"] for entry in entries] == [SIGNATURE] * 3 + ["monitor"] * 5
+    assert entries[-1]["outputs"]["alarm"] == [True]
+    expected = dict(
+        requests_total=9,
+        errors_total=1,
+        alarms_total=1,
+        model_version=1,
+        request_seconds_count=9,
+        batch_rows_sum=20,
+        surprise_count=11,
+    )
+    assert {name: counts[f"tfrl_{name}"] for name in expected} == expected
+
+
+def test_the_request_log_is_bounded_and_replaces_no_other_file(tmp_path):
+    log = RequestLog(tmp_path / "log", most_bytes=2_000)
+    for number in range(200):
+        log.add(1, protocol.Request({"x": np.full(1, number)}, 1, True), {})
+    assert sum(path.stat().st_size for path in tmp_path.glob("log*")) <= 2_000
+    assert json.loads((tmp_path / "log").read_text().splitlines()[-1])["inputs"] == {"x": [199]}
+    (tmp_path / "log.1").write_text("mine")
+    with pytest.raises(tfrl.UsageError, match="is not a request log"):
+        RequestLog(tmp_path / "log", 2_000)

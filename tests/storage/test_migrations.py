@@ -101,7 +101,7 @@ def test_old_rows_are_not_scaled_or_summed_again_and_age_out():
     here, no = {"observation": np.zeros((2, 3), np.float32)}, np.zeros(2, bool)
     step = Step(here, np.array([2.0, -8.0]), no, no, here, [])
     for count in range(1, 23):
-        replay.add(here, np.zeros((2, 1), np.float32), step, 0)
+        replay.add(here, np.zeros((2, 1), np.float32), step, np.arange(2))
         if count < 20:
             assert_drawn_as_stored(replay, rows, np.arange(24 + 2 * count, 64) % 40)
         times = range(max(0, count - 20), count)

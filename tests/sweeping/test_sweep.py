@@ -213,8 +213,8 @@ def test_a_run_reserves_memory_for_its_replay_and_its_process():
         grid_on(tasks := ScriptedTasks(), replay_capacity=capacity, prioritized=False)
         reserved += [share.memory_bytes for share in tasks.shares.values()]
     assert reserved[0] > 1e9
-    # Two observations of four floats, an action, a reward, a discount and a link.
-    assert reserved[1] - reserved[0] == 1_000_000 * (2 * 16 + 8 + 8 + 8 + 4)
+    # Two observations of four floats, an action, a reward, a discount and two links.
+    assert reserved[1] - reserved[0] == 1_000_000 * (2 * 16 + 8 + 8 + 8 + 2 * 4)
 
 
 def finished_search():
@@ -249,12 +249,10 @@ def test_an_untouched_winner_is_replaced_by_a_better_one():
     assert plan_run({}, "sweep/winner.yaml").config.learning_rate == best
 
 
-def test_a_run_replaces_and_removes_only_its_own_error_file():
+def test_a_run_replaces_and_removes_only_its_own_error_file(monkeypatch):
     def outcomes(logdir):
-        for env in (toys.Unlucky, toys.Unlucky, toys.Counter):
-            config = logdir / "config.yaml"
-            if config.exists():  # The user has mended the environment, or has not yet.
-                config.write_text(config.read_text().replace("Unlucky", env.__name__))
+        for is_mended in (False, False, True):
+            monkeypatch.setattr(toys.Unlucky, "is_mended", is_mended)
             yield run_trial(TINY | dict(agent="dqn", env="toys:Unlucky", steps=8), logdir)
 
     for name in ("ours", "theirs"):

@@ -67,7 +67,14 @@ def test_pendulum_is_learnt_on_the_defaults(agent):
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["bootstrapped_dqn", "td3"])
 def test_learning_from_pixels(agent):
-    settings = dict(steps=400, num_envs=4, updates_per_step=0.5, learning_rate=3e-3, batch_size=16)
+    settings = dict(
+        steps=400,
+        num_envs=4,
+        updates_per_step=0.5,
+        learning_rate=3e-3,
+        batch_size=16,
+        hidden_sizes=(16, 16),
+    )
     run = tiny_fit(agent, toys.LitSide, env_kwargs={"continuous": agent == "td3"}, **settings)
     assert run.policy.evaluate(episodes=20).mean_return > 0.5  # Blind play scores 0.
 
@@ -75,7 +82,7 @@ def test_learning_from_pixels(agent):
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["bayes_dqn", "ensemble_dqn"])
 def test_uncertainty_on_a_known_truth(agent):
-    run = tfrl.fit(agent, toys.NoisyBandit, steps=40_000, eval_every_steps=0)
+    run = tfrl.fit(agent, toys.NoisyBandit, steps=24_000, eval_every_steps=0)
     inside = np.linspace(-0.9, 0.9, 19)[:, None]
     near, far = run.policy.predict(inside), run.policy.predict(inside + 8)
     assert np.abs(near["q_values"] - [1, 0] * inside).mean() < 0.15
@@ -91,7 +98,10 @@ def test_every_switch_combines():
     run = tiny_fit("quantile_rainbow", "CartPole", eval_rule="vote", log_every_steps=32, **switches)
     outputs = run.policy.predict(np.zeros((3, 4)))
     shapes = {name: values.shape for name, values in outputs.items()}
-    assert shapes == {"action": (3,), "novelty": (3,), "q_std": (3, 2), "q_values": (3, 2)}
+    assert shapes == dict.fromkeys(["action", "novelty", "return_low", "return_high"], (3,)) | {
+        "q_std": (3, 2),
+        "q_values": (3, 2),
+    }
     assert {"train/noisy_sigma", "train/priority_beta"} <= curves(run.logdir).keys()
 
 
@@ -139,7 +149,7 @@ def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
     assert (len(points["evaluation/mean_return"]), len(points["train/loss"])) == (6, 10)
 
 
-def test_the_runs_folder():
+def test_the_runs_folder(unprobed):
     scores = iter([2, 5, 3, 4] * 2)
 
     class Changing(toys.Counter):

@@ -98,7 +98,7 @@ def test_a_run_that_ends_in_nan_leaves_a_summary():
         ((100, 103, 101, 98), []),
     ],
 )
-def test_the_shape_of_the_curve(scores, expected):
+def test_the_shape_of_the_curve(scores, expected, unprobed):
     assert codes(tiny_fit("dqn", toys.Counter, **scripted(*scores))) == expected
 
 

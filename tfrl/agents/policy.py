@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.agents import intervals
+from tfrl.agents.calibration import Calibration
 from tfrl.agents.model import Model
 from tfrl.algorithms.learner import Tensors
 from tfrl.backend import tf
@@ -15,6 +17,7 @@ from tfrl.backend.saved_models import variables_read
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY, PAST_IS_REAL, as_state, newest_past, state_size
+from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
 from tfrl.spaces.actions import (
     Actions,
@@ -24,15 +27,17 @@ from tfrl.spaces.actions import (
     of_chosen,
     output_names,
 )
-from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
+from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Interface
+from tfrl.spaces.transitions import MONITOR
 
 _SPREADS = ("q_std", "noise_std")
 _ROWS_AT_ONCE = 128
+_LARGEST_EXACT_FLOAT32 = 2**24
 
 
 class PolicyGraph:
     def __init__(self, model: Model, interface: Interface) -> None:
-        self._model = model
+        self._model, self.calibration = model, Calibration(interface, model.device)
         self.interface = dataclasses.replace(interface, state_size=state_size(model.carried))
 
     @functools.cached_property
@@ -53,6 +58,19 @@ class PolicyGraph:
     def has_spreads(self) -> bool:
         return any(name in self.function.structured_outputs for name in _SPREADS)
 
+    def record(self) -> dict[str, Any]:
+        """What an export says of its signatures."""
+        record = self.interface.record() | self.calibration.figures
+        if "return_low" in self.function.structured_outputs:
+            known = {"level": intervals.LEVEL, "calibrated": False}
+            record["intervals"] = known | record.get("intervals", {})
+        return record
+
+    def signatures(self, only_float32: bool = False) -> dict[str, Any]:
+        monitor = self.calibration.monitor
+        policy = self.trace(only_float32) if only_float32 else self.function
+        return {SIGNATURE: policy} | ({MONITOR: monitor.function} if monitor else {})
+
     def trace(self, only_float32: bool = False) -> Any:
         """Without XLA, which TensorFlow Serving refuses."""
         specs = {
@@ -65,6 +83,8 @@ class PolicyGraph:
             observed = self._model.encoder(inputs | state)
             outputs = self._model.learner.predict(observed)
             action = outputs.pop("action")
+            if "q_std" in outputs:
+                outputs |= self._interval(outputs, action)
             if state:
                 outputs[NEXT_STATE] = self._next_state(inputs, state, observed, action)
             return _to_env(self.interface.actions, action, only_float32) | outputs
@@ -87,6 +107,18 @@ class PolicyGraph:
             rows = range(len(next(iter(outputs.values()))))
             parts += [of_chosen(self.interface.actions, outputs, row, _SPREADS) for row in rows]
         return arrays.stack(parts)
+
+    def _interval(self, outputs: Tensors, action: tf.Tensor) -> Tensors:
+        actions, weights = self.interface.actions, self.calibration.interval_weights
+        shares = Choices(actions.choices, is_scalar=not actions.shape).shares(action)
+        ends = weights[:, :1]
+        for column, name in enumerate(intervals.INPUTS, 1):
+            if name in outputs:
+                ends += weights[:, column, None] * tf.reduce_sum(outputs[name] * shares, axis=1)
+        return {
+            "return_low": tf.reduce_min(ends, axis=0),
+            "return_high": tf.reduce_max(ends, axis=0),
+        }
 
     def _unpack(self, state: tf.Tensor) -> Tensors:
         fields = self._model.carried
@@ -125,7 +157,9 @@ def _to_env(actions: Actions, action: tf.Tensor, only_float32: bool) -> Tensors:
     if isinstance(actions, PartActions):
         value = tf.cast(action, tf.int64) + actions.starts
     else:
-        working = np.float32 if only_float32 else np.promote_types(dtype, np.float32)
+        is_large = np.abs([actions.low, actions.high]).max() > _LARGEST_EXACT_FLOAT32
+        is_wide = is_large if actions.is_rounded else dtype.itemsize > 4
+        working = np.float64 if is_wide and not only_float32 else np.float32
         centre, radius, low, high = (
             tf.constant(values.astype(working))
             for values in (actions.centre, actions.radius, actions.low, actions.high)

@@ -134,6 +134,8 @@ class ReplayAgent:
         for name, values in self.model.values(self.model.variables).items():
             if not np.isfinite(values).all():
                 raise Diverged(self.steps, f"the {name} weights are no longer finite")
+        if self.policy.calibration.moment != [self.steps, self.schedule.updates]:
+            self.policy.calibration.clear()
         if isinstance(self.model.learner, Calibrated) and len(self.replay):
             self.model.learner.calibrate(self._recent_spreads)
 
@@ -143,6 +145,7 @@ class ReplayAgent:
             "unreported": self._unreported,
             "variables": self.model.values(self.model.variables),
             **self.acting.state(),
+            "calibration": self.policy.calibration.state(),
             "moments": self.moments.state(),
             "rewards": self.replay.rewards.state(),
             "replay": self.replay.state() if self._settings.save_replay else None,
@@ -153,6 +156,7 @@ class ReplayAgent:
         self._unreported = state["unreported"]
         self.model.restore(state["variables"], self.model.variables)
         self.acting.restore(state)
+        self.policy.calibration.restore(state["calibration"])
         self.moments.restore(state["moments"])
         self.replay.rewards.restore(state["rewards"])
         if state["replay"] is None:

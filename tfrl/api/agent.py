@@ -21,6 +21,7 @@ from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 from tfrl.storage import atomic, checkpoints, exporting, exports
 from tfrl.storage.folder import RunFolder
+from tfrl.training.calibrating import calibrate
 from tfrl.training.config import Config
 from tfrl.training.own_loop import OwnLoop
 from tfrl.training.plan import Plan
@@ -161,7 +162,7 @@ class Agent:
         """Writes the policy as a SavedModel, for `tfrl.load` or TensorFlow Serving."""
         folder, trainer = Path(path).expanduser().resolve(), self._trainer
         atomic.refuse_unless_own(folder, exports.own_files, "a tfrl export")
-        trainer.agent.prepare_policy()
+        calibrate(trainer, evaluator=None)
         exporting.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
 
     def _begin(

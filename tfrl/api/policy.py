@@ -1,5 +1,6 @@
-"""A trained policy, loaded from its SavedModel."""
+"""A trained policy, loaded from its export."""
 
+import collections
 import contextlib
 import dataclasses
 import os
@@ -9,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tfrl.api.monitor import Monitor, first_alarms
 from tfrl.backend.devices import open_device
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
@@ -18,17 +20,22 @@ from tfrl.envs import recipes
 from tfrl.envs.simulator import open_for_a_policy
 from tfrl.spaces import masks
 from tfrl.spaces.actions import from_outputs
-from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
+from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Interface
 from tfrl.spaces.leaves import BadValue
-from tfrl.storage import exports
+from tfrl.spaces.transitions import MONITOR, Transitions
+from tfrl.storage import exports, portable
 from tfrl.storage.datasets.recording import Recording
+from tfrl.storage.portable import Signatures
 from tfrl.training.config import SCHEMA
 from tfrl.training.evaluation import (
     Baseline,
     EvaluationProtocol,
     Evaluator,
+    Move,
     Predictor,
     find_baseline,
+    is_whole,
+    steps_of,
 )
 from tfrl.training.scores import Evaluation
 
@@ -36,13 +43,27 @@ from tfrl.training.scores import Evaluation
 class Policy:
     """Deterministic and frozen. Get one from `tfrl.load` or `Run.policy`."""
 
-    def __init__(self, function: Callable[[Arrays], Arrays], record: Mapping[str, Any]) -> None:
-        self._function, self._record = function, record
+    def __init__(self, signatures: Signatures, record: Mapping[str, Any]) -> None:
+        self._signatures, self._function, self._record = signatures, signatures[SIGNATURE], record
         self._interface = Interface.from_record(dict(record))
         self._is_masked = self._interface.is_masked
         self.reset()
         self.observation_space = self._interface.observations.space
         self.action_space = self._interface.actions.space
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """What is known of its `intervals` and its `monitor`, where it has them."""
+        return {name: self._record[name] for name in ("intervals", MONITOR) if name in self._record}
+
+    def monitor(self) -> Monitor:
+        """A new monitor, which follows one episode at a time."""
+        if MONITOR not in self._signatures:
+            raise UsageError(
+                "This export has no monitor. Train with monitor=True, and load the export from the "
+                "run's end."
+            )
+        return Monitor(self._signatures[MONITOR], self._transitions())
 
     def reset(self) -> None:
         """Starts an episode. A policy with `history` or `recurrent` forgets the last one."""
@@ -116,7 +137,14 @@ class Policy:
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         recipe = self._recipe(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
         recording = Recording(Path(record).expanduser(), self._interface) if record else None
-        on_step = (lambda move: recording.add(*move)) if recording else None
+        played: dict[int, list[Move]] = collections.defaultdict(list)
+
+        def on_step(move: Move) -> None:
+            if recording:
+                recording.add(*move[:5])
+            if MONITOR in self._signatures:
+                played[move.episode] += [move] * is_whole(move)
+
         with (
             open_for_a_policy(recipe, self._interface, draws=on_frame is not None) as simulator,
             contextlib.closing(Evaluator(simulator, protocol, on_frame)) as evaluator,
@@ -127,7 +155,19 @@ class Policy:
             if recording:
                 recording.save()
             returns = evaluator.baseline_returns(rival, episodes, seed) if rival else []
-        return dataclasses.replace(result, baseline_returns=returns)
+        return dataclasses.replace(
+            result, baseline_returns=returns, alarm_steps=self._alarms(played)
+        )
+
+    def _alarms(self, played: Mapping[int, list[Move]]) -> list[int | None] | None:
+        if MONITOR not in self._signatures:
+            return None
+        transitions = self._transitions()
+        episodes = [steps_of(transitions, played[i]) if played[i] else None for i in sorted(played)]
+        return first_alarms(self._signatures[MONITOR], transitions, episodes)
+
+    def _transitions(self) -> Transitions:
+        return Transitions(self._interface, self._record[MONITOR]["evidence_size"])
 
     def _masks(self, given: Any, rows: int) -> Arrays:
         if given is None and not self._is_masked:
@@ -166,13 +206,18 @@ class Policy:
 
 
 def load(model: str | os.PathLike[str], device: str = "auto") -> Policy:
-    """Loads a run's latest export, the highest of a folder of versions, or one SavedModel.
+    """Loads a run's latest export, the highest of a folder of versions, or one export.
 
-    `device` is "cpu", "gpu", or "auto" for a GPU if there is one.
+    `device` is "cpu", "gpu", or "auto" for a GPU if there is one. An .onnx or .tflite file runs
+    on the CPU, and without TensorFlow.
     """
-    path = exports.find_model(Path(model).expanduser())
-    record = exports.read_record(path)
-    opened = open_device(SCHEMA.parse("device", device))
+    path, device = Path(model).expanduser(), SCHEMA.parse("device", device)
+    if path.is_file():
+        if device == "gpu":
+            raise UsageError(f"{path} runs on the CPU. For a GPU, load the SavedModel.")
+        return Policy(*portable.load(path))
+    path = exports.find_model(path)
+    record, opened = exports.read_record(path), open_device(device)
     from tfrl.backend.saved_models import SavedFunction
 
-    return Policy(SavedFunction(path, opened), record)
+    return Policy(dict(SavedFunction(path, opened).signatures()), record)

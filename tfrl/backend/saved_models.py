@@ -17,9 +17,10 @@ from tfrl.backend import hosting
 from tfrl.backend.calls import Signature
 from tfrl.backend.devices import Device
 from tfrl.backend.libraries import saved_model_pb2, tf
-from tfrl.common.errors import RunError, UsageError
+from tfrl.common.errors import RunError, UsageError, import_extra
+from tfrl.spaces.interface import SIGNATURE
 
-SIGNATURE = "serving_default"
+_ONNX_OPSET = 18
 
 
 def variables_read(function: Any) -> list[tf.Variable]:
@@ -28,14 +29,14 @@ def variables_read(function: Any) -> list[tf.Variable]:
     return [by_handle[id(one)] for one in function.captured_inputs if id(one) in by_handle]
 
 
-def save(function: Any, folder: Path) -> None:
-    """Saves one function and the variables that it reads. Keras objects would only add time."""
+def save(signatures: dict[str, Any], folder: Path) -> None:
+    """Saves functions and the variables that they read. Keras objects would only add time."""
     root = tf.Module()
-    root.policy_variables = variables_read(function)
+    root.policy_variables = [x for one in signatures.values() for x in variables_read(one)]
     # TensorFlow silences absl while it saves, and then sets these to absl's verbosity.
     levels = {logger: logger.level for logger in map(logging.getLogger, (None, "absl"))}
     try:
-        tf.saved_model.save(root, str(folder), {SIGNATURE: function})
+        tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:
         raise OSError(f"writing a SavedModel failed: {error.message}") from None
     finally:
@@ -49,6 +50,10 @@ class SavedFunction(Signature):
             self._model = tf.saved_model.load(path)  # Owns the signature's variables.
             super().__init__(self._model.signatures[SIGNATURE], device)
 
+    def signatures(self) -> dict[str, Signature]:
+        others = {name: x for name, x in self._model.signatures.items() if name != SIGNATURE}
+        return {SIGNATURE: self} | {name: Signature(x, self._device) for name, x in others.items()}
+
     def variable_values(self) -> list[np.ndarray]:
         """In the order in which the function first reads them."""
         return [variable.numpy() for variable in variables_read(self._model.signatures[SIGNATURE])]
@@ -60,7 +65,8 @@ def signature_defs(folder: Path) -> dict[str, Any]:
 
     saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     options = dict(preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
-    return {SIGNATURE: MessageToDict(saved.meta_graphs[0].signature_def[SIGNATURE], **options)}
+    definitions = saved.meta_graphs[0].signature_def.items()
+    return {name: MessageToDict(x, **options) for name, x in definitions if name[0] != "_"}
 
 
 def to_lite(folder: Path) -> bytes:
@@ -71,7 +77,49 @@ def to_lite(folder: Path) -> bytes:
         except Exception as error:  # The converter's own type is private.
             lacking = re.search(r"TF Select ops: .*", str(error))
             cause = lacking[0] if lacking else repr(error)[:300]
-    raise RunError(f"TensorFlow Lite cannot hold this model ({cause}). Use a simpler torso.")
+    raise RunError(
+        f"TensorFlow Lite cannot hold this model ({cause}). Use a simpler torso. For float64 "
+        "actions, convert the run or the saved agent, and not its export."
+    )
+
+
+class _Erfc:
+    """gelu uses it, and ONNX has only Erf. tf2onnx finds the method by its name."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        one = graph.make_const(f"{node.name}/one", np.array(1, np.float32))
+        erf = graph.make_node("Erf", list(node.input))
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def to_onnx(folder: Path) -> dict[str, Any]:
+    """An ONNX model for each signature."""
+    with hosting.host.quietly():
+        convert = import_extra("tf2onnx.convert", "--format=onnx", "onnx")
+    checker = import_extra("onnx.checker", "--format=onnx", "onnx")
+
+    import_extra("tf2onnx.handler", "--format=onnx", "onnx").tf_op("Erfc")(_Erfc)
+
+    def converted(signature: Any) -> Any:
+        inputs = signature.structured_input_signature[1]
+        specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in inputs.items()]
+        function = tf.function(
+            lambda *x: signature(**dict(zip(inputs, x, strict=True))), autograph=False
+        )
+        try:
+            with hosting.host.quietly():
+                model, _ = convert.from_function(function, specs, opset=_ONNX_OPSET)
+            checker.check_model(model)
+        except Exception as error:  # The converter has no type of its own.
+            cause = str(error).strip().splitlines()[0][:300]
+            raise RunError(f"ONNX cannot hold this model ({cause}). Use a simpler torso.") from None
+        return model
+
+    with _reading(folder) as path:
+        saved = tf.saved_model.load(path)
+    return {name: converted(signature) for name, signature in saved.signatures.items()}
 
 
 @contextlib.contextmanager

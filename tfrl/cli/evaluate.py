@@ -98,6 +98,8 @@ def _as_text(result: Evaluation) -> str:
     if result.baseline_mean_return is not None and result.mean_advantage is not None:
         rows["baseline's return"] = shown(result.baseline_mean_return)
         rows["lead over it"] = shown(result.mean_advantage, result.advantage_interval)
+    if result.alarm_steps is not None:
+        rows["episodes with alarm"] = str(sum(step is not None for step in result.alarm_steps))
     if result.capped_episodes:
         rows["cut short"] = str(result.capped_episodes)
     scores = result.scores()
@@ -106,9 +108,7 @@ def _as_text(result: Evaluation) -> str:
 
 
 COMMAND = Command("evaluate", __doc__, run)
-COMMAND.flag(
-    "model", "A run, a folder of versions such as RUN/best, a SavedModel or a URL.", "PATH"
-)
+COMMAND.flag("model", "A run, a folder of versions such as RUN/best, an export or a URL.", "PATH")
 COMMAND.flag("env", "Default: the environment that the run evaluated in.", "NAME")
 COMMAND.flag("env_kwargs", "Arguments for it, over the recorded ones.", "MAPPING")
 COMMAND.flag("wrappers", "In place of the recorded ones; none removes them.", "LIST")

@@ -12,6 +12,7 @@ from pathlib import Path
 from tfrl.cli.command import Command, Flags, required
 from tfrl.common.errors import UsageError, import_extra
 from tfrl.config.values import parse_count
+from tfrl.serving.request_log import RequestLog
 from tfrl.serving.versions import Versions
 from tfrl.storage import exports
 from tfrl.training.config import SCHEMA
@@ -24,19 +25,32 @@ def run(given: Flags) -> int:
         raise UsageError(f"name must be letters, digits, '_', '-' and '.', not '{name}'.")
     if not 0 <= port < 2**16:
         raise UsageError(f"port must be from 0 to 65535, not {port}.")
-    import_extra("aiohttp", "Serving", "serve")
+    for module in ("aiohttp", "prometheus_client"):
+        import_extra(module, "Serving", "serve")
     from tfrl.serving.server import serve
 
     is_run = exports.is_run(path)  # A run may not have reached its first export yet.
     if not is_run:
         exports.find_model(path)
+    log = _request_log(given)
     versions = Versions(path, SCHEMA.parse("device", given.get("device", "auto")))
     if not versions.refresh() and not is_run:
         raise UsageError(f"No version in {path} can be served. Write one with tfrl.export.")
     host = given.get("host") or "127.0.0.1"
     return 128 + asyncio.run(
-        serve(name, versions, host, port, lambda text: print(text, flush=True))
+        serve(name, versions, host, port, lambda text: print(text, flush=True), log)
     )
+
+
+def _request_log(given: Flags) -> RequestLog | None:
+    megabytes = parse_count("request_log_megabytes", given.get("request_log_megabytes", 100))
+    if megabytes < 1:
+        raise UsageError(f"request_log_megabytes must be 1 or more, not {megabytes}.")
+    if not given.get("request_log"):
+        if "request_log_megabytes" in given:
+            raise UsageError("--request_log_megabytes has no effect without --request_log.")
+        return None
+    return RequestLog(Path(given["request_log"]).expanduser(), megabytes * 10**6)
 
 
 COMMAND = Command("serve", __doc__, run)
@@ -45,3 +59,5 @@ COMMAND.flag("name", "The NAME in /v1/models/NAME.", "policy")
 COMMAND.flag("device", "Where the model runs: auto, cpu or gpu.", "auto")
 COMMAND.flag("host", "The address to listen on.", "127.0.0.1")
 COMMAND.flag("port", "0 takes any free port.", "8501")
+COMMAND.flag("request_log", "Log requests and answers here, and older ones in FILE.1.", "FILE")
+COMMAND.flag("request_log_megabytes", "The most that the two files hold together.", "100")

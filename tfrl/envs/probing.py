@@ -36,7 +36,7 @@ class RandomPlayer:
         self._seed, self._episodes, self._rng = seed, 0, generator(seed, "probe")
         return self
 
-    def move(self) -> tuple[Any, ...]:
+    def next_move(self) -> tuple[Any, ...]:
         try:
             if self.is_playing:
                 action = masks.random_actions(self._actions, self._rng, 1, self._mask())
@@ -65,7 +65,7 @@ def first_moves(player: RandomPlayer) -> Trace:
     trace: Trace = []
     deadline = time.monotonic() + _SECONDS
     while len(trace) < _MOVES and (len(trace) < _FEWEST_MOVES or time.monotonic() < deadline):
-        trace.append(player.move())
+        trace.append(player.next_move())
     return trace
 
 
@@ -77,18 +77,18 @@ def moves(
     for index in range(count):
         if fixed_dice:
             seed_global_generators(index)
-        trace.append(player.move())
+        trace.append(player.next_move())
         if beside:
             # Sharing only random numbers does no harm to a score.
             with global_generators_kept(), _generators_of_spaces_kept(player.env.env):
-                beside.move()
+                beside.next_move()
     return trace
 
 
 def whole_episode(player: RandomPlayer, most_steps: int) -> Trace:
-    trace = [player.start_over().move()]
+    trace = [player.start_over().next_move()]
     while player.is_playing and len(trace) <= most_steps:
-        trace.append(player.move())
+        trace.append(player.next_move())
     return trace
 
 

@@ -162,6 +162,11 @@ class Replay:
         memory = {MEMORY: store.take(MEMORY, slots)} if MEMORY in store.columns else {}
         return store.observations(slots) | memory
 
+    @property
+    def main_store(self) -> Store:
+        """That of the agent's own steps, or its dataset's if it takes none."""
+        return self._logged.store if self._logged and self._settings.is_offline else self.store
+
     def metrics(self, step: int) -> dict[str, float]:
         beta = {"priority_beta": self._beta(step)} if self._priorities else {}
         return {"reward_scale": self.rewards.scale} | beta

@@ -19,6 +19,7 @@ from tfrl.config.fields import (
 )
 from tfrl.envs.settings import LOCAL
 
+MONITORED_STEPS = 100_000  # A monitor learns from so many of the newest steps.
 _PRIORITIZED = when("prioritized", True)
 _WITH_A_DATASET = Condition("runs with a dataset", lambda c: bool(c.dataset))
 _WITH_AN_ENV = Condition("runs that have an env", lambda c: bool(c.env))
@@ -101,6 +102,7 @@ class RolloutSettings:
     num_envs: int = 1
     num_actors: int = 0
     recurrent: str = "none"
+    monitor: bool = False
 
     is_offline: ClassVar[bool] = False
     needs_outcomes: ClassVar[bool] = True
@@ -118,7 +120,7 @@ class RolloutSettings:
 
     @property
     def replay_capacity(self) -> int:
-        return self.rows + self.batches.history * self.num_envs
+        return max(self.rows + self.batches.history * self.num_envs, MONITORED_STEPS * self.monitor)
 
     @property
     def ratio(self) -> ReplayRatio:

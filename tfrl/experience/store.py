@@ -118,7 +118,7 @@ class Store:
         return self.columns[name].take(slots, axis=0)
 
     def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays:
-        leaves = self._leaves_at(slots, side)
+        leaves = self.leaves_at(slots, side)
         return leaves | self._past(slots, side) if self._past_steps else leaves
 
     def leaf(self, name: str, slots: np.ndarray, side: str = "observation") -> np.ndarray:
@@ -130,14 +130,14 @@ class Store:
         while len(steps) < self._past_steps:
             steps.insert(0, self.preceding(steps[0][0] if steps else slots))
         earlier, is_real = (np.stack(column, axis=-1) for column in zip(*steps, strict=True))
-        leaves = self._leaves_at(earlier, "observation")
+        leaves = self.leaves_at(earlier, "observation")
         leaves.pop(MASK, None)
         past = newest_past(leaves, self.take("action", earlier), is_real.astype(np.float32))
         for values in past.values():
             values[~is_real] = 0
         return past
 
-    def _leaves_at(self, slots: np.ndarray, side: str) -> Arrays:
+    def leaves_at(self, slots: np.ndarray, side: str) -> Arrays:
         return {name: self.leaf(name, slots, side) for name in self._leaves}
 
     def state(self) -> dict[str, Any]:

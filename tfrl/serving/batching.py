@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,9 @@ class _Waiting(NamedTuple):
 class Batcher:
     """No request waits for company, so a lone client pays nothing for batching."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_batch: Callable[[int], None]) -> None:
+        """`on_batch` gets the rows of each prediction."""
+        self._on_batch = on_batch
         self._queue: collections.deque[_Waiting] = collections.deque()
         self._worker: asyncio.Task[None] | None = None
         self._was_quick = False
@@ -40,8 +43,9 @@ class Batcher:
     async def _work(self) -> None:
         while self._queue:
             batch = self._next_batch()
+            self._on_batch(rows := sum(one.request.rows for one in batch))
             try:
-                if self._was_quick and sum(one.request.rows for one in batch) <= _FEW_ROWS:
+                if self._was_quick and rows <= _FEW_ROWS:
                     results = self._timed(batch)
                 else:
                     results = await asyncio.to_thread(self._timed, batch)
@@ -63,10 +67,14 @@ class Batcher:
     def _next_batch(self) -> list[_Waiting]:
         queue = self._queue
         batch = [queue.popleft()]
-        rows = batch[0].request.rows
-        while queue and queue[0].version is batch[0].version:
+        version, signature, rows = (
+            batch[0].version,
+            batch[0].request.signature,
+            batch[0].request.rows,
+        )
+        while queue and (queue[0].version, queue[0].request.signature) == (version, signature):
             rows += queue[0].request.rows
-            if rows > batch[0].version.row_size.most_rows:
+            if rows > version.forms[signature].size.most_rows:
                 break
             batch.append(queue.popleft())
         return batch
@@ -77,7 +85,7 @@ def _run(batch: list[_Waiting]) -> list[Arrays]:
     inputs = {
         name: np.concatenate([r.inputs[name] for r in requests]) for name in requests[0].inputs
     }
-    outputs, results, start = batch[0].version.function(inputs), [], 0
+    outputs, results, start = batch[0].version.signatures[requests[0].signature](inputs), [], 0
     for request in requests:
         results.append({name: x[start : start + request.rows] for name, x in outputs.items()})
         start += request.rows

@@ -1,6 +1,7 @@
 """A served model as a `Policy`."""
 
 import contextlib
+import functools
 import http.client
 import json
 import urllib.parse
@@ -13,8 +14,9 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError, check_format
 from tfrl.envs import recipes
 from tfrl.spaces.actions import CompositeActions, output_names
-from tfrl.spaces.interface import STATE, Interface
+from tfrl.spaces.interface import SIGNATURE, STATE, Interface
 from tfrl.spaces.masks import MASK
+from tfrl.spaces.transitions import EVIDENCE, MONITOR
 from tfrl.storage import exports
 
 _TIMEOUT_SECONDS = 60
@@ -42,21 +44,30 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
     leaves = actions.leaves.values() if isinstance(actions, CompositeActions) else [actions]
     dtypes = dict(zip(output_names(actions), (leaf.space.dtype for leaf in leaves), strict=True))
 
-    def predict(inputs: Arrays) -> Arrays:
+    def predict(signature: str, inputs: Arrays) -> Arrays:
         columns = {name: values.tolist() for name, values in inputs.items()}
-        outputs = model.call(":predict", {"inputs": columns})["outputs"]
+        outputs = model.call(":predict", {"signature_name": signature, "inputs": columns})[
+            "outputs"
+        ]
         named = outputs if isinstance(outputs, dict) else {next(iter(dtypes)): outputs}
         return {name: np.array(x, dtypes.get(name, np.float32)) for name, x in named.items()}
 
-    return Policy(predict, record)
+    names = [SIGNATURE, *[MONITOR] * (MONITOR in record)]
+    return Policy({name: functools.partial(predict, name) for name in names}, record)
 
 
 def _further_inputs(metadata: dict[str, Any]) -> dict[str, Any]:
-    """What a record would say of a mask and a state, from the signature."""
+    """What a record would say of a mask, a state and a monitor, from the signatures."""
     signatures = metadata.get("signature_def", {}).get("signature_def", {})
-    inputs = signatures.get("serving_default", {}).get("inputs", {})
-    size = int(inputs[STATE]["tensor_shape"]["dim"][1]["size"]) if STATE in inputs else 0
-    return {MASK: MASK in inputs, "state_size": size}
+
+    def width(signature: str, name: str) -> int:
+        tensor = signatures.get(signature, {}).get("inputs", {}).get(name)
+        return int(tensor["tensor_shape"]["dim"][1]["size"]) if tensor else 0
+
+    monitor = (
+        {MONITOR: {"evidence_size": width(MONITOR, EVIDENCE)}} if MONITOR in signatures else {}
+    )
+    return {MASK: bool(width(SIGNATURE, MASK)), "state_size": width(SIGNATURE, STATE)} | monitor
 
 
 class _ServedModel:

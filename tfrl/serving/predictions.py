@@ -10,6 +10,8 @@ from tfrl.serving.admission import Admission, Hold
 from tfrl.serving.batching import Batcher
 from tfrl.serving.compression import decompress
 from tfrl.serving.limits import SMALL_BYTES, Refusal, check_body_bytes
+from tfrl.serving.metrics import Metrics
+from tfrl.serving.request_log import RequestLog
 from tfrl.serving.versions import Version
 from tfrl.serving.worker import Worker
 
@@ -21,8 +23,9 @@ _SMALL_COMPRESSED_BYTES = 32 << 10
 
 
 class Predictions:
-    def __init__(self) -> None:
-        self._admission, self._batcher, self._worker = Admission(), Batcher(), Worker()
+    def __init__(self, metrics: Metrics, log: RequestLog | None) -> None:
+        self._admission, self._worker = Admission(), Worker()
+        self._batcher, self._metrics, self._log = Batcher(metrics.batch_rows.observe), metrics, log
 
     async def respond(self, request: web.Request, version: Version) -> web.StreamResponse:
         with self._admission.admit() as hold:
@@ -36,15 +39,21 @@ class Predictions:
     async def _answer(self, request: web.Request, version: Version, hold: Hold) -> bytes:
         encoding = request.headers.get("Content-Encoding", "").lower()
         parsed = await self._parse(await _receive(request, hold), encoding, version)
-        answer_bytes = parsed.rows * version.row_size.outputs * _ANSWER_BYTES_PER_NUMBER
+        numbers = parsed.rows * version.forms[parsed.signature].size.outputs
+        answer_bytes = numbers * _ANSWER_BYTES_PER_NUMBER
         hold(sum(values.nbytes for values in parsed.inputs.values()) + answer_bytes)
         outputs = await self._batcher.predict(version, parsed)
         if answer_bytes <= SMALL_BYTES:
-            return protocol.answer(outputs, parsed.in_rows)
-        return await self._worker.run(protocol.answer, outputs, parsed.in_rows)
+            answer = protocol.answer(outputs, parsed.in_rows)
+        else:
+            answer = await self._worker.run(protocol.answer, outputs, parsed.in_rows)
+        self._metrics.answered(parsed, outputs)
+        if self._log:
+            self._log.add(version.number, parsed, outputs)
+        return answer
 
     async def _parse(self, body: bytes, encoding: str, version: Version) -> protocol.Request:
-        model = version.interface, version.row_size
+        model = version.interface, version.forms
         if not encoding or len(body) <= _SMALL_COMPRESSED_BYTES:
             text = decompress(body, encoding, SMALL_BYTES)
             if len(text) <= SMALL_BYTES:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import reprlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,9 @@ from tfrl.serving import limits
 from tfrl.serving.compression import decompress
 from tfrl.serving.limits import Refusal, RowSize
 from tfrl.spaces import masks
-from tfrl.spaces.interface import Interface
+from tfrl.spaces.interface import SIGNATURE, Interface
 from tfrl.spaces.leaves import BadValue, Leaf
 
-SIGNATURE = "serving_default"
 _WHOLE_NUMBERS: tuple[set[type], str] = {int}, "whole numbers, written as 1 and not 1.0"
 _JSON_TYPES: dict[type, tuple[set[type], str]] = {
     np.float32: ({int, float}, "numbers"),
@@ -24,23 +24,36 @@ _JSON_TYPES: dict[type, tuple[set[type], str]] = {
 }
 
 
+class Form(NamedTuple):
+    """What one signature takes."""
+
+    leaves: tuple[Leaf, ...]
+    size: RowSize
+
+
 class Request(NamedTuple):
     inputs: Arrays
     rows: int
     in_rows: bool  # It came as "instances", and is answered by "predictions".
+    signature: str = SIGNATURE
 
 
-def parse_request(body: bytes, encoding: str, interface: Interface, size: RowSize) -> Request:
+def parse_request(
+    body: bytes, encoding: str, interface: Interface, forms: Mapping[str, Form]
+) -> Request:
     text = decompress(body, encoding, limits.MAX_BODY_BYTES)
     limits.check_body_bytes(len(text), " after decompression")
-    document = _parse_json(text, size)
+    document = _parse_json(text, forms[SIGNATURE].size)
     if not isinstance(document, dict) or ("instances" in document) == ("inputs" in document):
         raise Refusal(
             'The body must be a JSON object with exactly one of "instances" and "inputs".'
         )
-    if (signature := document.get("signature_name") or SIGNATURE) != SIGNATURE:
-        raise Refusal(f"Unknown signature_name {reprlib.repr(signature)}. Use {SIGNATURE}.")
-    leaves = {leaf.name: leaf for leaf in interface.inputs}
+    signature = document.get("signature_name") or SIGNATURE
+    if not isinstance(signature, str) or signature not in forms:
+        raise Refusal(
+            f"Unknown signature_name {reprlib.repr(signature)}. Use {' or '.join(forms)}."
+        )
+    leaves = {leaf.name: leaf for leaf in forms[signature].leaves}
     if in_rows := "instances" in document:
         rows = [_by_name(row, leaves) for row in _batch(document["instances"], "instances")]
         columns = {name: [row[name] for row in rows] for name in leaves}
@@ -50,12 +63,13 @@ def parse_request(body: bytes, encoding: str, interface: Interface, size: RowSiz
     sizes = {name: len(values) for name, values in inputs.items()}
     if len(set(sizes.values())) > 1:
         raise Refusal(f"The inputs must have equal batch sizes, not {sizes}.")
-    if interface.is_masked:
+    limits.check_rows(max(sizes.values()), forms[signature].size)
+    if masks.MASK in inputs:
         try:
             masks.refuse_dead_ends(interface.actions, inputs[masks.MASK])
         except BadValue as error:
             raise Refusal(f"In one row, {error}.") from None
-    return Request(inputs, max(sizes.values()), in_rows)
+    return Request(inputs, max(sizes.values()), in_rows, signature)
 
 
 def answer(outputs: Arrays, in_rows: bool) -> bytes:

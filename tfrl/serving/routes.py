@@ -1,20 +1,27 @@
 """TensorFlow Serving's routes, as an aiohttp application."""
 
 import reprlib
+import time
 import traceback
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from prometheus_client.exposition import choose_encoder
 
 from tfrl.serving.limits import Refusal
+from tfrl.serving.metrics import Metrics
 from tfrl.serving.predictions import Predictions
+from tfrl.serving.request_log import RequestLog
 from tfrl.serving.versions import Version, Versions
 
 
-def application(name: str, versions: Versions) -> web.Application:
-    model = _Model(name, versions)
+def application(name: str, versions: Versions, log: RequestLog | None) -> web.Application:
+    model = _Model(name, versions, log)
     app = web.Application(middlewares=[model.errors_as_json])
     app.on_cleanup.append(model.close)
+    app.router.add_get("/health", model.health)
+    for path in ("/metrics", "/monitoring/prometheus/metrics"):
+        app.router.add_get(path, model.metrics)
     for choice in (
         "",
         f"/{_any_case('versions')}/{{version:[0-9]{{1,18}}}}",
@@ -38,9 +45,19 @@ async def _leave_to_the_handler(request: web.Request) -> None:
 
 
 class _Model:
-    def __init__(self, name: str, versions: Versions) -> None:
+    def __init__(self, name: str, versions: Versions, log: RequestLog | None) -> None:
         self._name, self._versions = name, versions
-        self._predictions = Predictions()
+        self._metrics = Metrics(versions)
+        self._predictions = Predictions(self._metrics, log)
+
+    async def health(self, request: web.Request) -> web.Response:
+        version = max(self._versions.loaded, default=None)
+        state, status = ("no version yet", 503) if version is None else ("ok", 200)
+        return web.json_response({"status": state, "version": version}, status=status)
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+        return web.Response(body=encode(self._metrics.registry), headers={"Content-Type": kind})
 
     async def status(self, request: web.Request) -> web.Response:
         sound = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
@@ -53,7 +70,11 @@ class _Model:
         return web.json_response({"model_spec": spec, "metadata": version.metadata})
 
     async def predict(self, request: web.Request) -> web.StreamResponse:
-        return await self._predictions.respond(request, self._find(request)[0])
+        began = time.monotonic()
+        try:
+            return await self._predictions.respond(request, self._find(request)[0])
+        finally:
+            self._metrics.request_ended(time.monotonic() - began)
 
     async def close(self, app: web.Application) -> None:
         self._predictions.close()
@@ -73,11 +94,12 @@ class _Model:
                 f"Nothing is at {asked}. The model is at /v1/models/{self._name}.",
             )
         except web.HTTPMethodNotAllowed as error:
-            (allowed,) = error.allowed_methods
+            allowed = min(error.allowed_methods)
             status, message = 400, f"{request.path} takes {allowed}, not {request.method}."
         except Exception as error:
             traceback.print_exc()
             status, message = 500, f"Internal error: {error!r:.300}"
+        self._metrics.failed(status)
         return web.json_response({"error": message}, status=status)
 
     def _find(self, request: web.Request) -> list[Version]:

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tfrl.common.errors import UsageError
 from tfrl.serving.admission import MAX_WAITING_REQUESTS
+from tfrl.serving.request_log import RequestLog
 from tfrl.serving.routes import application
 from tfrl.serving.versions import Versions
 
@@ -17,11 +18,16 @@ _GRACE_SECONDS = 1.5
 
 
 async def serve(
-    name: str, versions: Versions, host: str, port: int, announce: Callable[[str], None]
+    name: str,
+    versions: Versions,
+    host: str,
+    port: int,
+    announce: Callable[[str], None],
+    log: RequestLog | None = None,
 ) -> int:
     """Serves until SIGINT or SIGTERM, and returns that signal. Requests in hand get a moment."""
     runner = web.AppRunner(
-        application(name, versions),
+        application(name, versions, log),
         access_log=None,
         auto_decompress=False,
         shutdown_timeout=_GRACE_SECONDS,

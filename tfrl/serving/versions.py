@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from tfrl.backend.devices import Device, open_device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.serving.limits import RowSize
+from tfrl.serving.protocol import Form
 from tfrl.spaces.actions import DiscreteActions
-from tfrl.spaces.interface import Interface
-from tfrl.spaces.leaves import zeros
+from tfrl.spaces.interface import SIGNATURE, Interface
+from tfrl.spaces.transitions import MONITOR, Transitions
 from tfrl.storage import atomic, exports
 
 # The one before the newest stays, for a client that has just read its number.
@@ -25,9 +26,9 @@ _KEPT = 2
 @dataclasses.dataclass(frozen=True, eq=False)
 class Version:
     number: int
-    function: Callable[[Arrays], Arrays]
+    signatures: Mapping[str, Callable[[Arrays], Arrays]]
     interface: Interface
-    row_size: RowSize
+    forms: Mapping[str, Form]
     metadata: dict[str, Any]
 
 
@@ -83,20 +84,27 @@ def _load(number: int, folder: Path, device: Device) -> Version:
     from tfrl.backend.saved_models import SavedFunction, signature_defs
 
     record = exports.read_record(folder)
-    function = SavedFunction(folder, device)
+    signatures, forms = SavedFunction(folder, device).signatures(), {}
     try:
         interface = Interface.from_record(record)
-        # The first call is slow, and no request should be the one to find a fault.
-        inputs = interface.as_inputs(zeros(interface.inputs, 1))
-        outputs = function(inputs)
-        signatures = signature_defs(folder)
+        leaves = {SIGNATURE: interface.inputs}
+        if MONITOR in signatures:
+            leaves[MONITOR] = Transitions(interface, record[MONITOR]["evidence_size"]).inputs
+        trials = {}
+        for name, some in leaves.items():
+            # The first call is slow, and no request should be the one to find a fault.
+            inputs: Arrays = {
+                leaf.name: np.zeros((1, *leaf.shape), leaf.input_dtype) for leaf in some
+            }
+            trials[name] = outputs = signatures[name](inputs)
+            sizes = (sum(x.size for x in row.values()) for row in (inputs, outputs))
+            forms[name] = Form(some, RowSize(*sizes))
+        metadata = {"signature_def": {"signature_def": signature_defs(folder)}, "tfrl": record}
     except Exception as error:
         raise UsageError(f"{folder} fails a trial prediction: {error!r:.200}") from None
-    if not all(np.isfinite(values).all() for values in outputs.values()):
+    if not all(np.isfinite(x).all() for outputs in trials.values() for x in outputs.values()):
         raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.")
-    metadata = {"signature_def": {"signature_def": signatures}, "tfrl": record}
-    row_size = RowSize(*(sum(x.size for x in row.values()) for row in (inputs, outputs)))
-    return Version(number, function, interface, row_size, metadata)
+    return Version(number, signatures, interface, forms, metadata)
 
 
 def _check_same_spaces(new: Version, served: Version) -> None:

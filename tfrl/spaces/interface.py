@@ -19,6 +19,7 @@ from tfrl.spaces.observations import Observations
 from tfrl.spaces.settings import PLAIN_READING, Reading
 from tfrl.spaces.structure import parts
 
+SIGNATURE = "serving_default"  # The policy's, in an export.
 STATE, NEXT_STATE = "state", "next_state"
 
 

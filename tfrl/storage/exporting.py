@@ -5,40 +5,42 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfrl.storage import atomic, exports
+from tfrl.storage import atomic, exports, portable
 
 if TYPE_CHECKING:
     from tfrl.agents.policy import PolicyGraph
 
 
-def write_saved_model(policy: "PolicyGraph", path: Path, record: dict[str, Any]) -> None:
+def write_saved_model(
+    policy: "PolicyGraph", path: Path, record: dict[str, Any], only_float32: bool = False
+) -> None:
     from tfrl.backend import saved_models
 
-    record = {
-        "format_version": exports.FORMAT_VERSION,
-        **record,
-        **policy.interface.record(),
-        "variables": policy.variable_names,
-    }
+    record = {"format_version": exports.FORMAT_VERSION, **record, **policy.record()}
+    record["variables"] = policy.variable_names
     with atomic.replacing(path, exports.own_files) as draft:
-        saved_models.save(policy.function, draft)
+        saved_models.save(policy.signatures(only_float32), draft)
         (draft / exports.RECORD).parent.mkdir(exist_ok=True)
         (draft / exports.RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
 
-def write_lite(policy: "PolicyGraph", path: Path) -> None:
+def write_portable(policy: "PolicyGraph", path: Path, record: dict[str, Any], kind: str) -> None:
     """Continuous actions come out as float32, since Lite has no float64 arithmetic."""
-    from tfrl.backend import saved_models
-
     with tempfile.TemporaryDirectory() as scratch:
-        saved_models.save(policy.trace(only_float32=True), Path(scratch))
-        convert_to_lite(Path(scratch), path)
+        write_saved_model(policy, Path(scratch, "model"), record, only_float32=True)
+        convert(Path(scratch, "model"), path, kind)
 
 
-def convert_to_lite(model: Path, path: Path) -> None:
+def convert(model: Path, path: Path, kind: str) -> None:
+    """From a SavedModel to `onnx` or `tflite`."""
     from tfrl.backend import saved_models
 
-    atomic.write_file(path, saved_models.to_lite(model), exports.own_lite_file)
+    record = exports.read_record(model)
+    if kind == "onnx":
+        content = portable.onnx_bytes(saved_models.to_onnx(model), record)
+    else:
+        content = portable.lite_bytes(saved_models.to_lite(model), record)
+    atomic.write_file(path, content, portable.own_file)
 
 
 class RunExports:

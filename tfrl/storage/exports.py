@@ -32,12 +32,6 @@ def own_files(model: Path) -> list[Path]:
     return [model / name for name in _FILES]
 
 
-def own_lite_file(path: Path) -> list[Path]:
-    """A Lite file keeps no record, but has the names of tfrl's signature."""
-    marks = (b"TFL3", b"serving_default_observation", b"action")
-    return list(atomic.file_if(lambda content: all(mark in content for mark in marks))(path))
-
-
 def is_run(path: Path) -> bool:
     return (path / EXPORT).is_dir() or (path / "config.yaml").is_file()
 

@@ -104,7 +104,7 @@ class _RandomPlay:
                 return
             if (began := time.monotonic()) > deadline and self._steps and not must_go_on:
                 return
-            player.move()
+            player.next_move()
             self._seconds += time.monotonic() - began
             if is_step and not player.fault:
                 self._steps += 1

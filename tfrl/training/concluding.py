@@ -41,6 +41,7 @@ def conclude(
         found += findings.about_the_curve(read_table(folder.path / EVALUATIONS), last.episodes)
     facts = {name: getattr(plan.config, name) for name in ("agent", "env", "baseline")}
     facts |= {"device": plan.device_used, "step": trainer.agent.steps}
+    facts |= trainer.agent.policy.calibration.figures
     if evaluation is None and stop_reason not in ("signal", "error"):
         facts["held_out"] = figures = held_out.judge(trainer)
         found += (

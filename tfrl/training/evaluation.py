@@ -20,6 +20,7 @@ from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
 from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
 from tfrl.spaces.actions import from_outputs, of_chosen
 from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
+from tfrl.spaces.transitions import Transitions
 from tfrl.training.scores import Evaluation
 
 # "random", or a function from an observation to an action.
@@ -42,6 +43,7 @@ class Move(NamedTuple):
     action: Any  # The environment's.
     outcome: Outcome
     is_last: bool
+    chosen: Arrays  # The value and the spreads of the policy's action, where it has them.
 
 
 OnStep = Callable[[Move], None]
@@ -62,6 +64,7 @@ class _Episode:
     totals: dict[str, float] = dataclasses.field(default_factory=dict)
     record: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it is over.
     is_capped: bool = False
+    chosen: Arrays = dataclasses.field(default_factory=dict)
     state: np.ndarray | None = None  # The policy's.
 
 
@@ -169,7 +172,16 @@ class Evaluator:
                 episode.is_capped = not outcome.episode and episode.env.episode_length == self._cap
                 is_over = bool(outcome.episode) or episode.is_capped
                 if self._on_step:
-                    self._on_step(Move(episode.index, seen[lane], actions[lane], outcome, is_over))
+                    self._on_step(
+                        Move(
+                            episode.index,
+                            seen[lane],
+                            actions[lane],
+                            outcome,
+                            is_over,
+                            episode.chosen,
+                        )
+                    )
                 if is_over:
                     playing.pop(lane).record = outcome.episode or episode.env.episode()
 
@@ -184,8 +196,10 @@ class Evaluator:
         for row, episode in enumerate(playing):
             if NEXT_STATE in outputs:
                 episode.state = outputs[NEXT_STATE][row]
-            for name, value in of_chosen(actions, outputs, row, _UNCERTAINTY).items():
-                episode.totals[name] = episode.totals.get(name, 0.0) + float(value)
+            if outputs.keys() & _UNCERTAINTY:
+                episode.chosen = of_chosen(actions, outputs, row, ("q_values", *_UNCERTAINTY))
+            for name in (name for name in _UNCERTAINTY if name in outputs):
+                episode.totals[name] = episode.totals.get(name, 0.0) + float(episode.chosen[name])
             if epsilon and episode.rng.random() < epsilon:
                 chosen.append(random_action(episode.env, actions, episode.rng))
             else:
@@ -228,6 +242,17 @@ class PeriodicEvaluation:
                 )
         self._unseen_info_keys.clear()
         return result
+
+
+def steps_of(transitions: Transitions, moves: Sequence[Move]) -> Arrays:
+    before = arrays.stack([move.observation for move in moves])
+    after = arrays.stack([move.outcome.next_observation for move in moves])
+    return transitions.of_stored(before, [move.action for move in moves], after)
+
+
+def is_whole(move: Move) -> bool:
+    """False for a terminal step that gave no observation."""
+    return move.outcome.next_observation is not move.observation
 
 
 def find_baseline(given: Baseline) -> Baseline | None:

@@ -6,14 +6,25 @@ from typing import Any
 import numpy as np
 
 from tfrl.common import arrays
-from tfrl.experience.store import Store
+from tfrl.experience.store import SIDES, Store
 from tfrl.spaces.structure import name_for, parts
 from tfrl.storage.datasets.values import actions_from
 from tfrl.training.findings import Finding
+from tfrl.training.plan import Plan
 from tfrl.training.trainer import Trainer
 
 _MOST_ROWS, _ROWS_AT_ONCE = 20_000, 256
 _NEARLY_ALL, _NEXT_TO_NOTHING = 0.98, 0.05
+
+
+def store_of(plan: Plan) -> Store:
+    assert plan.dataset
+    which, actions = plan.logged_rows[1], plan.interface.actions
+    fields = {"action": arrays.Field(actions.shape, actions.dtype)}
+    store = Store(max(1, int(which.sum())), 1, plan.interface.leaves, fields, plan.config.history)
+    for steps in plan.dataset.episodes.steps(which):
+        store.extend({name: steps[name] for name in (*SIDES, "action")}, steps["ended"])
+    return store
 
 
 def judge(trainer: Trainer) -> dict[str, Any] | None:
@@ -23,12 +34,7 @@ def judge(trainer: Trainer) -> dict[str, Any] | None:
     episodes, which, actions = plan.dataset.episodes, plan.logged_rows[1], plan.interface.actions
     if not which.any():
         return None
-    fields = {"action": arrays.Field(actions.shape, actions.dtype)}
-    store = Store(int(which.sum()), 1, plan.interface.leaves, fields, plan.config.history)
-    for steps in episodes.steps(which):
-        store.extend(
-            {x: steps[x] for x in ("observation", "next_observation", "action")}, steps["ended"]
-        )
+    store = store_of(plan)
     slots = np.unique(np.linspace(0, len(store) - 1, _MOST_ROWS).round().astype(np.int64))
     batches = np.array_split(slots, -(-len(slots) // _ROWS_AT_ONCE))
     outputs = arrays.concatenate([policy.on_stored(store.observations(some)) for some in batches])
@@ -37,12 +43,8 @@ def judge(trainer: Trainer) -> dict[str, Any] | None:
     chosen = actions_from(flat, actions, lambda *_: None).reshape(len(slots), -1)
     logged, choices = store.take("action", slots).reshape(len(slots), -1), len(actions.choices)
 
-    figures: dict[str, Any] = {
-        "steps": len(store),
-        "episodes": max(
-            1, int(episodes.is_last[which | ~episodes.is_step & np.roll(which, 1)].sum())
-        ),
-    }
+    count = store.begins_episode(np.arange(len(store))).sum()
+    figures: dict[str, Any] = {"steps": len(store), "episodes": int(count)}
     if choices:
         counts = [np.unique(column, return_counts=True)[1] for column in logged.T[:choices]]
         figures["agreement"] = float((chosen == logged)[:, :choices].mean())

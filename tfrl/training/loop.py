@@ -13,6 +13,7 @@ from tfrl.envs.simulator import LONGEST_EPISODE
 from tfrl.storage.exporting import RunExports
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, Row, read_table
+from tfrl.training.calibrating import calibrate
 from tfrl.training.collecting import Collector
 from tfrl.training.concluding import conclude
 from tfrl.training.evaluation import PeriodicEvaluation, Predictor
@@ -78,7 +79,7 @@ class RunLoop:
                 stop_reason, metrics = self._train(callback, signals)
                 with self._meeting_faults():
                     self._finish_the_episode(signals)
-                    evaluation, last = self._finish(bool(self._evaluation) and not signals.received)
+                    evaluation, last = self._finish(is_in_a_hurry=bool(signals.received))
         except RunError as error:
             known = [diverged(error.args[1])] if isinstance(error, Diverged) else []
             with contextlib.suppress(OSError):  # The error may be a full disk.
@@ -132,14 +133,17 @@ class RunLoop:
         while self._collector.steps_in_the_way and self.step < give_up_at and not signals.received:
             self._collector.advance()
 
-    def _finish(self, evaluates: bool) -> tuple[Row | None, Evaluation | None]:
+    def _finish(self, is_in_a_hurry: bool) -> tuple[Row | None, Evaluation | None]:
         """Returns the row of an evaluation that this added, and the last policy's scores."""
+        evaluates = self._evaluation is not None and not is_in_a_hurry
+        is_recalibrated = not is_in_a_hurry and self._calibrate()
         self._checkpoint()
         # After the checkpoint, so that a resumed run's logs are those of an unbroken one.
-        is_logged = (self.last_evaluation or {}).get("step") == self.step
+        last = self.last_evaluation or {}
+        is_logged = last.get("step") == self.step
         row = self._evaluate() if evaluates and not is_logged else None
-        if not self._exports.has(self.step):
-            self._export({})
+        if not self._exports.has(self.step) or (is_recalibrated and not row):
+            self._export({"mean_return": last["mean_return"]} if is_logged else {})
         if evaluates and self.step not in self._scores_by_step:  # A finished run was resumed.
             return row, self._score()
         return row, self._scores_by_step.get(self.step) if evaluates else None
@@ -153,6 +157,8 @@ class RunLoop:
         evaluation = None
         is_wanted = is_due(settings.eval_every_steps, last_chance, self.step)
         if (is_wanted or self.step >= settings.steps) and not self._collector.steps_in_the_way:
+            if self.step >= settings.steps:
+                self._calibrate()
             evaluation = self._evaluate()
         if is_due(settings.checkpoint_every_steps, before, self.step):
             self._checkpoint()
@@ -168,6 +174,14 @@ class RunLoop:
         self.last_evaluation = self.trainer.logs.evaluation(self.step, result.scores())
         self._export({"mean_return": result.mean_return})
         return self.last_evaluation
+
+    def _calibrate(self) -> bool:
+        """Returns whether the policy's export and checkpoint are now out of date."""
+        self._collector.give_way()
+        is_new = calibrate(self.trainer, self._evaluation.evaluator if self._evaluation else None)
+        if is_new:
+            self._checkpointed_step = None
+        return is_new
 
     def _score(self) -> Evaluation:
         assert self._evaluation

@@ -117,9 +117,8 @@ def task_of(interface: Interface, is_atari: bool = False, limit: int | None = No
 def fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
     capacity, needed = plan.config.replay_capacity, plan.replay_bytes
     if plan.agent.experience.is_on_policy:
-        refuse_if_too_large(
-            "rollout_steps", plan.config.rollout_steps, _COPIES_OF_A_ROLLOUT * needed
-        )
+        copies = 1 if plan.config.monitor else _COPIES_OF_A_ROLLOUT
+        refuse_if_too_large("rollout_steps", plan.config.rollout_steps, copies * needed)
     elif "replay_capacity" in given:
         refuse_if_too_large("replay_capacity", capacity, needed)
     elif (smaller := comfortable_capacity(capacity, needed)) < capacity:

@@ -87,7 +87,7 @@ def _goals(plan: Plan, simulator: Simulator, parts: contextlib.ExitStack) -> Goa
         env = parts.enter_context(contextlib.closing(simulator.make()))
     goals = Goals(env, plan.interface.observations, plan.config.env)
     if simulator.vector is None and simulator.lone is None:  # Its rules may need a first reset.
-        RandomPlayer(env, plan.interface, plan.config.env).move()
+        RandomPlayer(env, plan.interface, plan.config.env).next_move()
     return goals
 
 

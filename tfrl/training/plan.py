@@ -13,6 +13,7 @@ from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
+from tfrl.common.errors import UsageError
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.batch import BatchSpec
@@ -21,9 +22,12 @@ from tfrl.envs.simulator import Traits
 from tfrl.experience.footprint import replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
+from tfrl.spaces.transitions import Transitions
 from tfrl.storage.datasets.dataset import Dataset
 from tfrl.training.config import SCHEMA, Config
 from tfrl.training.evaluation import Baseline, EvaluationProtocol
+
+FEWEST_HEALTHY_EPISODES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,14 @@ class Plan:
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By rules, for this task.
     traits: Traits = dataclasses.field(default_factory=Traits)
     dataset: Dataset | None = None
+
+    def __post_init__(self) -> None:
+        if self.config.monitor:
+            Transitions(self.interface).refuse_if_unfit()
+            if self.config.calibration_episodes in range(FEWEST_HEALTHY_EPISODES):
+                raise UsageError(
+                    f"monitor needs at least {FEWEST_HEALTHY_EPISODES} calibration_episodes."
+                )
 
     @functools.cached_property
     def logged_rows(self) -> tuple[np.ndarray, np.ndarray]:

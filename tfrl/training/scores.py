@@ -14,6 +14,8 @@ class Evaluation:
     info: dict[str, list[float]]
     uncertainty: dict[str, list[float]]
     baseline_returns: list[float] = dataclasses.field(default_factory=list)  # On the same seeds.
+    # For a policy with a monitor: the step of each episode's first alarm, from 1, or None.
+    alarm_steps: list[int | None] | None = None
 
     @property
     def episodes(self) -> int:

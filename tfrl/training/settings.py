@@ -49,6 +49,8 @@ class EvaluationSettings:
 
     eval_episodes: int = setting(10, "Episodes per evaluation.", POSITIVE, resumable=True)
     baseline: str = setting("random", "What the last policy is compared with: random, none, or module:name, a function from observation to action.", choices=("random", "none"), takes_code=True, resumable=True)
+    monitor: bool = setting(False, "At the end, give the export a monitor, which notices that the environment has changed.")
+    calibration_episodes: int | None = setting(None, "Episodes that the last policy plays for its monitor and its intervals. Default: up to 200, within half as many steps as the run had.", NOT_NEGATIVE, resumable=True)
     eval_env: str | None = setting(None, "Evaluate on this environment. Default: env.")
     eval_env_kwargs: dict[str, Any] | None = setting(None, "Its arguments. Default: env_kwargs, unless eval_env is set.")
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", FRACTION, only=_DISCRETE, resumable=True)

@@ -50,6 +50,16 @@ def verdict(summary: Summary) -> list[str]:
             lines.append(
                 f"The baseline finished no episode. Run evaluate --baseline={summary['baseline']}."
             )
+    if figures := summary.get("intervals"):
+        lines.append(
+            f"Its 90% intervals covered {figures['coverage']:.0%} of returns in "
+            f"{figures['episodes']} new episodes. They are {number(figures['mean_width'])} wide, "
+            f"against {number(figures['width_without_the_state'])} for one that ignores the state."
+        )
+    if figures := summary.get("monitor"):
+        lines.append(
+            f"The monitor's alarm is set on {figures['source']}, {figures['episodes']} in all."
+        )
     if "held_out" in summary:
         lines += _without_an_environment(summary["held_out"])
     return lines + [f"{one['code']}: {one['message']}" for one in summary["findings"]]

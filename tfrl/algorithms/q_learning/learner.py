@@ -90,8 +90,8 @@ class QLearner:
         given, returns = settings.posterior.kl_weight, self.q.returns
         kl_weight = 1 / replay_size if given in (None, AUTO) else given
         if given == AUTO and isinstance(returns, Gaussian):
-            variance = tf.stop_gradient(tf.square(returns.std(chosen)))
-            kl_weight *= tf.reduce_mean(variance**settings.returns.nll_beta)
+            typical_std = tf.exp(tf.reduce_mean(tf.math.log(returns.std(chosen))))
+            kl_weight *= tf.stop_gradient(typical_std ** (2 * settings.returns.nll_beta))
         return loss + kl_weight * kl, {"kl": kl}
 
     def _diagnostics(self, target: tf.Tensor) -> Tensors:

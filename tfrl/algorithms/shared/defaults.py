@@ -64,7 +64,10 @@ _ACTOR_CRITIC_ON_VECTORS = dict(
 )
 ACTOR_CRITIC: dict[str, Preset] = {
     "vector": _ACTOR_CRITIC_ON_VECTORS,
-    "board": _ACTOR_CRITIC_ON_VECTORS | ON_BOARDS,
+    "board": _ACTOR_CRITIC_ON_VECTORS
+    | ON_BOARDS
+    # Beside a whole board's features, the action would be drowned.
+    | dict(hidden_sizes=(64, 64), action_layer=lambda c: 2 if len(c.hidden_sizes) > 1 else 1),
     "image": _ACTOR_CRITIC_ON_IMAGES | dict(normalize_observations=True),
     "atari": _ACTOR_CRITIC_ON_IMAGES | ATARI_PROTOCOL,
 }

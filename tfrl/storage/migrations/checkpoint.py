@@ -31,6 +31,7 @@ def from_format_1(state: State) -> State:
             "held": [0, 0],
         },
         "carried": {},
+        "calibration": None,
         "next_memory": None,
         # What rewards it has seen was not recorded, so no finding may rest on that.
         "rewards": {"sums": 0, "seen": [math.inf, -math.inf, math.inf, True], "followed": None},

@@ -1,0 +1,93 @@
+"""Exports as one file, for ONNX Runtime or LiteRT. Reading them needs no TensorFlow."""
+
+import base64
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError, check_format, import_extra
+from tfrl.spaces.interface import SIGNATURE
+from tfrl.storage import atomic, exports
+
+Signatures = dict[str, Callable[[Arrays], Arrays]]
+_RECORD = (
+    "tfrl.json"  # The name of an entry of an ONNX file's metadata, or of a Lite file's archive.
+)
+
+
+def onnx_bytes(models: dict[str, Any], record: dict[str, Any]) -> bytes:
+    """ONNX has one graph to a file, so other signatures ride in its metadata."""
+    policy = models.pop(SIGNATURE)
+    policy.metadata_props.add(key=_RECORD, value=json.dumps(record))
+    for name, model in models.items():
+        policy.metadata_props.add(key=name, value=base64.b64encode(model.SerializeToString()))
+    return bytes(policy.SerializeToString())
+
+
+def lite_bytes(model: bytes, record: dict[str, Any]) -> bytes:
+    """Lite's own way to attach a file is a zip archive after the model."""
+    content = io.BytesIO(model)
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.writestr(zipfile.ZipInfo(_RECORD), json.dumps(record))
+    return content.getvalue()
+
+
+def own_file(path: Path) -> list[Path]:
+    """A Lite file of format 1 has no record, but has the names of tfrl's signature."""
+    marks = (
+        (b"TFL3", b"serving_default_observation", b"action"),
+        (_RECORD.encode(), b'"format_version"'),
+    )
+    return list(atomic.file_if(lambda x: any(all(m in x for m in some) for some in marks))(path))
+
+
+def load(path: Path) -> tuple[Signatures, dict[str, Any]]:
+    content = path.read_bytes()
+    try:
+        signatures, text = (_load_lite if content[4:8] == b"TFL3" else _load_onnx)(content)
+        record = json.loads(text)
+    except UsageError:
+        raise
+    except Exception as error:  # Each runtime has its own types for a damaged file.
+        raise UsageError(
+            f"{path} is not a whole tfrl export with a record of its spaces ({error!r:.200}). "
+            "Write it again with tfrl.export."
+        ) from None
+    check_format(f"The export {path}", record.get("format_version"), exports.FORMAT_VERSION)
+    return signatures, record
+
+
+def _load_onnx(content: bytes) -> tuple[Signatures, str]:
+    runtime = import_extra("onnxruntime", "Loading an ONNX file", "onnx")
+
+    def open_session(model: bytes) -> Any:
+        return runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+    def as_function(session: Any) -> Callable[[Arrays], Arrays]:
+        names = [output.name for output in session.get_outputs()]
+        return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+    policy = open_session(content)
+    metadata = dict(policy.get_modelmeta().custom_metadata_map)
+    record = metadata.pop(_RECORD)
+    others = {
+        name: open_session(base64.b64decode(metadata[name]))
+        for name in metadata.keys() & json.loads(record)
+    }
+    return {name: as_function(x) for name, x in ({SIGNATURE: policy} | others).items()}, record
+
+
+def _load_lite(content: bytes) -> tuple[Signatures, str]:
+    lite = import_extra("ai_edge_litert.interpreter", "Loading a Lite file", "lite")
+    record = zipfile.ZipFile(io.BytesIO(content)).read(_RECORD).decode()
+    interpreter = lite.Interpreter(model_content=content)
+
+    def as_function(runner: Any) -> Callable[[Arrays], Arrays]:
+        return lambda inputs: dict(runner(**inputs))
+
+    names = interpreter.get_signature_list()
+    return {name: as_function(interpreter.get_signature_runner(name)) for name in names}, record
