@@ -155,7 +155,11 @@ class Bench:
         return float(re.findall(r"^seconds: (.*)", process.output, re.MULTILINE)[0])
 
     def _tfrl(self, library: str, arguments: list[str]) -> Process:
-        return timed(arguments, folder=self._sources[library])
+        """An earlier revision may lack a setting, which it then has switched off."""
+        folder = self._sources[library]
+        source = "".join(path.read_text("utf-8") for path in folder.glob("tfrl/**/*.py"))
+        lacking = [x for x in arguments if x.endswith("=0") and x[2:-2] not in source]
+        return timed([x for x in arguments if x not in lacking], folder=folder)
 
     def _our_speed(self, library: str, workload: Workload) -> Speed:
         """The real command, with its logs and checkpoints. The peers evaluate nothing either."""

@@ -43,6 +43,8 @@ class Workload(NamedTuple):
             layer_norm=False,
             n_step=1,
             l2=0,
+            weight_decay=0,
+            reward_scale=1,
             final_learning_rate_fraction=1,
         )
         if self.agent == "dqn":

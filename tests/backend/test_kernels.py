@@ -62,7 +62,14 @@ def brings_data_to_the_host(op):
     """TensorFlow keeps int32 on the host, which is free only for shapes and loop counters."""
     takes_data = any(x.dtype != tf.int32 for x in op.inputs)
     gives_int32 = any(x.dtype == tf.int32 for x in op.outputs)
-    return takes_data and gives_int32 and op.type not in (*_SHAPE_OPS, *_CONTROL_FLOW)
+    # A loop's gradient keeps the loop's counter in a list.
+    is_counter = op.type == "TensorListPopBack"
+    return (
+        takes_data
+        and gives_int32
+        and not is_counter
+        and op.type not in (*_SHAPE_OPS, *_CONTROL_FLOW)
+    )
 
 
 def obstacles(function, devices=("GPU", "XLA_GPU_JIT")):

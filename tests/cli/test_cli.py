@@ -29,8 +29,13 @@ def without(modules, *arguments):
 
 
 def test_help_covers_every_setting_without_tensorflow():
-    done = without("tensorflow", "train", "--help")
-    assert done.returncode == 0
+    brief, done, sac = (
+        without("tensorflow", "train", *flags)
+        for flags in (["--help"], ["--helpfull"], ["--agent=sac", "--help"])
+    )
+    assert len(brief.stdout.splitlines()) <= 30
+    assert "--tau=0.02 " in sac.stdout
+    assert "epsilon_end=" not in sac.stdout
     assert [
         name
         for name in SCHEMA.settings

@@ -6,6 +6,7 @@ from helpers import PLAIN, cli, config_for
 
 from tfrl.config.files import config_text
 from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability_of_improvement
+from tfrl.storage.folder import RunFolder
 
 
 def write_run(name, score, **settings):
@@ -34,11 +35,17 @@ def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
         for seed, score in enumerate([1, 3]):
             write_run(f"{env}/a{seed}", score, agent="dqn", env=env, seed=seed, threads=seed + 1)
         write_run(f"{env}/b", 2, agent="dqn", env=env, gamma=0.5)
+    facts = dict(stop_reason="steps", baseline="rules:<b>", baseline_mean_return=1.5)
+    RunFolder(Path("runs/A-v0/b")).write_summary(
+        facts | {"findings": [dict(code="collapsed", message="It fell.")]}
+    )
     write_run("young", None, env="A-v0")
     done = cli("report", "runs", "runs/A-v0", "--output=out/r.html")
     page = Path("out/r.html").read_text()
     assert "young has no evaluation yet" in done.stderr
-    assert "<td>dqn gamma=0.99</td><td>2.0 [1.0, 3.0]</td><td>0: 1.0, 1: 3.0</td>" in page
+    assert "<td>dqn gamma=0.99</td><td>2.0 [1.0, 3.0]</td><td>2</td>" in page
+    assert "<td>1</td><td>10</td><td>3.0</td><td></td><td>None yet.</td>" in page
+    assert "<td>1.5 (rules:&lt;b&gt;)</td><td>collapsed: It fell.</td>" in page
     assert "<td>0.50 [0.00, 1.00]</td>" in page
     assert "<td>threads</td>" in page
     assert "All tasks" in page

@@ -30,7 +30,7 @@ def copy_of(name):
 def assert_the_recorded_outputs(model, name):
     expected = json.loads((FORMAT_1 / name / "expected.json").read_text())
     outputs = tfrl.load(model).predict(expected.pop("observation"))
-    assert outputs.keys() - {"novelty"} == expected.keys()
+    assert outputs.keys() - {"novelty", "return_low", "return_high"} == expected.keys()
     for output, values in expected.items():
         assert_allclose(outputs[output], values, rtol=1e-3, atol=1e-5, err_msg=output)
 
@@ -161,7 +161,7 @@ def test_a_saved_agent_with_dict_observations_goes_on_with_its_episode_and_its_l
     rows = old_rows(unmigrated_replay(FORMAT_1 / "agent-dict"), 20)
     assert_drawn_as_stored(agent._trainer.agent.replay, rows, np.arange(12))
 
-    last = {name: leaf[0] for name, leaf in agent._stream["observation"].items()}
+    last = {name: leaf[0] for name, leaf in agent._loop.state["observation"].items()}
     here = {key: last[f"observation_{key}"] for key in ("zone", "goal", "camera")}
     here["parts"] = last["observation_parts_0"], last["observation_parts_1"]
     metrics = {}

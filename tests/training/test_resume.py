@@ -33,8 +33,7 @@ from tfrl.storage import atomic
 
 CONTINUOUS_AGENTS = [name for name in AGENTS if is_continuous(name)]
 # The others differ from one of these by switches that it also has.
-RESUMED = [name for name in AGENTS if name in CONTINUOUS_AGENTS or "rainbow" in name]
-RESUMED += ["dqn_nips", "bayes_dqn", "bootstrapped_dqn", "ppo", "recurrent_dqn"]
+RESUMED = [*CONTINUOUS_AGENTS, "rainbow", "bayes_dqn", "bootstrapped_dqn", "ppo", "recurrent_dqn"]
 
 
 def outcome(run):

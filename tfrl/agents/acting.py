@@ -55,5 +55,6 @@ class Acting:
         return {"explorer": self.explorer.state()} | carried
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.explorer.restore(state["explorer"])
-        self._carried.arrays, self.next_memory = state["carried"], state["next_memory"]
+        if state["explorer"] is not None:  # Otherwise the agent has other environments now.
+            self.explorer.restore(state["explorer"])
+            self._carried.arrays, self.next_memory = state["carried"], state["next_memory"]

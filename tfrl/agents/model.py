@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms.learner import Batch, Learner, Remembering, Setup
-from tfrl.backend import tf
+from tfrl.backend import keras, tf
 from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -76,6 +76,9 @@ class Model:
         self.encoder.assign_moments(moments)
         if isinstance(self.reward_scale, tf.Variable):
             self.reward_scale.assign(reward_scale, read_value=False)
+
+    def keras_models(self) -> dict[str, keras.Model]:
+        return {name: x for name, x in self.learner.weights.items() if isinstance(x, keras.Model)}
 
     def values(self, names: Iterable[str]) -> Arrays:
         return {name: np.asarray(self.variables[name].numpy()) for name in names}

@@ -3,11 +3,13 @@
 import os
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium import Space
 
+from tfrl.api.introspection import listing_keywords
+from tfrl.api.keywords import Keywords
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -20,10 +22,10 @@ from tfrl.spaces.interface import NEXT_STATE, STATE
 from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 from tfrl.storage import atomic, checkpoints, exporting, exports
-from tfrl.storage.folder import RunFolder
+from tfrl.storage.folder import CHECKPOINTS, RunFolder
 from tfrl.training.calibrating import calibrate
 from tfrl.training.config import Config
-from tfrl.training.own_loop import OwnLoop
+from tfrl.training.own_loop import OwnLoop, as_one_stream
 from tfrl.training.plan import Plan
 from tfrl.training.request import plan_own_loop, plan_stored_agent, with_its_dataset
 from tfrl.training.trainer import Trainer
@@ -40,6 +42,7 @@ class Agent:
     _trainer: Trainer
     _policy_state: np.ndarray  # What `act(explore=False)` carries.
 
+    @listing_keywords
     def __init__(
         self,
         agent: str,
@@ -49,8 +52,9 @@ class Agent:
         logdir: PathLike | None = None,
         config: str | Path | None = None,
         progress: bool = True,
-        **settings: Any,
+        **settings: Unpack[Keywords],
     ) -> None:
+        """With a `logdir` it writes TensorBoard's curves and episodes.csv."""
         plan = plan_own_loop({"agent": agent, **settings}, config, observation_space, action_space)
         self._begin(plan, logdir, None, progress)
 
@@ -61,21 +65,29 @@ class Agent:
         *,
         logdir: PathLike | None = None,
         progress: bool = True,
-        **settings: Any,
+        **settings: Unpack[Keywords],
     ) -> "Agent":
         """The agent that `save` wrote, exactly. Pass `torso` again if it was a closure.
 
-        Given the `logdir` that the saved agent had, its logs go on from the save.
+        Given the `logdir` that the saved agent had, its logs go on from the save. `path` may also
+        be a run's folder, which stays as it is: the agent goes on from its newest checkpoint.
         """
         folder = Path(path).expanduser()
         atomic.finish(folder)
-        if not (folder / checkpoints.STATE_FILE).is_file():
-            raise UsageError(f"{folder} holds no saved agent. Give the path that save() was given.")
-        state = checkpoints.read_what_is_sound(folder)
-        if "stream" not in state:
-            raise UsageError(f"{folder} is a run's checkpoint. Use Agent(..., init_from=path).")
+        if (folder / checkpoints.STATE_FILE).is_file():
+            state = checkpoints.read_what_is_sound(folder)
+        elif (of_a_run := checkpoints.Checkpoints(folder / CHECKPOINTS)).paths():
+            state = of_a_run.newest_whole()
+        else:
+            raise UsageError(
+                f"{folder} holds no saved agent and no checkpoint. Give a run's folder, or the "
+                "path that save() was given."
+            )
+        state = state if "stream" in state else as_one_stream(state)
         agent = cls.__new__(cls)
-        plan = with_its_dataset(plan_stored_agent(state["plan"], **settings))
+        plan = plan_stored_agent(state["plan"], **settings)
+        had_no_env = state["plan"]["record"]["env"] is None
+        plan = with_its_dataset(plan, had_no_env and plan.agent.experience.is_offline)
         agent._begin(plan, logdir, state, progress)
         return agent
 
@@ -87,6 +99,11 @@ class Agent:
     def steps(self) -> int:
         """Transitions observed so far."""
         return self._trainer.agent.steps
+
+    @property
+    def models(self) -> dict[str, Any]:
+        """The live Keras models, by name. They take observations that are already encoded."""
+        return self._trainer.agent.model.keras_models()
 
     def act(self, observation: Any, explore: bool = True, mask: Any = None) -> Any:
         """An action from the action space. With `explore=False` it is the export's.

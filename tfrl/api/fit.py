@@ -1,26 +1,37 @@
 """`tfrl.fit`, and the finished run that it returns."""
 
+import contextlib
 import dataclasses
 import functools
+import html
+import importlib.util
 import os
 import signal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from tfrl.api.introspection import listing_keywords
+from tfrl.api.keywords import Keywords
 from tfrl.api.policy import Policy, load
-from tfrl.common.errors import RunError
+from tfrl.common.errors import RunError, import_extra
 from tfrl.common.terminal import say, silence
 from tfrl.envs.recipes import EnvLike
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import Config
 from tfrl.training.loop import Callback
 from tfrl.training.opening import open_run
+from tfrl.training.progress import ProgressDisplay
 from tfrl.training.signals import StopSignals
 from tfrl.training.verdict import verdict
+
+if TYPE_CHECKING:
+    from tfrl.api.display import ShownFigure
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """What `fit` returns. A notebook shows its verdict and its curve."""
+
     logdir: Path
     steps: int
     config: Config = dataclasses.field(repr=False)  # One attribute per setting.
@@ -38,7 +49,25 @@ class Run:
     def policy(self) -> Policy:
         return load(self.logdir, "cpu" if self.config.device == "cpu" else "auto")
 
+    def plot(self) -> "ShownFigure":
+        """The learning curve, as a Matplotlib figure."""
+        import_extra("matplotlib", "A plot", "report")
+        from tfrl.api.display import learning_curve
 
+        title = f"{self.config.agent} on {self.config.env or self.config.dataset}"
+        return learning_curve(title, self.episodes, self.evaluations, self.summary)
+
+    def _repr_html_(self) -> str:
+        lines = [*(verdict(self.summary) if self.summary else []), f"The run is in {self.logdir}."]
+        text = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+        if not self.evaluations or importlib.util.find_spec("matplotlib") is None:
+            return text
+        from tfrl.api.display import as_image
+
+        return text + as_image(self.plot())
+
+
+@listing_keywords
 def fit(
     agent: str | None = None,
     env: EnvLike | None = None,
@@ -48,22 +77,30 @@ def fit(
     resume: bool = False,
     callback: Callback | None = None,
     progress: bool = True,
-    **settings: Any,
+    **settings: Unpack[Keywords],
 ) -> Run:
     """Trains as `python -m tfrl.train` does, with any setting as a keyword.
 
     `callback(progress)` is called after every step of the environments, and returns True to
     stop. Ctrl-C and SIGTERM take their usual effect once the run is checkpointed and exported.
-    Notes and the verdict go to stderr, unless `progress` is False.
+    A progress bar, notes and the verdict go to stderr, unless `progress` is False.
     """
     named = {name: value for name, value in (("agent", agent), ("env", env)) if value is not None}
     run, tell = None, say if progress else silence
     with (
         StopSignals() as signals,
-        open_run(named | settings, config, logdir, resume, say=tell) as loop,
+        open_run({**named, **settings}, config, logdir, resume, say=tell) as loop,
     ):
-        summary = loop.run(callback, signals)
+        loop.announce(tell)
+        with contextlib.ExitStack() as parts:
+            watchers = [callback] if callback else []
+            if progress:
+                display = ProgressDisplay(loop.step, loop.trainer.plan.config.steps)
+                watchers.append(parts.enter_context(contextlib.closing(display)))
+            summary = loop.run(lambda news: any([watch(news) for watch in watchers]), signals)
         tell("\n".join(verdict(summary)))
+        if not loop.is_finished:
+            tell(f"To go on, call fit again with logdir={str(loop.folder.path)!r} and resume=True.")
         run = Run(loop.folder.path, loop.step, loop.trainer.plan.config, summary)
     if signals.received:
         signal.raise_signal(signals.received)

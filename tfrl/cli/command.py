@@ -15,9 +15,11 @@ from absl import flags
 from tfrl.cli import host
 from tfrl.common import terminal
 from tfrl.common.errors import RunError, UsageError, suggestion
+from tfrl.config.foreign_names import our_name_for
 from tfrl.config.values import parse_switch
 
 Flags = dict[str, Any]  # Only those that were given; a switch is a bool, and the rest is text.
+_HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 
 
 class Command:
@@ -29,6 +31,8 @@ class Command:
         self._flags = flags.FlagValues()
         self._flags.set_gnu_getopt()
         self._help: list[tuple[str, str]] = []
+        self._brief_help: list[tuple[str, str]] | None = None
+        self._help_for: Callable[[Flags], list[tuple[str, str]] | None] = lambda given: None
 
     def heading(self, text: str) -> None:
         self._help.append((text, ""))
@@ -43,14 +47,23 @@ class Command:
         flags.DEFINE_flag(flag, self._flags)
         self._help.append((f"--[no]{name}", help))
 
+    def end_brief_help(
+        self,
+        extra: list[tuple[str, str]],
+        help_for: Callable[[Flags], list[tuple[str, str]] | None],
+    ) -> None:
+        """Later flags show only in --helpfull. `help_for` may give other entries for some flags."""
+        self._brief_help, self._help_for = [*self._help, *extra], help_for
+
     def main(self, arguments: Sequence[str] | None = None) -> NoReturn:
         arguments = sys.argv[1:] if arguments is None else arguments
-        if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-            with contextlib.suppress(BrokenPipeError):  # As in `--help | head`.
-                os.write(sys.stdout.fileno(), f"{self._help_text()}\n".encode())
-            sys.exit(0)
-        host.take_over_the_process()
         try:
+            if _HELP & set(arguments):
+                text = self._help_text(self._entries(arguments))
+                with contextlib.suppress(BrokenPipeError):  # As in `--help | head`.
+                    os.write(sys.stdout.fileno(), f"{text}\n".encode())
+                sys.exit(0)
+            host.take_over_the_process()
             status = self._run(self._parse(arguments)) or 0
         except (UsageError, RunError) as error:
             status = 2 if isinstance(error, UsageError) else 1
@@ -67,7 +80,9 @@ class Command:
             expanded = self._flags.read_flags_from_files(list(arguments))
             rest = self._flags([self._name, *map(_normal_flag, expanded)])[1:]
         except flags.UnrecognizedFlagError as error:
-            hint = suggestion(f"--{error.flagname}", (f"--{name}" for name in self._flags))
+            hint = our_name_for(error.flagname, set(self._flags), "--") or suggestion(
+                f"--{error.flagname}", (f"--{name}" for name in self._flags)
+            )
             raise UsageError(f"Unknown flag --{error.flagname}.{hint or ' See --help.'}") from None
         except (flags.Error, UnicodeError) as error:
             raise UsageError(f"{error}. See --help.") from None
@@ -80,15 +95,24 @@ class Command:
         }
         return values | ({self._positional: rest} if self._positional else {})
 
-    def _help_text(self) -> str:
+    def _entries(self, arguments: Sequence[str]) -> list[tuple[str, str]]:
+        if self._brief_help is None or "--helpfull" in arguments:
+            return [*self._help, ("", ""), ("--flagfile=FILE", "Read flags from a file.")]
+        given: Flags = {}
+        with contextlib.suppress(UsageError):  # Whoever asks for help may well have mistyped.
+            given = self._parse([one for one in arguments if one not in _HELP])
+        return self._help_for(given) or self._brief_help
+
+    def _help_text(self, entries: list[tuple[str, str]]) -> str:
         width = min(shutil.get_terminal_size().columns, 110)
         usage = f"Usage: tfrl {self._name} [flags] {self._positional.upper()}".strip()
         lines = [usage, "", self._about.strip(), ""]
-        for name, help in [*self._help, ("", ""), ("--flagfile=FILE", "Read flags from a file.")]:
+        column = min(38, max(len(name) for name, help in entries if help) + 3)
+        for name, help in entries:
             if help:
-                first = f"  {name}".ljust(38) + " "
+                first = f"  {name}".ljust(column) + " "
                 lines += textwrap.wrap(
-                    help, width, initial_indent=first, subsequent_indent=" " * 39
+                    help, width, initial_indent=first, subsequent_indent=" " * (column + 1)
                 )
             else:
                 lines += ["", f"{name}:"] if name else [""]

@@ -88,4 +88,4 @@ COMMAND.flag("search", "A YAML file with a list or a range for each setting to s
 COMMAND.flag("trials", "Candidates to try, each on every seed.", str(Sweep.trials))
 COMMAND.switch("prune", "Stop a candidate that falls behind the median. On by default.")
 COMMAND.flag("final_seeds", "For the winner. Default: the three after --seeds.", "LIST")
-add_setting_flags(COMMAND)
+add_setting_flags(COMMAND, first=("steps",))

@@ -1,69 +1,11 @@
-"""A progress bar on a terminal, and plain lines anywhere else."""
+"""Text for a shell."""
 
-import collections
 import os
 import shlex
-import statistics
 import subprocess
-import sys
-import time
-from typing import Any
-
-from tqdm import tqdm
-
-from tfrl.common.terminal import say
-from tfrl.training.verdict import number
-
-_SECONDS_PER_LINE = 30
-_RECENT_EPISODES = 20
-_BAR = "{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
 def command_line(*words: object) -> str:
     """A line that a shell reads back as exactly these words."""
     texts = [str(word) for word in words]
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
-
-
-class ProgressDisplay:
-    def __init__(self, start: int, total: int) -> None:
-        self._returns: collections.deque[float] = collections.deque(maxlen=_RECENT_EPISODES)
-        self._score = ""
-        self._total = total
-        self._last_step, self._last_line = start, time.monotonic()
-        self._bar = tqdm(
-            initial=start,
-            total=total,
-            unit=" steps",
-            unit_scale=True,
-            smoothing=0.05,
-            dynamic_ncols=True,
-            disable=not sys.stderr.isatty(),
-            bar_format=_BAR,
-        )
-
-    def __call__(self, progress: Any) -> None:
-        self._returns.extend(episode["return"] for episode in progress.episodes)
-        if progress.evaluation:
-            self._score = f"evaluation {number(progress.evaluation['mean_return'])}"
-        if not self._bar.disable:
-            if progress.episodes or progress.evaluation:
-                self._bar.set_postfix_str(", ".join(self._results()), refresh=False)
-            self._bar.update(progress.step - self._bar.n)
-        elif progress.evaluation or time.monotonic() - self._last_line > _SECONDS_PER_LINE:
-            self._print_line(progress.step)
-
-    def close(self) -> None:
-        self._bar.close()
-
-    def _results(self) -> list[str]:
-        recent = f"return {number(statistics.fmean(self._returns))}" if self._returns else ""
-        return [text for text in (recent, self._score) if text]
-
-    def _print_line(self, step: int) -> None:
-        now = time.monotonic()
-        speed = (step - self._last_step) / (now - self._last_line)
-        self._last_step, self._last_line = step, now
-        left = tqdm.format_interval((self._total - step) / speed if speed else 0)
-        parts = f"step {step:,} of {self._total:,}", *self._results(), f"{speed:,.0f} steps/s"
-        say(", ".join([*parts, f"{left} left"]))

@@ -1,18 +1,18 @@
 """Trains an agent, evaluating, exporting and checkpointing as it goes.
 
-  python -m tfrl.train --agent=ddpg --env=Pendulum
-
-A value shown below is a bare default. The agent's preset overrides it, then --config, then
-flags. The run's config.yaml records what was used.
+python -m tfrl.train --agent=ddpg --env=Pendulum
+python -m tfrl.train --agent=auto --env=my_code:MyEnv --steps=200000
+python -m tfrl.train --logdir=runs/my-run --resume
 """
 
 import contextlib
 
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
-from tfrl.cli.terminal import ProgressDisplay, command_line
+from tfrl.cli.terminal import command_line
 from tfrl.common.terminal import say
 from tfrl.training.opening import open_run
+from tfrl.training.progress import ProgressDisplay
 from tfrl.training.signals import StopSignals
 from tfrl.training.verdict import verdict
 
@@ -27,9 +27,7 @@ def _train(given: Flags, signals: StopSignals) -> None:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
     with open_run(settings_among(given), *where, given.get("address"), say) as loop:
         config, logdir = loop.trainer.plan.config, loop.folder.path
-        doing = f"Resuming at step {loop.step:,}:" if loop.step else "Training"
-        task = f"{config.agent} on {loop.trainer.plan.task_name} for {config.steps:,} steps"
-        say(f"{doing} {task}, on the {loop.trainer.agent.model.device.kind.upper()}, in {logdir}")
+        loop.announce(say)
         with contextlib.closing(ProgressDisplay(loop.step, config.steps)) as display:
             summary = loop.run(display, signals)
 
@@ -53,4 +51,4 @@ COMMAND.flag("logdir", "The run's folder. Default: a new one under runs/.", "FOL
 COMMAND.flag("config", "A YAML file of settings, such as a run's config.yaml.", "FILE")
 COMMAND.switch("resume", "Continue the run in --logdir, or start it if there is none.")
 COMMAND.flag("address", "The Ray cluster for --num_actors. Default: one on loopback.", "HOST:PORT")
-add_setting_flags(COMMAND)
+add_setting_flags(COMMAND, first=("agent", "env", "steps", "seed"))

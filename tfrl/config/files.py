@@ -61,7 +61,7 @@ def read_config(path: Path, schema: Schema) -> Layer:
                 name = schema.name(key)
                 if name in layer.values:
                     raise UsageError(f"{name} is set twice; keep one.")
-                layer.values[name] = schema.parse(name, as_typed(node, name))
+                layer.values[name] = schema.parse(name, typed_value(node, name))
                 layer.places[name] = place
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
@@ -72,10 +72,10 @@ def config_text(settings: Mapping[str, Any], notes: Mapping[str, Any]) -> str:
     return yaml_text.dump({"format_version": FORMAT_VERSION, **settings, **notes})
 
 
-def as_typed(node: yaml.Node, name: str) -> Any:
+def typed_value(node: yaml.Node, name: str) -> Any:
     """Scalars stay text, so that the setting's type decides what `no` or `010` means."""
     if isinstance(node, yaml.ScalarNode):
         return node.value
     if isinstance(node, yaml.SequenceNode):
-        return [as_typed(item, name) for item in node.value]
+        return [typed_value(item, name) for item in node.value]
     return yaml_text.construct(node, name)

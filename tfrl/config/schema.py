@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.config import values
 from tfrl.config.fields import Condition, Setting
+from tfrl.config.foreign_names import our_name_for
 
 Group = TypeVar("Group")
 
@@ -27,7 +28,7 @@ class Schema:
     def name(self, typed: str) -> str:
         name = values.normal_name(typed)
         if name not in self.settings:
-            hint = suggestion(name, self.settings)
+            hint = our_name_for(name, {*self.settings, "logdir"}) or suggestion(name, self.settings)
             raise UsageError(f"Unknown setting {reprlib.repr(typed)}.{hint}")
         return name
 

@@ -93,6 +93,15 @@ def parse_switch(name: str, value: Any) -> bool:
     return truth
 
 
+def as_typed(value: Any) -> str:
+    """A setting's value as a flag takes it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_typed, value))
+    return (
+        "" if value in (None, {}) else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
 def normal_name(text: str) -> str:
     return re.sub(r"[-\s]+", "_", text.strip().lower())
 

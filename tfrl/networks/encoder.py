@@ -38,6 +38,11 @@ class Observed(NamedTuple):
         return self._replace(mask=mask, rows=rows)
 
 
+def as_observed(x: Any) -> Observed:
+    """A user who calls a model directly gives it bare features."""
+    return x if isinstance(x, Observed) else Observed(x)
+
+
 class Numbers(keras.layers.Layer):
     """Gives a vector, or a picture with its channels last."""
 

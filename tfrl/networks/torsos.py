@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.backend import keras, tf
 from tfrl.common.errors import UsageError
-from tfrl.networks.encoder import VECTOR, Observed
+from tfrl.networks.encoder import VECTOR, Observed, as_observed
 from tfrl.networks.layers import Convolution, Dense, LayerNorm, add_weight, fixed, initial_kernel
 from tfrl.networks.recurrent import Recurrent
 from tfrl.networks.settings import CONVOLUTIONS, MemorySettings, NetworkSettings
@@ -67,6 +67,7 @@ class Torso(keras.layers.Layer):
     def features_and_memory(
         self, observed: Observed, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        observed = as_observed(observed)
         x, memory = self._feed_forward(observed.features, training), None
         if self.recurrent:
             x, memory = self.recurrent(x, observed.memory, observed.follows)

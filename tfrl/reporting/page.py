@@ -3,10 +3,12 @@
 import base64
 import html
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from tfrl.config.values import as_typed
 from tfrl.reporting.statistics import (
     Estimate,
     bootstrap,
@@ -14,6 +16,7 @@ from tfrl.reporting.statistics import (
     probability_of_improvement,
 )
 from tfrl.reporting.study import Record, Study, differing
+from tfrl.training.verdict import number, verdict
 
 TITLE = "<title>tfrl report</title>"  # Marks a page as one that a later report may replace.
 _HEAD = """<!doctype html>
@@ -21,9 +24,14 @@ _HEAD = """<!doctype html>
 <title>tfrl report</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-img { max-width: 100% }
-table { border-collapse: collapse; display: block; overflow-x: auto; margin: .5rem 0 1.5rem }
-th, td { border-bottom: 1px solid #ddd; padding: .25rem .8rem .25rem 0; text-align: left }
+h2, td { overflow-wrap: break-word }
+.wide { overflow-x: auto; margin: .5rem 0 1.5rem }
+img { width: 100%; min-width: 40rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { border-bottom: 1px solid #ddd; padding: .25rem 1rem .25rem 0; text-align: left }
+td { vertical-align: top; white-space: nowrap }
+td:first-child, .runs td:last-child { white-space: pre-line; min-width: 7rem }
+.runs td:last-child { min-width: 18rem }
 </style>
 <h1>tfrl report</h1>
 <p>A run's score is its last evaluation's mean return. IQM is the mean of the middle half of the
@@ -35,13 +43,15 @@ are too narrow. In a curve, a run that ended early keeps its last value.</p>
 def render(study: Study, figures: dict[str, bytes]) -> str:
     parts = [_HEAD, *_across_tasks(study)]
     for task, groups in study.items():
-        picture = base64.b64encode(figures[task]).decode()
+        picture = "data:image/png;base64," + base64.b64encode(figures[task]).decode()
         scores = {label: [_scores(records)] for label, records in groups.items()}
         parts += [
             f"<h2>{html.escape(task)}</h2>",
-            f'<img alt="Learning curves" src="data:image/png;base64,{picture}">',
+            f'<div class="wide"><img alt="Learning curves" src="{picture}"></div>',
+            _table(["Agent", "IQM", "Runs"], (_summary(*group) for group in groups.items())),
+            "<h3>Each run</h3>",
             _table(
-                ["Agent", "IQM", "Score by seed"], (_summary(*group) for group in groups.items())
+                ["Agent", "Seed", "Steps", "Score", "Baseline", "Verdict"], _runs(groups), "runs"
             ),
             *_comparison(scores),
             *_settings(groups),
@@ -58,7 +68,10 @@ def _across_tasks(study: Study) -> list[str]:
         seen = [row["mean_return"] for rs in groups.values() for r in rs for row in r.evaluations]
         for label in shared:
             scores[label].append((_scores(groups[label]) - min(seen)) / (np.ptp(seen) or 1))
-    rows = [(label, _shown(bootstrap(interquartile_mean, s), ".2f")) for label, s in scores.items()]
+    rows = [
+        (label, _shown(bootstrap(interquartile_mean, s), "{:.2f}".format))
+        for label, s in scores.items()
+    ]
     return [
         "<h2>All tasks</h2>",
         "<p>On each task, the lowest evaluation in this report counts 0 and the highest 1.</p>",
@@ -68,16 +81,44 @@ def _across_tasks(study: Study) -> list[str]:
 
 
 def _summary(label: str, records: list[Record]) -> tuple[str, str, str]:
-    by_seed = sorted(records, key=lambda record: record.settings["seed"])
-    each = ", ".join(f"{record.settings['seed']}: {record.score:.1f}" for record in by_seed)
-    return label, _shown(bootstrap(interquartile_mean, [_scores(records)]), ".1f"), each
+    return (
+        label,
+        _shown(bootstrap(interquartile_mean, [_scores(records)]), number),
+        str(len(records)),
+    )
+
+
+def _runs(groups: dict[str, list[Record]]) -> Iterator[list[str]]:
+    for label, records in groups.items():
+        for record in sorted(records, key=lambda record: record.settings["seed"]):
+            summary, steps = record.summary or {}, f"{record.evaluations[-1]['step']:,.0f}"
+            score = summary.get("baseline_mean_return")
+            baseline = "" if score is None else f"{number(score)} ({summary['baseline']})"
+            yield [
+                label,
+                str(record.settings["seed"]),
+                steps,
+                number(record.score),
+                baseline,
+                _verdict(summary),
+            ]
+
+
+def _verdict(summary: dict[str, Any]) -> str:
+    if not summary:
+        return "None yet."
+    lines = [] if summary["stop_reason"] == "steps" else verdict(summary)[:1]
+    lines += [f"{one['code']}: {one['message']}" for one in summary["findings"]]
+    return "\n".join(lines) or "No findings."
 
 
 def _comparison(scores: dict[str, list[np.ndarray]]) -> list[str]:
     def cell(ours: str, theirs: str) -> str:
         if ours == theirs:
             return ""
-        return _shown(bootstrap(probability_of_improvement, scores[ours], scores[theirs]), ".2f")
+        return _shown(
+            bootstrap(probability_of_improvement, scores[ours], scores[theirs]), "{:.2f}".format
+        )
 
     rows = [(ours, *(cell(ours, theirs) for theirs in scores)) for ours in scores]
     heading = "<h3>Probability that the row's agent beats the column's</h3>"
@@ -86,7 +127,7 @@ def _comparison(scores: dict[str, list[np.ndarray]]) -> list[str]:
 
 def _settings(groups: dict[str, list[Record]]) -> list[str]:
     def cell(records: list[Record], name: str) -> str:
-        return ", ".join(sorted({str(record.settings.get(name, "")) for record in records}))
+        return ", ".join(sorted({as_typed(record.settings.get(name)) or "-" for record in records}))
 
     names = differing(record for records in groups.values() for record in records)
     rows = [(n, *(cell(records, n) for records in groups.values())) for n in names if n != "agent"]
@@ -97,15 +138,20 @@ def _scores(records: list[Record]) -> np.ndarray:
     return np.array([record.score for record in records])
 
 
-def _shown(estimate: Estimate, style: str) -> str:
-    interval = f" [{estimate.low:{style}}, {estimate.high:{style}}]"
-    return f"{estimate.value:{style}}" + ("" if math.isnan(estimate.low) else interval)
+def _shown(estimate: Estimate, style: Callable[[float], str]) -> str:
+    interval = f" [{style(estimate.low)}, {style(estimate.high)}]"
+    return style(estimate.value) + ("" if math.isnan(estimate.low) else interval)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     return "\n".join(
-        ["<table>", line("th", header), *(line("td", row) for row in rows), "</table>"]
+        [
+            f'<div class="wide {kind}"><table>',
+            line("th", header),
+            *(line("td", row) for row in rows),
+            "</table></div>",
+        ]
     )

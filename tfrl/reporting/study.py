@@ -11,6 +11,7 @@ from typing import Any
 from tfrl.common.errors import UsageError
 from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import read_config
+from tfrl.config.values import as_typed
 from tfrl.storage.folder import CONFIG, RunFolder
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import SCHEMA
@@ -22,11 +23,12 @@ class Record:
     settings: dict[str, Any]
     episodes: list[Row]
     evaluations: list[Row]
+    summary: dict[str, Any] | None  # A run that is still going has none, nor has one of format 1.
 
     @property
     def task(self) -> str:
-        kwargs = self.settings.get("env_kwargs")
-        return self.settings["env"] + (f" {kwargs}" if kwargs else "")
+        changes = filter(None, map(self.settings.get, ("env_kwargs", "wrappers")))
+        return " ".join([self.settings["env"], *map(as_typed, changes)])
 
     @property
     def score(self) -> float:
@@ -41,7 +43,7 @@ def read_study(folders: Sequence[Path]) -> Study:
     by_agent = collections.defaultdict(list)
     for path in sorted({run.resolve() for folder in folders for run in _runs_in(folder)}):
         logs = read_table(path / EPISODES), read_table(path / EVALUATIONS)
-        record = Record(path, _settings(path), *logs)
+        record = Record(path, _settings(path), *logs, RunFolder(path).summary())
         if record.evaluations:
             by_agent[record.task, record.settings["agent"]].append(record)
         else:
@@ -54,10 +56,12 @@ def read_study(folders: Sequence[Path]) -> Study:
         names = [
             name
             for name in differing(records)
-            if not SCHEMA.settings[name].resumable or name == "steps"
+            if not SCHEMA.settings[name].resumable or name in ("steps", "dataset")
         ]
         for record in records:
-            label = " ".join([agent, *(f"{name}={record.settings.get(name)}" for name in names)])
+            label = " ".join(
+                [agent, *(f"{name}={as_typed(record.settings.get(name))}" for name in names)]
+            )
             study.setdefault(task, {}).setdefault(label, []).append(record)
     return study
 

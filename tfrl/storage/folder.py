@@ -118,6 +118,13 @@ class RunFolder:
             warnings.warn(f"{error} The run's summary is not written.", stacklevel=1)
         return json.loads(text)
 
+    def summary(self) -> dict[str, Any] | None:
+        with contextlib.suppress(ValueError):
+            for path in _OWN_SUMMARY(self.path / SUMMARY):
+                summary = json.loads(path.read_bytes())
+                return dict(summary) if summary["format_version"] <= FORMAT_VERSION else None
+        return None
+
     def remove_summary(self) -> None:
         """For a run that goes on, of which it would no longer be true."""
         atomic.remove(self.path / SUMMARY, _OWN_SUMMARY)

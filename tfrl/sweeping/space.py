@@ -7,7 +7,7 @@ import yaml
 
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.config import yaml_text
-from tfrl.config.files import as_typed, entries
+from tfrl.config.files import entries, typed_value
 from tfrl.config.values import parse_switch
 from tfrl.training.config import SCHEMA
 
@@ -41,7 +41,7 @@ def corner(space: Space) -> dict[str, Any]:
 
 def _dimension(name: str, node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode) and node.value:
-        return [SCHEMA.parse(name, choice) for choice in as_typed(node, name)]
+        return [SCHEMA.parse(name, choice) for choice in typed_value(node, name)]
     if not isinstance(node, yaml.MappingNode):
         raise UsageError(f"{name} needs {_FORMS}.")
     given = {str(key).lower(): value for key, value in yaml_text.construct(node, name).items()}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from tfrl.common.errors import Diverged, RunError
 from tfrl.common.schedules import is_due
+from tfrl.common.terminal import Say
 from tfrl.envs.checked import EnvFault
 from tfrl.envs.simulator import LONGEST_EPISODE
 from tfrl.storage.exporting import RunExports
@@ -67,12 +68,18 @@ class RunLoop:
     def is_finished(self) -> bool:
         return self._goal_reached() is not None
 
+    def announce(self, say: Say) -> None:
+        plan, device = self.trainer.plan, self.trainer.agent.model.device.kind.upper()
+        doing = f"Resuming at step {self.step:,}:" if self.step else "Training"
+        task = f"{plan.config.agent} on {plan.task_name} for {plan.config.steps:,} steps"
+        say(f"{doing} {task}, on the {device}, in {self.folder.path}")
+        self.trainer.say_what_was_chosen()
+        self.trainer.say_what_is_known_already()
+
     def run(self, callback: Callback | None, signals: StopSignals) -> Summary:
         """Trains until the run is finished or stopped, then checkpoints, exports and sums up."""
         callback = callback or (lambda progress: False)
         parts = self.folder, self.trainer, self._evaluation
-        self.trainer.say_what_was_chosen()
-        self.trainer.say_what_is_known_already()
         signals.defer()
         try:
             with self.trainer.agent.model.device.scope():

@@ -93,3 +93,18 @@ class OwnLoop:
         episode = {name: self.state[name] for name in ("return", "length")}
         self.state |= {name: _NEW_STREAM[name] for name in episode}
         return episode
+
+
+def as_one_stream(state: dict[str, Any]) -> dict[str, Any]:
+    """A run's checkpoint as a saved agent, which has no environments and no episode in progress."""
+    agent, settings = state["agent"], state["plan"]["settings"]
+    if "rollout_steps" in settings:
+        settings["rollout_steps"] *= settings["num_envs"]
+        agent["replay"] = None
+    settings["num_envs"] = 1
+    settings.pop("env", None)
+    agent |= {"explorer": None, "carried": None}
+    agent["rewards"]["sums"] = 0
+    if agent["replay"]:
+        agent["replay"]["store"]["open_rows"] = -1
+    return state | {"stream": {}, "logs": {"events": {}}}

@@ -165,10 +165,12 @@ def plan_own_loop(
     return with_its_dataset(fitting_in_memory(plan, given))
 
 
-def with_its_dataset(plan: Plan) -> Plan:
+def with_its_dataset(plan: Plan, had_only_a_dataset: bool = False) -> Plan:
     """For an agent in the user's own loop, whose demonstrations are read each time it is made."""
     config = plan.config
-    dataset = dataset_for(config.agent, config.as_dict(), config.take(Reading), plan.interface)
+    # An agent that had no environment took its spaces from the data.
+    interface = None if had_only_a_dataset else plan.interface
+    dataset = dataset_for(config.agent, config.as_dict(), config.take(Reading), interface)
     return dataclasses.replace(plan, dataset=dataset)
 
 

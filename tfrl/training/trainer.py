@@ -8,6 +8,7 @@ import numpy as np
 from tfrl.common.arrays import Arrays
 from tfrl.common.schedules import is_due
 from tfrl.common.terminal import Say
+from tfrl.config.values import as_typed
 from tfrl.envs.batch import Step
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.storage.folder import RunFolder
@@ -43,9 +44,6 @@ class Trainer:
         self._patient_until_step = max(self.experience.ratio.warmup_steps, plan.config.steps // 5)
 
     def say_what_was_chosen(self) -> None:
-        def as_typed(value: Any) -> str:
-            return ",".join(map(str, value)) if isinstance(value, list) else str(value)
-
         dataset = self.plan.dataset
         read = [*(dataset.describe() if dataset else []), *self.plan.interface.describe()]
         if self.plan.traits.why_lone and not self.experience.is_offline:

@@ -8,7 +8,7 @@ from tfrl.algorithms.learner import Setup
 from tfrl.algorithms.ppo.settings import PpoSettings
 from tfrl.algorithms.shared.distribution import ActionDistribution
 from tfrl.backend import keras, tf
-from tfrl.networks.encoder import Observed
+from tfrl.networks.encoder import Observed, as_observed
 from tfrl.networks.layers import add_weight
 from tfrl.networks.mlp import MLP
 
@@ -39,7 +39,7 @@ class ActorAndCritic(keras.Model):
         self, observed: Observed, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         """The actor's outputs, the values, and the memory after each row."""
-        memories = [None] * len(self.torsos)
+        observed, memories = as_observed(observed), [None] * len(self.torsos)
         if self.memory_width:
             memories = tf.split(observed.memory, len(self.torsos), axis=1)
         features, after = zip(
