@@ -3,20 +3,15 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, cli
 
 import tfrl
-from tfrl.cli import train
-from tfrl.cli.setting_flags import settings_among
 from tfrl.storage.log_reading import EVALUATIONS, read_table
-from tfrl.training.request import plan_run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def text_of(name):
@@ -27,26 +22,10 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("example", blocks(text_of("python.md"), "python"), ids=lambda _: "example")
-def test_the_python_examples_run(example):
-    done = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
-
-def test_the_documented_train_commands_are_valid(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    shell = "".join(block for page in PAGES for block in blocks(page.read_text("utf-8"), "sh"))
-    lines = re.findall(r"python -m tfrl\.train (.*)", shell.replace("\\\n", ""))
-    assert len(lines) > 4
-    for line in lines:
-        given = train.COMMAND._parse(shlex.split(line, comments=True))
-        if "agent" in given or "config" in given:
-            plan_run(settings_among(given) | {"replay_capacity": 100}, given.get("config"))
-
-
 def test_the_reference_lists_exactly_the_public_names():
-    assert sorted(re.findall(r"^### `(\w+)`", text_of("python.md"), re.M)) == sorted(tfrl.__all__)
+    assert sorted(re.findall(r"^### `(\w+)`", text_of("reference/python.md"), re.M)) == sorted(
+        tfrl.__all__
+    )
     assert all(callable(getattr(tfrl, name)) for name in tfrl.__all__)
 
 
@@ -54,14 +33,20 @@ def test_the_settings_page_is_current(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools")
     import settings_reference
 
-    assert text_of("settings.md") == settings_reference.page()
+    assert settings_reference.PAGE.read_text("utf-8") == settings_reference.page()
+    assert settings_reference.KEYWORDS.read_text("utf-8") == settings_reference.keywords()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings], (
+            anchor
+        )
 
 
 def test_only_distributed_imports_ray_by_name():

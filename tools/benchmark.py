@@ -1,4 +1,6 @@
-"""Times tfrl beside Stable-Baselines3 and SBX, for docs/speed.md. Needs Linux and an idle machine.
+"""Times tfrl beside Stable-Baselines3 and SBX, for docs/reference/speed.md.
+
+It needs Linux and an idle machine.
 
     python tools/benchmark.py                  # everything
     python tools/benchmark.py dqn-small act    # workloads, tasks such as CartPole, or act

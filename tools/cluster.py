@@ -1,4 +1,4 @@
-"""Checks sweeps and actors on real Ray processes, all on loopback, for docs/cluster.md.
+"""Checks sweeps and actors on real Ray processes, all on loopback, for docs/scaling.md.
 
 python tools/cluster.py              # everything
 python tools/cluster.py node_loss    # some of: node_loss, scaling, scores, side_by_side

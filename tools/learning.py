@@ -1,4 +1,4 @@
-"""Reproduces the tables in docs/results.md.
+"""Reproduces the tables in docs/reference/results.md.
 
     python tools/learning.py              # every row
     python tools/learning.py swing c51    # the rows with one of these tasks or agents

@@ -1,4 +1,4 @@
-"""Starts tfrl.serve on loopback and measures it, for docs/serving.md.
+"""Starts tfrl.serve on loopback and measures it, for docs/reference/serving.md.
 
     python tools/load_test.py RUN    # a run of dqn on CartPole
 

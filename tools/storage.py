@@ -1,4 +1,6 @@
-"""Measures replay and checkpoints, for docs/atari.md and docs/resume.md. Needs Linux and 10 GB.
+"""Measures replay and checkpoints, for atari.md and resuming.md in docs/reference.
+
+It needs Linux and 10 GB.
 
 python tools/storage.py              # everything
 python tools/storage.py replay       # some of: replay, checkpoint_share, long_run

@@ -1,4 +1,4 @@
-"""Reproduces the tables and the figure in docs/uncertainty.md.
+"""Reproduces the tables and the figure in docs/reference/uncertainty.md.
 
 python tools/uncertainty.py                  # everything
 python tools/uncertainty.py truth cost       # some of: truth, deep_sea, shift, cost

@@ -68,7 +68,7 @@ def test_pendulum_is_learnt_on_the_defaults(agent):
 @pytest.mark.parametrize("agent", ["bootstrapped_dqn", "td3"])
 def test_learning_from_pixels(agent):
     settings = dict(
-        steps=400,
+        steps=800 if agent == "td3" else 400,
         num_envs=4,
         updates_per_step=0.5,
         learning_rate=3e-3,

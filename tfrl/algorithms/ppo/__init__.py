@@ -13,7 +13,7 @@ _EVERYWHERE: dict[str, Any] = dict(
     initializer="orthogonal",
     output_initializer="small",
     optimizer_epsilon=1e-5,
-    final_learning_rate_fraction=0.0,
+    final_learning_rate_fraction=0.05,
     clip_gradient_norm=0.5,
     batch_size=256,
 )

@@ -1,0 +1,95 @@
+"""Runs each page's examples in order, in this process, with every training run cut short."""
+
+import importlib
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, run_command
+
+from tfrl.cli.setting_flags import settings_among
+from tfrl.training import opening
+from tfrl.training.request import plan_run
+
+pytestmark = pytest.mark.slow
+
+GUIDES = ("first-run", "agents", "inputs", "logs", "deploying", "migrating")
+SHORT = dict(
+    steps=64, execution="graph", eval_episodes=2, eval_max_episode_steps=20, calibration_episodes=4
+)
+
+
+def examples(name):
+    text = (ROOT / name).read_text("utf-8")
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    """Each tfrl command's name and flags."""
+    for line in re.findall(r"python -m tfrl\.((?:'[^']*'|[^'\n])*)", block.replace("\\\n", "")):
+        name, *arguments = shlex.split(line, comments=True)
+        if "--help" not in arguments:
+            yield name, importlib.import_module(f"tfrl.cli.{name}").COMMAND._parse(arguments)
+
+
+def follow(page, skipped=("serve",)):
+    namespace = {"__name__": "example"}
+    for language, block in examples(page):
+        if file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+        elif block.startswith("store,day"):
+            Path("orders.csv").write_text(block)
+        elif language == "python" and "urlopen" not in block:  # The server's tests make that call.
+            exec(block, namespace)
+        elif language == "sh":
+            for name, flags in commands(block):
+                if name not in skipped and "http" not in flags.get("model", ""):
+                    assert not run_command(name, **flags)
+
+
+@pytest.fixture
+def cut_short(monkeypatch):
+    open_plan = opening.open_plan
+
+    def briefly(settings, config, stored):
+        sizes = {"ppo": dict(rollout_steps=4), "iql": {}}.get(
+            settings.get("agent"), dict(warmup_steps=32)
+        )
+        return open_plan(settings if stored else {**settings, **SHORT, **sizes}, config, stored)
+
+    monkeypatch.setattr(opening, "open_plan", briefly)
+
+
+@pytest.mark.filterwarnings("ignore:Evaluation cut")
+@pytest.mark.parametrize(
+    "page", [*(f"docs/{name}.md" for name in GUIDES), "docs/reference/serving.md"]
+)
+def test_a_pages_examples_run(page, cut_short):
+    follow(page)
+
+
+def test_the_python_references_examples_run_in_full():
+    follow("docs/reference/python.md")
+
+
+def test_the_guides_policy_beats_its_rule(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    follow("docs/own-environment.md")
+    summary = json.loads(Path("runs/bakery/summary.json").read_text())
+    assert summary["advantage_interval"][0] > 0
+
+
+def test_every_other_command_is_valid(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    pages = ["README.md", "docs/scaling.md", *Path("docs/reference").glob("*.md")]
+    found = [
+        one for page in pages for kind, x in examples(page) if kind == "sh" for one in commands(x)
+    ]
+    trained = [
+        flags for name, flags in found if name == "train" and flags.keys() & {"agent", "config"}
+    ]
+    assert len(trained) > 4
+    for flags in trained:
+        plan_run(settings_among(flags) | {"replay_capacity": 100}, flags.get("config"))
