@@ -1,10 +1,10 @@
-"""Tasks that need masks, boards or a memory."""
+"""Tasks that need masks, boards, a memory or hindsight."""
 
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 
 class ConnectFour(gym.Env):
@@ -58,3 +58,57 @@ def only(env: gym.Env, features: list[int]) -> gym.Env:
     space: Any = env.observation_space
     shown = Box(space.low[features], space.high[features])
     return gym.wrappers.TransformObservation(env, lambda x: x[features], shown)
+
+
+def pole_without_speeds() -> gym.Env:
+    return only(gym.make("CartPole-v1"), [0, 2])
+
+
+def swing_without_speed() -> gym.Env:
+    return only(gym.make("Pendulum-v1"), [0, 1])
+
+
+class FirstCue(gym.Env):
+    """Each of ten rounds pays 1 for the action that only the first observation names."""
+
+    observation_space = Box(-1, 1, (1,))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.answer, self.rounds = self.np_random.integers(2), 0
+        return np.float32([1 if self.answer else -1]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.rounds += 1
+        return np.float32([0]), float(action == self.answer), self.rounds == 10, False, {}
+
+
+class BitFlip(gym.Env):
+    """Flip one bit a step, for up to 15 steps, to match a goal (Andrychowicz et al., 2017)."""
+
+    BITS = 15
+    observation_space = Dict(achieved_goal=MultiBinary(BITS), desired_goal=MultiBinary(BITS))
+    action_space = Discrete(BITS)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.bits, self.goal = self.np_random.integers(2, size=(2, self.BITS), dtype=np.int8)
+        self.flips = 0
+        return self._show(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.bits[action] ^= 1
+        self.flips += 1
+        is_there = bool(self.compute_terminated(self.bits, self.goal, {}))
+        info = {"is_success": is_there}
+        return self._show(), is_there - 1.0, is_there, self.flips == self.BITS, info
+
+    def compute_terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return (achieved == desired).all(axis=-1)
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def _show(self) -> dict[str, np.ndarray]:
+        return {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}

@@ -1,25 +1,22 @@
 """Reproduces the tables and the figure in docs/reference/uncertainty.md.
 
 python tools/uncertainty.py                  # everything
-python tools/uncertainty.py truth cost       # some of: truth, deep_sea, shift, cost
+python tools/uncertainty.py truth cost       # some of: truth, deep_sea, intervals, cost
 """
 
 import argparse
-import functools
+import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import yaml
-from common import joined, print_header, print_row, train
-from learning import ROWS
-from scipy.signal import lfilter
-from scipy.stats import mannwhitneyu
+from common import joined, print_header, print_row
+from suite import SUITE
 
 import tfrl
 
@@ -137,58 +134,34 @@ def deep_sea(options: argparse.Namespace) -> None:
                 break
 
 
-def long_pole() -> gym.Env:
-    env = gym.make("CartPole-v1")
-    physics: Any = env.unwrapped
-    physics.length *= 3
-    physics.polemass_length *= 3
-    return env
+def returns_and_intervals(run: tfrl.Run, env: gym.Env, seed: int) -> np.ndarray:
+    """For each step of one episode: its discounted return, and the interval that was given."""
+    (observation, _), steps, terminated, truncated = env.reset(seed=seed), [], False, False
+    outputs = run.policy.predict([observation])
+    while not (terminated or truncated):
+        observation, reward, terminated, truncated, _ = env.step(int(outputs["action"][0]))
+        steps.append([reward, outputs["return_low"][0], outputs["return_high"][0]])
+        outputs = run.policy.predict([observation])
+    following = 0 if terminated else (outputs["return_low"][0] + outputs["return_high"][0]) / 2
+    for step in reversed(steps):
+        step[0] = following = step[0] + run.config.gamma * following
+    return np.array(steps, float)
 
 
-def strong_motor() -> gym.Env:
-    env = gym.make("CartPole-v1")
-    physics: Any = env.unwrapped
-    physics.force_mag *= 3
-    return env
-
-
-def biased_sensor() -> gym.Env:
-    """The pole's angle reads 0.1 rad too high."""
-    env, bias = gym.make("CartPole-v1"), np.array([0, 0, 0.1, 0], np.float32)
-    return gym.wrappers.TransformObservation(env, lambda state: state + bias, env.observation_space)
-
-
-def novelty_scores(policy: tfrl.Policy, make_env: Callable[[], gym.Env], seed: int) -> np.ndarray:
-    """For each of 30 episodes: its mean novelty, and the peak of the docs' running mean."""
-    envs = dict(enumerate(make_env() for _ in range(30)))
-    states = {index: env.reset(seed=30 * seed + index)[0] for index, env in envs.items()}
-    series: list[list[float]] = [[] for _ in envs]
-    while states:
-        outputs = policy.predict(list(states.values()))
-        for row, index in enumerate(list(states)):
-            series[index].append(outputs["novelty"][row])
-            states[index], _, terminated, truncated, _ = envs[index].step(outputs["action"][row])
-            if terminated or truncated:
-                del states[index]
-    return np.array([(np.mean(one), lfilter([0.1], [1, -0.9], one).max()) for one in series])
-
-
-def shift(options: argparse.Namespace) -> None:
-    """AUROC for telling shifted episodes from normal ones."""
-    shifts = "Pole 3 times as long", "Motor 3 times as strong", "Angle off by 0.1 rad"
-    print_header("Agent", "Score", *shifts)
-    makers = functools.partial(gym.make, "CartPole-v1"), long_pole, strong_motor, biased_sensor
-    for agent in options.agents:
-        areas = []  # [seed, shift, score]
-        (row,) = (row for row in ROWS if (row.agent, row.env) == (agent, "CartPole"))
-        for seed in range(row.first_seed, row.first_seed + row.seeds):
-            logdir = options.folder / f"{agent}-CartPole-{seed}"
-            train(logdir, agent=agent, env="CartPole", seed=seed)
-            policy = tfrl.load(logdir)
-            normal, *shifted = (novelty_scores(policy, m, i) for i, m in enumerate(makers))
-            areas.append([mannwhitneyu(one, normal).statistic / 30**2 for one in shifted])
-        for score, by_shift in zip(("mean", "peak"), np.transpose(areas), strict=True):
-            print_row((agent, score, *(joined(by_seed, ".2f") for by_seed in by_shift)))
+def intervals(options: argparse.Namespace) -> None:
+    """Coverage on 100 new episodes, and width beside an interval that ignores the state."""
+    print_header("Agent", "Task", "Coverage by seed", "Width, over the blind interval's")
+    for agent, task in itertools.product(options.agents, ("gymnast", "stock")):
+        entry, coverages, widths = SUITE[task], [], []
+        for seed in options.seeds:
+            logdir = options.folder / f"{agent}-{task}-{seed}"
+            settings = dict(steps=entry.steps, seed=seed, resume=True, progress=False)
+            run, env = tfrl.fit(agent, entry.env, logdir=logdir, **settings), entry.make()
+            episodes = [returns_and_intervals(run, env, 100 * seed + i) for i in range(100)]
+            returns, low, high = np.concatenate(episodes).T
+            coverages.append(np.mean((low <= returns) & (returns <= high)))
+            widths.append(np.mean(high - low) / np.ptp(np.quantile(returns, [0.05, 0.95])))
+        print_row((agent, entry.original or task, joined(coverages, ".0%"), joined(widths, ".2f")))
 
 
 def cost(options: argparse.Namespace) -> None:
@@ -218,15 +191,13 @@ def _microseconds_per_update(agent: tfrl.Agent, updates: int = 800) -> float:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (truth, deep_sea, shift, cost)}
+    parts = {part.__name__: part for part in (truth, deep_sea, intervals, cost)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--agents", nargs="+")
-    parser.add_argument(
-        "--seeds", nargs="+", type=int, default=[201, 202, 203], help="for truth and deep_sea"
-    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1001, 1002, 1003])
     parser.add_argument("--sizes", nargs="+", type=int, default=[5, 10, 20, 30])
     parser.add_argument(
         "--settings", type=yaml.safe_load, default={}, help="for truth and deep_sea"

@@ -1,0 +1,93 @@
+"""The runs that `learning.py` makes, table by table, and the score that each should reach."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from suite import SUITE
+
+from tfrl.algorithms import q_learning
+
+OWN_LOOP = "Agent(dqn)"
+
+
+class Row(NamedTuple):
+    agent: str
+    task: str  # A name in suite.py, or a value for --env.
+    target: float | None = None  # For a task that has a rule, the rule's score is the target.
+    statistic: Callable[[Sequence[float]], float] = median
+    seeds: int = 5
+    steps: int | None = None  # By default, the suite's.
+    settings: Mapping[str, Any] = {}
+    info_key: str | None = None  # The score is this entry of the last `info`, not the return.
+
+    @property
+    def name(self) -> str:
+        return "-".join([self.agent, self.task.rpartition(":")[2], *self.settings])
+
+
+_ACTOR_CRITICS = ("ddpg", "td3", "sac")
+_Q_AGENTS = [
+    name for name in q_learning.ALGORITHM.presets if name != q_learning.ALGORITHM.recommended
+]
+_WITH_A_RULE = [entry.name for entry in SUITE.values() if entry.rule]
+_MASKED: dict[str, Any] = dict(seeds=3, settings={"action_mask": True})
+_HINDSIGHT: dict[str, Any] = dict(seeds=3, settings={"hindsight": True}, info_key="is_success")
+
+TABLES = {
+    "defaults": [
+        Row("auto", "pole", 500),
+        Row("auto", "gymnast", -85),
+        Row("auto", "valley", -115),
+        Row("auto", "lander", 200),
+        Row("auto", "cab", 7),
+        Row("dqn", "gymnast", -100),
+        Row("dqn", "lander", 150),
+        *(Row(agent, "swing", -175, min) for agent in _ACTOR_CRITICS),
+        *(Row(agent, "smooth_valley", 90) for agent in _ACTOR_CRITICS),
+        *(Row(agent, "smooth_lander", 200) for agent in _ACTOR_CRITICS),
+        *(Row("auto", task) for task in _WITH_A_RULE),
+        Row("auto", "runner", 6_500, seeds=3),
+        Row("auto", "jumper", 1_500, seeds=3),
+        Row("auto", "strider", 1_000, seeds=3),
+        Row("auto", "smooth_pole", seeds=3),
+    ],
+    "q_family": [Row(agent, "pole", 475) for agent in (*_Q_AGENTS, OWN_LOOP)],
+    "inputs": [
+        Row("auto", "Taxi", 7, steps=50_000, **_MASKED),
+        Row("auto", "minigrid:MiniGrid-Empty-Random-6x6-v0", 0.9, seeds=3, steps=50_000),
+        Row("auto", "minigrid:MiniGrid-DoorKey-5x5-v0", 0.9, seeds=3, steps=150_000),
+        Row("auto", "others:minatar_breakout", 8, seeds=3, steps=500_000),
+        Row("auto", "games:ConnectFour", 0.9, steps=200_000, info_key="won", **_MASKED),
+    ],
+    "on_policy": [
+        Row("ppo", "pole", 500, steps=100_000),
+        Row("ppo", "gymnast", -85, steps=200_000),
+        Row("ppo", "swing", -200, steps=300_000),
+        Row("ppo", "lander", 240, steps=1_000_000),
+        Row("ppo", "runner", 4_000, seeds=3, steps=1_000_000),
+        Row("ppo", "jumper", 2_300, seeds=3, steps=1_000_000),
+        *(Row("ppo", task, steps=500_000) for task in _WITH_A_RULE),
+    ],
+    "memory": [
+        *(
+            Row(agent, task, target, steps=steps, settings=settings)
+            for agent, settings in (("ppo", {"recurrent": "gru"}), ("recurrent_dqn", {}))
+            for task, target, steps in (
+                ("games:pole_without_speeds", 475, 200_000),
+                ("games:FirstCue", 10, 50_000),
+                ("others:repeat_previous", 0.9, 500_000),
+            )
+        ),
+        *(
+            Row(agent, "games:swing_without_speed", -200, steps=30_000, settings={"history": 3})
+            for agent in ("ddpg", "sac")
+        ),
+    ],
+    "goals": [
+        Row("dqn", "games:BitFlip", seeds=3, steps=50_000, info_key="is_success"),
+        Row("dqn", "games:BitFlip", 0.95, steps=50_000, **_HINDSIGHT),
+        Row("sac", "others:fetch_reach", 0.95, steps=20_000, **_HINDSIGHT),
+        Row("sac", "highway_env:parking-v0", 0.8, steps=100_000, **_HINDSIGHT),
+    ],
+}
