@@ -1,6 +1,7 @@
 """Starts tfrl.serve on loopback and measures it, for docs/reference/serving.md.
 
-    python tools/load_test.py RUN    # a run of dqn on CartPole
+    python tools/load_test.py RUN               # a run of dqn on CartPole
+    python tools/load_test.py RUN --minutes=10  # instead: 32 clients, and a new version every 10 s
 
 One client runs for 5 s; then 32 run for 30 s, with a new version arriving half way. Then 32 run for
 20 s more among oversized, stalled and corrupt requests, and SIGTERM comes during a stalled upload.
@@ -12,6 +13,7 @@ import argparse
 import asyncio
 import collections
 import contextlib
+import functools
 import gzip
 import io
 import re
@@ -151,12 +153,35 @@ async def measure(url: str, body: dict, versions: Path, pid: int) -> int:
     return failed + (peak > MEMORY_CAP_MIB)
 
 
+async def soak(url: str, body: dict, versions: Path, pid: int, minutes: int) -> int:
+    """Fails too if the last version is not served, or memory grows after the first minute."""
+    print_header("Clients", "Requests", "Failed", "Per second", "Median ms", "99% ms", "Worst ms")
+    server, resident, failed = psutil.Process(pid), [], 0
+
+    def publish(version: int) -> None:
+        shutil.copytree(versions / "1", versions / "copy").rename(versions / str(version))
+
+    last = 6 * minutes
+    for version in range(2, last + 1):
+        asyncio.get_running_loop().call_later(10 * (version - 1), publish, version)
+    for _ in range(minutes):
+        failed += await load(url, body, clients=32, seconds=60)
+        resident.append(sum(one.memory_info().rss for one in [server, *server.children()]) >> 20)
+    async with aiohttp.ClientSession() as session, session.get(f"{url}/versions/{last}") as answer:
+        failed += answer.status != 200
+    print(f"\nMiB after each minute: {resident}")
+    return failed + (resident[-1] > 1.05 * resident[0])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("run", type=Path)
-    model = find_model(parser.parse_args().run)
+    parser.add_argument("--minutes", type=int, default=0)
+    options = parser.parse_args()
+    model = find_model(options.run)
+    scenario = functools.partial(soak, minutes=options.minutes) if options.minutes else measure
     body = {"instances": [np.zeros(tfrl.load(model).observation_space.shape).tolist()]}
     with tempfile.TemporaryDirectory() as folder:
         for name in ("1", "next"):
@@ -166,7 +191,7 @@ def main() -> None:
         ) as server:
             try:
                 url = server.stdout.readline().split()[-1]
-                failed = asyncio.run(measure(url, body, Path(folder), server.pid))
+                failed = asyncio.run(scenario(url, body, Path(folder), server.pid))
                 print(f"SIGTERM stopped it in {seconds_to_stop(server, url):.1f} s.")
             finally:
                 server.terminate()

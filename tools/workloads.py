@@ -37,6 +37,7 @@ class Workload(NamedTuple):
             batch_size=self.batch_size,
             num_envs=self.num_envs,
             updates_per_step=self.updates_per_cycle / self.num_envs,
+            updates_per_cycle=self.updates_per_cycle,
             warmup_steps=self.warmup_steps,
             replay_capacity=20_000,
             activation="relu",

@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers import ONLINE_AGENTS
 from learners import STATES, learner_for, random_batches
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfrl.algorithms import AGENTS
 from tfrl.backend import tf
 from tfrl.networks.encoder import Observed
 
@@ -115,7 +115,7 @@ def test_members_start_with_different_weights(agent, group):
 @pytest.mark.parametrize(
     ("agent", "settings"),
     [
-        *((agent, {}) for agent in AGENTS if agent not in ("ppo", "recurrent_dqn")),
+        *((agent, {}) for agent in ONLINE_AGENTS if agent not in ("ppo", "recurrent_dqn")),
         ("ddpg", dict(batch_norm=True)),
     ],
 )

@@ -99,7 +99,7 @@ def test_foreign_files_survive_every_command_and_interruption(seed):
         for model in ("run", "run/best", "policy", "exported"):
             policy = tfrl.load(model)
             assert policy.act(policy.observation_space.sample()) in (0, 1)
-        assert Path("out/report.html").read_text().endswith("</table>")
+        assert Path("out/report.html").read_text().endswith("</table></div>")
     for name in ("checkpoints/*/state.json", "export/*/fingerprint.pb", "best/*/fingerprint.pb"):
         assert len(set(Path("run").glob(name)) - foreign.keys()) == 1
 

@@ -99,7 +99,8 @@ def test_a_report_tells_closures_apart_and_groups_the_seeds_of_one():
     run_command("report", folders=["runs"], output="report.html")
     page = Path("report.html").read_text()
     assert page.count("data:image/png") == 3
-    assert "97: 2.0, 98: 2.0" in page
+    (shared,) = (part for part in page.split("<h2>") if "<td>97</td>" in part)
+    assert "<td>98</td>" in shared and "<td>99</td>" not in shared
 
 
 def test_runs_with_one_name_in_two_folders_are_two_trials():

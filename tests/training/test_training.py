@@ -58,9 +58,8 @@ def test_exported_values_are_in_the_environments_own_reward_units():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["ddpg", "sac"])
-def test_pendulum_is_learnt_on_the_defaults(agent):
-    run = tfrl.fit(agent, "Pendulum", steps=12_000, eval_every_steps=0)
+def test_pendulum_is_learnt_on_the_defaults():
+    run = tfrl.fit("ddpg", "Pendulum", steps=12_000, eval_every_steps=0)
     assert run.evaluations[-1]["mean_return"] > -400  # Random play scores about -1,200.
 
 

@@ -23,7 +23,7 @@ class Signature:
         self._device = device
         self._specs = sorted(function.structured_input_signature[1].items())
         self._outputs = sorted(function.structured_outputs)
-        self._captured, self._call = function.captured_inputs, function.inference_fn.call_flat
+        self._call = _direct(function.inference_fn, function.captured_inputs)
         self._pads = device.pads_lone_images and any(x.shape.rank >= 3 for _, x in self._specs)
 
     def __call__(self, inputs: Arrays) -> Arrays:
@@ -32,7 +32,7 @@ class Signature:
             return arrays.each(lambda x: x[:1], outputs)
         with self._device.scope():
             tensors = [tf.constant(inputs[name], spec.dtype) for name, spec in self._specs]
-            results = self._call(*tensors, *self._captured)
+            results = self._call(*tensors)
         return {name: result.numpy() for name, result in zip(self._outputs, results, strict=True)}
 
 
@@ -47,8 +47,14 @@ def compiled(
         *specs
     )
     code = shared_code(traced) if is_xla else traced.inference_fn
-    captured = traced.captured_inputs
-    return lambda *tensors: code.call_flat(*tensors, *captured)[0]
+    call = _direct(code, traced.captured_inputs)
+    return lambda *tensors: call(*tensors)[0]
+
+
+def _direct(code: Any, captured: list[tf.Tensor]) -> Callable[..., list[tf.Tensor]]:
+    """`code.call_flat`, without its work for gradient tapes and for calls inside a graph."""
+    context, outputs = eager_context.context(), len(code.function_type.flat_outputs)
+    return lambda *tensors: context.call_function(code.name, [*tensors, *captured], outputs)
 
 
 def as_argument(value: int) -> tf.Tensor:

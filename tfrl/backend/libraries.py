@@ -11,9 +11,11 @@ with hosting.host.importing():
     from tensorflow.core.protobuf import saved_model_pb2
     from tensorflow.python.eager import context as eager_context
     from tensorflow.python.eager import executor as eager_executor
+    from tensorflow.python.framework.ops import EagerTensor
     from tensorflow.python.util import _pywrap_util_port as build_flags
 
 __all__ = [
+    "EagerTensor",
     "build_flags",
     "distributions",
     "eager_context",

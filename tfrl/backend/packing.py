@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.backend.libraries import tf
+from tfrl.backend.libraries import EagerTensor, eager_context, tf
 
 WORD = tf.uint32
 _ALIGNMENT = 64  # In bytes. TensorFlow copies an array or a slice that is not aligned so.
@@ -45,7 +45,8 @@ class Packing:
         buffer = spare[offset : offset + self._nbytes]
         for (start, shape, dtype), array in zip(self._parts, flat, strict=True):
             np.ndarray(shape, dtype, buffer, start)[...] = array
-        return tf.constant(buffer.view(np.uint32))
+        # tf.constant would copy the buffer first, which nobody else holds.
+        return EagerTensor(buffer.view(np.uint32), eager_context.context().device_name, None)
 
     def unpack(self, words: tf.Tensor) -> Any:
         """The nest, inside a graph."""

@@ -36,11 +36,11 @@ class Rewards:
         return self._followed or 1.0
 
     def observe(self, rewards: np.ndarray, terminated: np.ndarray, streams: np.ndarray) -> None:
-        self.lowest = min(self.lowest, float(rewards.min()))
-        self.highest = max(self.highest, float(rewards.max()))
+        paid = rewards.tolist()  # On so few numbers, Python's reductions beat NumPy's.
+        self.lowest, self.highest = min(self.lowest, *paid), max(self.highest, *paid)
         sums = self._sums[streams] * self._settings.gamma + self._clipped(rewards)
-        self.largest_return = max(self.largest_return, float(np.abs(sums).max()))
-        if terminated.any():
+        self.largest_return = max(self.largest_return, *map(abs, sums.tolist()))
+        if any(terminated.tolist()):
             self.has_terminated = True
             sums[terminated] = 0
         self._sums[streams] = sums

@@ -21,7 +21,7 @@ class ActionNoise:
             drift = settings.ou_theta * (settings.noise_mean - ou)
             noise = ou + drift * settings.ou_dt + shock * math.sqrt(settings.ou_dt)
             self.state["ou"] = noise
-        return np.clip(proposed + noise, -1, 1).astype(np.float32)
+        return (proposed + noise).clip(-1, 1).astype(np.float32)
 
     def epsilon(self, step: int) -> float:
         return 0.0
