@@ -61,6 +61,7 @@ def test_a_sequence_equals_its_steps_and_restarts_where_it_is_told(recurrent):
         assert_allclose(memories[row], alone[1][0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_export_acts_as_the_agent_does_and_forgets_each_episode(kind):
     from ai_edge_litert.interpreter import Interpreter

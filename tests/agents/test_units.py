@@ -66,6 +66,7 @@ def test_under_auto_a_given_value_is_in_the_environments_units(name, settings):
     assert not np.allclose(outputs["q_values"], trained(name)[1]["q_values"])
 
 
+@pytest.mark.slow
 def test_a_given_temperature_is_logged_as_it_was_given():
     task = dict(continuous=True, prize=100)
     settings = dict(temperature=3, learn_temperature=False, log_every_steps=32)

@@ -118,6 +118,7 @@ def test_a_mixed_distribution_with_a_mask():
     assert_array_equal(distribution.mode()[0], [0, 0, 0.5])
 
 
+@pytest.mark.slow
 def test_a_run_learns_once_a_rollout_in_one_traced_call_and_exports_values(traces):
     run = tiny_fit("ppo", "CartPole", log_every_steps=16)
     assert sorted(map(tuple, traces)) == [("actions",), ("metrics",)]

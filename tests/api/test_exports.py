@@ -42,6 +42,7 @@ def samples(space, count=5):
     return [space.sample() for _ in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_every_space_trains_and_exports(case):
     agent, observation_space, action_space = CASES[case]

@@ -49,6 +49,7 @@ def test_the_notebook_runs_in_a_real_kernel_and_an_interrupted_cell_resumes():
     assert resumed[-1].data["text/plain"] == "64"
 
 
+@pytest.mark.slow
 def test_fit_reports_on_stderr_unless_it_is_told_not_to(capsys):
     run = tiny_fit("dqn", toys.Counter)
     printed = capsys.readouterr()

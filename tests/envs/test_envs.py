@@ -112,6 +112,7 @@ def test_workers_step_as_this_process_does(env):
     assert_equal(*results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum", "LunarLander", "Hopper", "ALE/Breakout-v5"])
 def test_an_environment_is_restored_in_mid_episode(env):
     (original, actions), (restored, _) = batch_of(env), batch_of(env)

@@ -57,6 +57,7 @@ def test_sound_simulators_pass_the_probe(env):
     assert (traits.why_lone, traits.is_repeatable) == (None, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["instance", "same object", "opens once"])
 def test_a_lone_simulator_is_never_interrupted_and_is_closed_only_by_its_owner(kind, monkeypatch):
     monkeypatch.setattr(simulators.OpensOnce, "made", [])
@@ -70,6 +71,7 @@ def test_a_lone_simulator_is_never_interrupted_and_is_closed_only_by_its_owner(k
     assert run.summary["baseline_mean_return"] == 6
 
 
+@pytest.mark.slow
 def test_a_lone_simulator_resumes_bit_for_bit_and_a_finished_run_stays_finished():
     def crash(progress):
         if progress.step == 100:
@@ -198,6 +200,7 @@ def test_mistakes_with_wrappers_are_named(wrappers, message):
         plan_for(Lamp, wrappers=wrappers)
 
 
+@pytest.mark.slow
 def test_old_habits_give_the_run_of_the_tidy_environment():
     def learnt(env):
         return last_checkpoint(tiny_fit("dqn", env).logdir)["agent"]["variables"]

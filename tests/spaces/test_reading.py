@@ -89,6 +89,7 @@ def test_observation_keys():
         read(Dict(note=Text(3)))
 
 
+@pytest.mark.slow
 def test_mixed_leaves_keep_their_dtypes_and_the_export_takes_the_raw_observation(capsys):
     run = tiny_fit("dqn", lambda: toys.Anything(RIG, CHOICE), torso="nips", steps=24, history=2)
     said = capsys.readouterr().err

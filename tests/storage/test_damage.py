@@ -35,6 +35,7 @@ def assert_the_weights_can_be_had(expected, agent="dqn", env="CartPole", batch=B
     assert_equal(warm.policy.predict(batch), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "env"), [("dqn", "CartPole"), ("sac", "Pendulum")])
 def test_a_run_whose_checkpoints_are_gone_is_not_wiped_and_its_export_starts_a_new_one(agent, env):
     batch = BATCH if env == "CartPole" else BATCH[:, :3]
@@ -53,6 +54,7 @@ def test_a_run_of_the_first_release_whose_checkpoints_are_gone_is_not_wiped():
         tfrl.fit(logdir="run", resume=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_record", [True, False])
 def test_a_run_that_never_had_a_checkpoint_starts_again(has_record):
     crashed_run(at=30, eval_every_steps=20)
@@ -62,6 +64,7 @@ def test_a_run_that_never_had_a_checkpoint_starts_again(has_record):
     assert [row["step"] for row in run.evaluations] == [20, 40]
 
 
+@pytest.mark.slow
 def test_damaged_replay_and_logs_cost_only_the_replay():
     run = tiny_fit("dqn", "CartPole", logdir="run", checkpoint_every_steps=32)
     expected, updates = run.policy.predict(BATCH), last_checkpoint("run")["agent"]["updates"]
@@ -78,6 +81,7 @@ def test_damaged_replay_and_logs_cost_only_the_replay():
     assert last_checkpoint("resumed")["agent"]["updates"] > updates
 
 
+@pytest.mark.slow
 def test_the_export_stands_in_for_the_only_checkpoint():
     expected = tiny_fit("dqn", "CartPole", logdir="run").policy.predict(BATCH)
     Path("run/checkpoints/64/state.json").write_text("{")

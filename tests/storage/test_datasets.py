@@ -176,6 +176,7 @@ def test_values_must_fit_the_environment(row, message):
         read(f"action,observation,reward\n{row}\n", columns={}, env="CartPole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env", "settings"),
     [

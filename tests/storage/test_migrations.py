@@ -152,6 +152,7 @@ def test_a_saved_agent_is_restored_and_learns():
     assert agent.learn(200)["q_mean"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_saved_agent_with_dict_observations_goes_on_with_its_episode_and_its_logs():
     logdir = copy_of("agent-dict-logs")
     agent = tfrl.Agent.restore(FORMAT_1 / "agent-dict", logdir=logdir)
@@ -187,6 +188,7 @@ def test_a_new_agent_with_dict_observations_starts_from_old_weights(source):
     assert_the_recorded_outputs("new", "agent-dict-export")
 
 
+@pytest.mark.slow
 def test_a_line_deleted_from_a_config_means_what_it_meant_in_its_release(monkeypatch):
     config = copy_of("run-sac") / "config.yaml"
     meant = dict(activation="relu", l2=0.0, reward_scale=1.0, temperature=0.2)

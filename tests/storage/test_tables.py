@@ -206,6 +206,7 @@ def test_the_checkpoints_step_decides_once_rows_were_deleted_or_inserted():
     assert resume(2, 2000) == 2
 
 
+@pytest.mark.slow
 def test_a_run_resumes_from_logs_that_a_spreadsheet_saved():
     def crash(progress):
         if progress.step >= 100:

@@ -299,6 +299,7 @@ def test_foreign_files_survive_the_resumes_of_a_search():
         assert {path: path.read_bytes() for path in foreign} == foreign
 
 
+@pytest.mark.slow
 def test_foreign_files_survive_in_a_run_that_a_sweep_resumes():
     settings = TINY | dict(checkpoint_every_steps=16, eval_every_steps=32, keep_checkpoints=1)
     logdir, foreign = Path("sweep/dqn-CartPole-v1-seed1"), {}

@@ -47,6 +47,7 @@ def test_auto_takes_the_recommended_preset_and_says_so(actions, chosen, capsys):
     assert not printed.out
 
 
+@pytest.mark.slow
 def test_a_run_records_its_choices_and_keeps_them_when_the_defaults_move(monkeypatch):
     first = tiny_fit("auto", toys.Counter, logdir="run")
     assert "agent: d3qn" in (first.logdir / "config.yaml").read_text()

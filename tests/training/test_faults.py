@@ -46,6 +46,7 @@ def test_the_command_shows_the_traceback_of_the_users_own_code():
     assert stderr.splitlines()[-2].startswith("error: At step 4, environment 0 (toys:Faulty)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("execution", ["graph", "xla"])
 def test_a_diverging_loss_stops_the_run_and_poisons_nothing(execution):
     settings = dict(steps=400, checkpoint_every_steps=20, eval_every_steps=40, execution=execution)

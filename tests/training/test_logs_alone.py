@@ -51,6 +51,7 @@ def test_a_logs_rewards_set_the_scale_as_the_same_steps_would_one_by_one():
     assert_allclose(logged.state()["seen"], played.state()["seen"])
 
 
+@pytest.mark.slow
 def test_bc_copies_a_poor_rule_and_iql_improves_on_it():
     log = write_log(0.3)
     scores = [

@@ -89,6 +89,7 @@ def test_any_object_may_be_an_argument_of_the_environment():
             without_it()
 
 
+@pytest.mark.slow
 def test_a_report_tells_closures_apart_and_groups_the_seeds_of_one():
     def of_length(length):
         return lambda: toys.Counter(length)

@@ -98,6 +98,7 @@ def test_a_signal_checkpoints_exports_and_prints_the_resume_command(number, stat
     assert atomic.numbered(Path("my run/export"))[-1].name == str(step)
 
 
+@pytest.mark.slow
 def test_extending_a_run_moves_no_schedule_and_a_retry_changes_nothing():
     first = tiny_fit("dqn", "CartPole", logdir="r\xe9 [a]*", resume=True)
     before = outcome(first)
@@ -129,6 +130,7 @@ def test_what_cannot_apply_to_a_run_in_progress_is_refused_and_nothing_is_lost()
         tfrl.fit(logdir="run", resume=True)
 
 
+@pytest.mark.slow
 def test_a_corrupt_checkpoint_falls_back_to_the_one_before():
     crashed_run()
     flip_a_byte(Path("run/checkpoints/80/state.json"))
@@ -155,6 +157,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
     assert tfrl.fit(logdir="run", resume=True).steps == 120
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_restored_is_truncated_and_no_row_spans_the_break():
     crashed_run("nstep_dqn", toys.Unseeded, **PLAIN | dict(gamma=1, n_step=3))
     with pytest.warns(UserWarning, match=r"2 of 2 environments.*closed as truncated"):
@@ -165,6 +168,7 @@ def test_an_environment_that_cannot_be_restored_is_truncated_and_no_row_spans_th
     assert [row["length"] for row in run.episodes if row["step"] == 80] == [5, 5]
 
 
+@pytest.mark.slow
 def test_without_saved_replay_learning_waits_for_a_refill():
     crashed_run(save_replay=False, updates_per_step=1, updates_per_cycle=2)
     before = last_checkpoint("run")["agent"]
@@ -174,6 +178,7 @@ def test_without_saved_replay_learning_waits_for_a_refill():
     assert last_checkpoint("run")["agent"]["updates"] == before["updates"] + 40 - 16 - 2
 
 
+@pytest.mark.slow
 def test_a_warm_start_takes_weights_and_nothing_else():
     source = tiny_fit("dqn", "CartPole")
     run = tiny_fit("dqn", "CartPole", init_from=source.logdir, seed=5, steps=8)

@@ -89,6 +89,7 @@ def test_a_run_that_ends_in_nan_leaves_a_summary():
     assert "values_diverged" in [finding["code"] for finding in summary["findings"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scores", "expected"),
     [
