@@ -140,7 +140,7 @@ class Agent:
         after = dict(before) if is_missing else self._read(next_observation, "next_observation")
         if self._interface.is_masked:
             # No loss reads the mask after a termination.
-            after[MASK] = np.ones((1, self._interface.actions.mask_width), bool)
+            after[MASK] = masks.allowing_all(self._interface.actions)[None]
         if not terminated:
             after |= self._read_mask(next_observation, next_mask, "next_mask")
         try:

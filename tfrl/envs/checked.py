@@ -134,7 +134,7 @@ class CheckedEnv:
         if not interface.is_masked:
             return leaves
         if terminated:
-            return leaves | {MASK: np.ones(interface.actions.mask_width, bool)}
+            return leaves | {MASK: masks.allowing_all(interface.actions)}
         if (mask := self.offered_mask()) is None:
             raise BadValue(
                 "action_mask is on, but there is no info['action_mask'], no method "

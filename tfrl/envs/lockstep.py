@@ -12,7 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
 from tfrl.envs.waiting import Call
 from tfrl.spaces.interface import Interface
-from tfrl.spaces.masks import MASK, in_observation
+from tfrl.spaces.masks import MASK, allowing_all, in_observation
 
 
 class _Lane(gym.Env):
@@ -84,7 +84,7 @@ class Lockstep:
             observation, info = info.get("final_obs"), info.get("final_info", {})
             if self._interface.is_masked and in_observation(observation) is None:
                 # action_masks() already speaks of the next episode.
-                info = {MASK: np.ones(self._interface.actions.mask_width, bool)} | info
+                info = {MASK: allowing_all(self._interface.actions)} | info
         self._lanes[index].answer = observation, reward, terminated, truncated, info
         return self.envs[index].step(None)
 

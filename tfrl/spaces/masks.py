@@ -15,6 +15,11 @@ def in_observation(observation: Any) -> Any:
     return observation.get(MASK) if isinstance(observation, Mapping) else None
 
 
+def allowing_all(actions: Actions) -> np.ndarray:
+    """Stands in for a mask that is not known, or that no loss reads."""
+    return np.ones(actions.mask_width, bool)
+
+
 def checked(actions: Actions, mask: Any) -> np.ndarray:
     """One mask as bools. It may come as an array for each part, as Gymnasium's `sample` takes."""
     try:

@@ -7,7 +7,7 @@ import numpy as np
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.envs.batch import Step
-from tfrl.spaces.masks import MASK
+from tfrl.spaces.masks import MASK, allowing_all
 from tfrl.training.trainer import Trainer
 
 _THE_STREAM = np.array([True])
@@ -73,7 +73,7 @@ class OwnLoop:
             is_exact = is_as_chosen and self._trainer.experience.is_on_policy
             return choice["observation"], choice["action"] if is_exact else action
         if self._interface.is_masked:
-            every = {MASK: np.ones((1, actions.mask_width), bool)}
+            every = {MASK: allowing_all(actions)[None]}
             observation = self.state["observation"] if self.state["length"] else observation | every
         if self._agent.model.memory_width:
             self._agent.act(observation)  # For the memory after it.

@@ -15,7 +15,6 @@ from tfrl.storage.datasets.table import Table
 from tfrl.storage.sheets import loose_name
 
 SINGLE = ("episode", "step", "reward", "terminated", "truncated")
-SEVERAL = ("observation", "action", "action_mask")
 _USUAL = {
     "observation": re.compile(r"obs(ervation)?(_.*|\d+)?"),
     "action": re.compile(r"action(?!_mask)(_.*|\d+)?"),
