@@ -53,7 +53,13 @@ class Corridor(gym.Env):
         return bool((achieved == desired).all())  # Right only for one pair at a time.
 
 
-def walked(**settings):
+class Unspoken(gym.Env):
+    """A corridor that does not say whether its door ends an episode."""
+
+    compute_reward = Corridor.compute_reward
+
+
+def walked(rules=Corridor, door=-7, ends_there=True, **settings):
     """Two walkers, from 0 and from 100, take 4 steps up. The first one's last step is a crash."""
     plan = plan_run(
         dict(
@@ -68,15 +74,17 @@ def walked(**settings):
         None,
     )
     replay = Replay(plan.agent.experience, plan.interface, {}, 2, 0)
-    replay.goals = Goals(Corridor(), plan.interface.observations, "corridor")
+    replay.goals = Goals(rules(), plan.interface.observations, "corridor")
 
     def seen(places):
-        leaves = dict(observation=places, achieved_goal=places, desired_goal=[-7, -7])
+        leaves = dict(observation=places, achieved_goal=places, desired_goal=[-7, door])
         return {f"observation_{name}": np.float32(x)[:, None] for name, x in leaves.items()}
 
     for place in range(4):
         crashes = np.array([place == 3, False])
-        step = Step(seen([place + 1, place + 101]), -1 - 10.0 * crashes, crashes, crashes, None, [])
+        arrives = np.array([False, place + 101 == door])
+        rewards, ends = arrives - 1 - 10.0 * crashes, crashes | (arrives & ends_there)
+        step = Step(seen([place + 1, place + 101]), rewards, ends, ends, None, [])
         replay.add(seen([place, place + 100]), np.ones(2, int), step, np.arange(2))
     return replay
 
@@ -114,6 +122,16 @@ def test_rewards_and_terminations_are_worked_out_again_over_n_steps():
     assert outcomes[2, 4] == [-1 + 0.5 * -10, 0]  # The crash still costs.
     assert outcomes[3, -7] == [-11, 0]
     assert outcomes[103, -7] == [-1, 0.5]
+
+
+@pytest.mark.parametrize("door", [-7, 104])
+def test_without_compute_terminated_a_reward_that_no_episode_outlived_ends_one(door):
+    assert rows_of(walked(Unspoken, door, n_step=2)) == rows_of(walked(Corridor, door, n_step=2))
+
+
+def test_a_goal_that_an_episode_has_outlived_ends_none():
+    rows = rows_of(walked(Unspoken, door=102, ends_there=False, n_step=1))
+    assert {place for place, _, _, discount in rows if discount == 0} == {3}
 
 
 def test_a_history_has_the_new_goal_too():

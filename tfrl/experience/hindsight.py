@@ -12,11 +12,14 @@ from tfrl.experience.store import STREAM, Store
 
 _RELABELLED_SHARE = 0.8
 # A row's place among its stream's steps, and that of its episode's first step.
-FIELDS = {
+_PLACE = {
     STREAM: Field((), np.int32),
     "position": Field((), np.int64),
     "start": Field((), np.int64),
 }
+# The highest reward so far of a step that did not terminate. In a column, it resumes with the rest.
+RECORD = "record_reward"
+FIELDS = _PLACE | {RECORD: Field((), np.float64)}
 
 
 class Futures:
@@ -27,28 +30,32 @@ class Futures:
         self._steps = np.zeros(streams, np.int64)
         # By stream and position: the slot there, and for a first step its episode's last position.
         self._slots, self._ends = np.zeros((2, streams, store.capacity), np.int64)
+        self._record = -np.inf
 
     def add(self, slots: np.ndarray, streams: np.ndarray) -> None:
         store, positions = self._store, self._steps[streams]
         previous, goes_on = store.preceding(slots)
         store.columns["position"][slots] = positions
         store.columns["start"][slots] = np.where(goes_on, store.take("start", previous), positions)
+        rewards = store.take("reward", slots)[store.take("discount", slots) > 0]
+        store.columns[RECORD][slots] = self._record = rewards.max(initial=self._record)
         self._index(slots)
 
     def rebuild(self) -> None:
         self._index(np.argsort(self._store.numbers(np.arange(len(self._store)))))
+        self._record = _record(self._store)
 
     def draw(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Uniform from each row itself to its episode's newest row."""
         store = self._store
-        streams, positions, starts = (store.take(name, slots) for name in FIELDS)
+        streams, positions, starts = (store.take(name, slots) for name in _PLACE)
         later = rng.integers(positions, self._ends[streams, starts % store.capacity] + 1)
         return np.asarray(self._slots[streams, later % store.capacity])
 
     def _index(self, slots: np.ndarray) -> None:
         """Takes slots from the oldest to the newest."""
         store = self._store
-        streams, positions, starts = (store.take(name, slots) for name in FIELDS)
+        streams, positions, starts = (store.take(name, slots) for name in _PLACE)
         self._steps[streams] = positions + 1
         self._slots[streams, positions % store.capacity] = slots
         self._ends[streams, starts % store.capacity] = positions
@@ -102,6 +109,10 @@ class Relabelled:
         if goals.is_reached:
             terminated &= goals.is_reached(achieved, old) == 0
             terminated |= goals.is_reached(achieved, new) != 0
+        elif (record := _record(store)) <= 0:
+            # Where no step pays, a reward that no episode has outlived is taken to be the goal's.
+            # A wrong guess is only hopeful, and lasts until a real step earns that reward.
+            terminated = (terminated & (stored <= record)) | (reward > record)
         discount = self._gamma * ~terminated
         return self._rewards.scaled(reward).reshape(slots.shape), discount.reshape(slots.shape)
 
@@ -111,3 +122,7 @@ class Relabelled:
         is_relabelled = self._is_relabelled.reshape(anchors + (1,) * (desired.ndim - len(anchors)))
         new = new.reshape(anchors + steps + new.shape[len(anchors) :])
         return np.where(is_relabelled, new.astype(desired.dtype), desired)
+
+
+def _record(store: Store) -> float:
+    return float(store.columns[RECORD][(store.added - 1) % store.capacity])
