@@ -132,6 +132,18 @@ def test_an_own_torso_gets_one_flat_vector_unless_channels_is_given(channels, sh
     assert seen
 
 
+def test_at_first_a_switch_has_as_much_say_as_the_picture_beside_it():
+    space = Dict(camera=CAMERA, switch=Discrete(2), seed=0)
+    settings = dict(torso="nips", output_initializer="glorot", replay_capacity=9)
+    agent = tfrl.Agent("dqn", space, Discrete(50), **settings)
+    agent.export("new")
+    first, other = space.sample(), space.sample()
+    changed = [first | {"switch": 1 - first["switch"]}, first | {"camera": other["camera"]}]
+    q = tfrl.load("new").predict([first, *changed])["q_values"]
+    by_switch, by_picture = np.std(q[1:] - q[0], axis=1)
+    assert 1 < by_switch / by_picture < 10
+
+
 def test_a_large_picture_is_averaged_down():
     agent = tfrl.Agent(
         "dqn", Box(0, 255, (360, 480, 3), np.uint8), CHOICE, replay_capacity=9, torso="nips"
