@@ -37,6 +37,11 @@ def _by_joints(few: Any, many: Any) -> Any:
     return lambda c: many if has_many_joints(c) else few
 
 
+def _by_capacity(usual: Any, more: Any) -> Any:
+    """There is more to learn with many joints, or with a policy for every goal."""
+    return lambda c: more if has_many_joints(c) or c.hindsight else usual
+
+
 _ACTOR_CRITIC_ON_IMAGES = dict(
     torso="nips",
     layer_norm=True,
@@ -54,8 +59,8 @@ _ACTOR_CRITIC_ON_VECTORS = dict(
     final_learning_rate_fraction=0.1,
     warmup_steps=lambda c: min(max(c.steps // 10, 1_000), 5_000),
     num_envs=_by_joints(16, 4),
-    hidden_sizes=_by_joints((64, 64), (128, 128)),
-    batch_size=_by_joints(64, 128),
+    hidden_sizes=_by_capacity((64, 64), (128, 128)),
+    batch_size=_by_capacity(64, 128),
     replay_capacity=_by_joints(50_000, 200_000),
     actor_period_updates=_by_joints(1, 2),
     longest_hold_steps=lambda c: 1 if has_many_joints(c) or c.has_only_categories else 32,
