@@ -3,6 +3,8 @@
 import json
 import time
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import toys
 from helpers import PLAIN, codes, run_command, tiny_fit
@@ -119,6 +121,28 @@ def test_a_policy_that_loses_to_the_users_rule_is_told_so(capsys):
     scores = json.loads(capsys.readouterr().out)
     assert scores["baseline_mean_return"] == 8
     assert scores["mean_advantage"] == pytest.approx(scores["mean_return"] - 8)
+
+
+@pytest.mark.parametrize(("steps", "episodes", "is_told"), [(1_600, 40, False), (80, 4, True)])
+def test_a_lead_that_chance_could_explain_gets_a_second_look(steps, episodes, is_told, capsys):
+    class Gamble(gym.Env):
+        """Full throttle earns nothing. Anything else wins 3 or loses 1."""
+
+        observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            reward = self.np_random.choice([3, -1]) * (action[0] < 1)
+            return np.zeros(1, np.float32), reward, True, False, {}
+
+    untrained = dict(steps=steps, warmup_steps=steps, eval_every_steps=steps, eval_episodes=4)
+    run = tiny_fit("ddpg", Gamble, baseline=lambda observation: np.ones(1), **untrained)
+    assert (run.summary["episodes"], run.summary["baseline_episodes"]) == (4, episodes)
+    assert ("no_better_than_baseline" in codes(run)) == is_told
+    assert ("on those and 36 more" in capsys.readouterr().err) != is_told
 
 
 def test_the_interval_of_the_lead_is_paired():

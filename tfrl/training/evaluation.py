@@ -223,15 +223,15 @@ class PeriodicEvaluation:
         self._seed = derive_seed(run_seed, "periodic evaluation")
         self._unseen_info_keys = set(evaluator.protocol.info_keys)
 
-    def baseline_returns(self, baseline: Baseline, seconds: float) -> list[float]:
-        return self.evaluator.baseline_returns(baseline, self._episodes, self._seed, seconds)
+    def baseline_returns(self, baseline: Baseline, episodes: int, seconds: float) -> list[float]:
+        return self.evaluator.baseline_returns(baseline, episodes, self._seed, seconds)
 
     def note_info_keys(self, episodes: Sequence[dict[str, float]]) -> None:
         for row in episodes if self._unseen_info_keys else ():
             self._unseen_info_keys -= {key for key, value in row.items() if not math.isnan(value)}
 
-    def run(self, policy: Predictor) -> Evaluation:
-        result = self.evaluator.run(policy, self._episodes, self._seed)
+    def run(self, policy: Predictor, episodes: int | None = None) -> Evaluation:
+        result = self.evaluator.run(policy, episodes or self._episodes, self._seed)
         seen = self.evaluator.info_keys_seen()
         for key in sorted(self._unseen_info_keys):
             if all(map(math.isnan, result.info[key])):

@@ -19,16 +19,21 @@ _REASONS = {
 
 
 def summarize(
-    facts: dict[str, Any], stop_reason: str, last: Evaluation | None, findings: list[Finding]
+    facts: dict[str, Any],
+    stop_reason: str,
+    last: Evaluation | None,
+    compared: Evaluation | None,
+    findings: list[Finding],
 ) -> Summary:
     """`facts` are the run's `agent`, `env`, `device`, `step` and `baseline`."""
     scores = ("mean_return", "std_return", "episodes", "confidence_interval")
-    compared = ("baseline_mean_return", "mean_advantage", "advantage_interval")
+    lead = ("baseline_mean_return", "mean_advantage", "advantage_interval")
     return {
         **facts,
         "stop_reason": stop_reason,
-        **{name: last and getattr(last, name) for name in (*scores, *compared)},
-        "baseline_episodes": len(last.baseline_returns) if last else 0,
+        **{name: last and getattr(last, name) for name in scores},
+        **{name: compared and getattr(compared, name) for name in lead},
+        "baseline_episodes": len(compared.baseline_returns) if compared else 0,
         "findings": [dataclasses.asdict(finding) for finding in findings],
     }
 
@@ -40,6 +45,8 @@ def verdict(summary: Summary) -> list[str]:
         lines.append(f"The last policy scores {score} over {summary['episodes']} episodes.")
         if count := summary["baseline_episodes"]:
             which = "the same episodes" if count == summary["episodes"] else f"the first {count}"
+            if count > summary["episodes"]:
+                which = f"those and {count - summary['episodes']} more, which both played"
             lead = with_interval(summary["mean_advantage"], summary["advantage_interval"])
             lines.append(
                 f"The baseline ({summary['baseline']}) scores "
