@@ -12,9 +12,9 @@ from typing import Any
 
 from tfrl.backend import hosting
 from tfrl.backend.settings import available_cores
-from tfrl.common.errors import UsageError
+from tfrl.common.errors import UsageError, how_to_install
 
-_GPU_EXTRA = 'On Linux or WSL2, pip install ".[gpu]" in tfrl\'s source folder adds CUDA.'
+_GPU_EXTRA = f"On Linux or WSL2, the 'gpu' extra adds CUDA. {how_to_install('gpu')}"
 
 
 @dataclasses.dataclass(frozen=True)

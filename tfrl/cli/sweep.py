@@ -1,7 +1,7 @@
 """Trains agents x environments x seeds side by side, or searches for settings.
 
   python -m tfrl.sweep --agents=ddpg,sac --envs=Pendulum --seeds=1,2,3
-  python -m tfrl.sweep --agent=dqn --env=CartPole --search=configs/search/dqn.yaml
+  python -m tfrl.sweep --agent=dqn --env=CartPole --search=search.yaml
 
 Each run is an ordinary run folder. The flags of train apply to all of them.
 """

@@ -33,11 +33,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
-def missing_extra(purpose: str, extra: str) -> UsageError:
-    return UsageError(
-        f"{purpose} needs the '{extra}' extra. In tfrl's source folder, run: "
-        f'pip install ".[{extra}]"'
+def how_to_install(extra: str) -> str:
+    return (
+        f'In a clone of tfrl, run pip install ".[{extra}]". Without one, install "WHEEL[{extra}]" '
+        f'or "tfrl[{extra}] @ git+URL".'
     )
+
+
+def missing_extra(purpose: str, extra: str) -> UsageError:
+    return UsageError(f"{purpose} needs the '{extra}' extra. {how_to_install(extra)}")
 
 
 def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
