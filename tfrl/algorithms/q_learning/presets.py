@@ -45,7 +45,7 @@ PRESETS: dict[str, Preset] = {
         hidden_sizes=lambda c: (128, 128) if c.observation_kind == "vector" else None,
     ),
     "c51": dict(head="categorical"),
-    "qr_dqn": dict(_SOONER_TARGETS, head="quantile"),
+    "qr_dqn": dict(_unless_on_images("n_step", 3), head="quantile"),
     "rainbow": dict(_RAINBOW, head="categorical"),
     "quantile_rainbow": dict(_RAINBOW, head="quantile"),
     # On vectors it learns steadily only as a smooth function: elu, a penalty and no layer norm.
@@ -76,6 +76,7 @@ _ON_IMAGES = dict(
     optimizer_epsilon=1e-5,
     updates_per_step=0.25,
     replay_capacity=100_000,
+    n_step=1,
     tau=1.0,
     target_period_updates=500,
     epsilon_end=0.01,
