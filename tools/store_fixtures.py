@@ -5,8 +5,10 @@ python tools/store_fixtures.py tests/stored/VERSION
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,10 @@ from gymnasium import spaces
 
 import tfrl
 
-_TINY = dict(warmup_steps=16, batch_size=4, hidden_sizes=(4, 4), execution="graph", threads=1)
+_NETWORK = dict(batch_size=4, hidden_sizes=(4, 4), execution="graph", threads=1)
+_TINY = dict(_NETWORK, warmup_steps=16)
+_MEMORY = dict(memory_size=4, sequence_steps=4)
+_ROLLOUTS = dict(_NETWORK, rollout_steps=8, epochs=2)
 _RUNS = {
     "ddpg": dict(env="Pendulum", batch_norm=True, action_layer=2),
     "sac": dict(env="Pendulum", layer_norm=True),
@@ -46,6 +51,13 @@ _RUNS = {
         replay_capacity=40,
         eval_max_episode_steps=5,
     ),
+    "recurrent_dqn": dict(_MEMORY, env="Taxi", action_mask=True, burn_in_steps=2),
+    "monitor": dict(agent="ensemble_dqn", env="CartPole", members=2, history=2, monitor=True),
+    "hindsight": dict(agent="dqn", env="games:BitFlip", hindsight=True),
+}
+_PPO_RUNS = {
+    "ppo": dict(_MEMORY, env="Pendulum", recurrent="lstm"),
+    "board": dict(env="games:ConnectFour", action_mask=True),
 }
 _SIZES = dict(steps=64, num_envs=2, eval_episodes=1)
 _PARTS = spaces.Tuple([spaces.MultiDiscrete([2, 3], start=[4, 0]), spaces.MultiBinary(2)])
@@ -57,21 +69,38 @@ _MIXED = [
 ]
 
 
-def write_expected(model: Path, batch: Any) -> None:
-    outputs = tfrl.load(model).predict(batch) | {"observation": batch}
+def write_expected(model: Path, batch: Any, mask: Any = None) -> None:
+    outputs = tfrl.load(model).predict(batch, mask) | {"observation": batch, "mask": mask}
     outputs.pop("novelty", None)  # A rank can flip on another machine's last bit.
     (model / "expected.json").write_text(json.dumps(outputs, default=lambda x: x.tolist()))
 
 
+def write_run(logdir: Path, **settings: Any) -> None:
+    run = tfrl.fit(logdir=logdir, **settings)
+    space = run.policy.observation_space
+    space.seed(0)
+    choices = run.policy.action_space
+    mask = [np.arange(choices.n) % 2] if settings.get("action_mask") else None
+    is_frame_stack = np.prod(space.shape or 1) > 1000
+    write_expected(logdir, [np.full(space.shape, 9) if is_frame_stack else space.sample()], mask)
+
+
 def write_runs(folder: Path) -> None:
     for name, settings in _RUNS.items():
-        run = tfrl.fit(logdir=folder / f"run-{name}", **{"agent": name} | _SIZES | _TINY | settings)
-        space = run.policy.observation_space
-        value = 0.05 if np.issubdtype(space.dtype, np.floating) else 9
-        write_expected(run.logdir, np.full((1, *space.shape), value))
+        write_run(folder / f"run-{name}", **{"agent": name} | _SIZES | _TINY | settings)
+    for name, settings in _PPO_RUNS.items():
+        write_run(folder / f"run-{name}", agent="ppo", **_SIZES | _ROLLOUTS | settings)
+    # A run records its dataset's whole path, which should not show where the checkout is.
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch, "log.csv")
+        tfrl.load(folder / "run-rainbow").evaluate(episodes=10, record=log)
+        for name in ("bc", "iql"):
+            write_run(folder / f"run-{name}", agent=name, dataset=log, steps=100, **_NETWORK)
+        shutil.move(log, folder)
     tfrl.fit("nstep_dqn", "CartPole", logdir=folder / "actors", num_actors=2, **_SIZES, **_TINY)
-    lite = dict(logdir=folder / "run-sac", output=folder / "policy.tflite", format="tflite")
-    subprocess.run(command("export", **lite), check=True)
+    for name in ("policy.tflite", "policy.onnx"):
+        portable = dict(logdir=folder / "run-monitor", output=folder / name)
+        subprocess.run(command("export", **portable), check=True)
     page = folder / "report" / "report.html"
     page.parent.mkdir()
     subprocess.run(command("report", folder / "run-sac", output=page), check=True)
