@@ -110,7 +110,9 @@ def episodes_to_solve(agent: str, size: int, seed: int, **settings: Any) -> int 
         return bool(solved)
 
     with tempfile.TemporaryDirectory() as logdir:
-        task = dict(env_kwargs={"size": size, "mapping_seed": seed}, info_keys=["bad_episode"])
+        task: dict[str, Any] = dict(env_kwargs={"size": size, "mapping_seed": seed})
+        # An automatic scale would come from the tiny costs, and make the priors as tiny.
+        task |= dict(reward_scale=1, info_keys=["bad_episode"])
         budget = dict(steps=size * limit, eval_every_steps=0, checkpoint_every_steps=0)
         tfrl.fit(
             agent, "DeepSea", seed=seed, logdir=logdir, callback=watch, **task, **budget | settings

@@ -59,3 +59,18 @@ def test_a_run_records_its_choices_and_keeps_them_when_the_defaults_move(monkeyp
     monkeypatch.setitem(AGENTS["d3qn"].presets, "d3qn", dict(n_step=7, learning_rate=0.5))
     resumed = tfrl.fit("auto", logdir="run", resume=True, steps=128)
     assert resumed.config.as_dict() == first.config.as_dict() | {"steps": 128}
+
+
+@pytest.mark.slow
+def test_priors_as_large_as_the_prize_explore_deeply():
+    """Random play finds this treasure once in 1,024 episodes, and each step towards it costs."""
+    returns = []
+
+    def has_found_it_often(progress):
+        returns.extend(episode["return"] for episode in progress.episodes)
+        return sum(x > 0.5 for x in returns) >= 20
+
+    settings = dict(env_kwargs={"size": 10}, steps=15_000, reward_scale=1, threads=1)
+    settings |= dict(calibration_episodes=10, hidden_sizes=(32, 32), batch_size=64)
+    run = tfrl.fit("bootstrapped_dqn", "DeepSea", callback=has_found_it_often, **settings)
+    assert run.summary["stop_reason"] == "callback"
