@@ -3,11 +3,12 @@ import operator
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import slow
+from helpers import interface_for, slow
 from learners import learner_for, random_batches
 from numpy.testing import assert_allclose, assert_equal
 
 from tfrl.backend import tf
+from tfrl.networks.encoder import Encoder
 
 
 def assert_states_close(first, second, **tolerance):
@@ -63,3 +64,11 @@ def test_mixed_precision_is_close_in_training_and_absent_from_exports(agent, exe
     assert found != expected
     assert found == pytest.approx(expected, rel=0.05, abs=0.01)
     assert all(v.dtype == np.float32 for v in mixed.model.weights.values())
+
+
+def test_training_and_an_export_see_stacked_frames_alike():
+    frames = np.random.default_rng(0).integers(256, size=(2, 4, 36, 40), dtype=np.uint8)
+    encoder = Encoder(interface_for(spaces.Box(0, 255, frames.shape[1:], np.uint8)), 1, False, True)
+    trained, exported = (encoder({"observation": frames}, x).features for x in (True, False))
+    assert_equal(trained.numpy(), exported.numpy())
+    assert_allclose(trained, frames.transpose(0, 2, 3, 1) / 255, rtol=1e-6)

@@ -79,7 +79,9 @@ def test_learning_from_pixels(agent):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["bayes_dqn", "ensemble_dqn"])
+@pytest.mark.parametrize(
+    "agent", [pytest.param("bayes_dqn", marks=pytest.mark.long), "ensemble_dqn"]
+)
 def test_uncertainty_on_a_known_truth(agent):
     run = tfrl.fit(agent, toys.NoisyBandit, steps=24_000, eval_every_steps=0)
     inside = np.linspace(-0.9, 0.9, 19)[:, None]
@@ -120,9 +122,8 @@ def test_a_seed_fixes_a_run_whatever_else_it_does():
     ).all()
 
 
-# Acting alone, and learning with acting. With overlap, learning is a call of its own, and acting
-# beside it comes with and without the results of the updates before.
-@pytest.mark.parametrize(("overlap", "programs"), [slow(False, 2), (True, 4)])
+# Acting alone, and learning with acting. With overlap, learning is a call of its own.
+@pytest.mark.parametrize(("overlap", "programs"), [slow(False, 2), (True, 3)])
 def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
     periods = dict(
         num_envs=7,

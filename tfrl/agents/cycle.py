@@ -32,6 +32,8 @@ class Learned(NamedTuple):
 class _Program(NamedTuple):
     call: Callable[..., tf.Tensor]
     outputs: list[Packing]  # Holds their layout, once the function has been traced or has run.
+    # Stand in for its outputs, which spares compiling a second program that does without them.
+    blanks: list[tf.Tensor]
 
 
 class Cycle:
@@ -59,11 +61,11 @@ class Cycle:
     def act_and_start_learning(self, inputs: Inputs) -> tuple[Learned | None, Arrays]:
         """Returns while the updates run. What was learned is that of the previous call."""
         earlier = self._queued
-        carried = [earlier[1]] if earlier else []
         with self._model.device.scope():
             packing, words = self._to_device(inputs)
-            acting = self._program(packing, learns=False, acts=True, carried=carried)
             learning = self._program(packing, learns=True, acts=False)
+            carried = [earlier[1]] if earlier else learning.blanks
+            acting = self._program(packing, learns=False, acts=True, carried=carried)
             with self._background.queueing():
                 acted = acting.call(words, *carried)
                 # A copy from a GPU waits for all that was queued before it.
@@ -106,31 +108,31 @@ class Cycle:
 
         @precision.mixed(self._settings.mixed_precision)
         def cycle(words: tf.Tensor, *earlier: tf.Tensor) -> tf.Tensor:
-            inputs = packing.unpack(words)
-            outputs = self._learn(inputs) if learns else {}
+            outputs: Tensors = {}
+            if learns:
+                outputs |= self._learn(*packing.unpack(words, "batches", "moments", "reward_scale"))
             if acts:
-                outputs |= self._act(inputs["observation"], inputs["state"])
+                outputs |= self._act(*packing.unpack(words, "observation", "state"))
             packed, layout = pack(outputs)
             layouts[:] = [layout]
             return tf.concat([packed, *earlier], axis=0)
 
         specs = [packing.spec, *(tf.TensorSpec(one.shape, WORD) for one in carried)]
         assert self._settings.execution
-        self._programs[key] = _Program(
-            calls.compiled(cycle, specs, self._settings.execution), layouts
-        )
+        call = calls.compiled(cycle, specs, self._settings.execution)
+        blanks = [tf.constant(np.zeros(layout.spec.shape, np.uint32)) for layout in layouts]
+        self._programs[key] = _Program(call, layouts, blanks)
         return self._programs[key]
 
     def _act(self, observation: Tensors, state: Tensors) -> Tensors:
         model = self._model
         seed = Seed(derive_seed(self._seed, "act"), model.acts.assign_add(1))
-        observed = model.encoder(observation)
+        observed = model.encoder(observation, may_compile=True)
         return {"actions": model.learner.act(observed, state, seed)} | model.remember(observed)
 
-    def _learn(self, inputs: Inputs) -> Tensors:
-        batches = inputs["batches"]
+    def _learn(self, batches: Inputs, moments: Tensors, reward_scale: tf.Tensor) -> Tensors:
         model, (updates, rows) = self._model, batches["reward"].shape
-        model.set_units(inputs["moments"], inputs["reward_scale"])
+        model.set_units(moments, reward_scale)
 
         def update(index: tf.Tensor, metrics: Any, priorities: Any) -> tuple[Any, ...]:
             batch = tf.nest.map_structure(lambda column: column[index], batches)

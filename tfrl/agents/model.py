@@ -61,9 +61,9 @@ class Model:
         return {}
 
     def encode(self, batch: dict[str, Any]) -> Batch:
-        observation = self.encoder(batch.pop("observation"))
+        observation = self.encoder(batch.pop("observation"), may_compile=True)
         if "next_observation" in batch:
-            following = self.encoder(batch.pop("next_observation"))
+            following = self.encoder(batch.pop("next_observation"), may_compile=True)
         else:  # Sequences, in which each row's next observation is a later row.
             assert observation.memory is not None
             sequences, rows = observation.memory.shape[0], batch["reward"].shape[0]

@@ -29,9 +29,10 @@ class Packing:
     """The layout of a nest of arrays or tensors with the shapes and dtypes of `example`."""
 
     def __init__(self, example: Any, alignment: int = _ALIGNMENT) -> None:
-        self._nest = tf.nest.map_structure(lambda _: 0, example)
+        flat = tf.nest.flatten(example)
+        self._positions = tf.nest.pack_sequence_as(example, range(len(flat)))
         self._parts, end = [], 0
-        for one in tf.nest.flatten(example):
+        for one in flat:
             dtype = np.dtype(_travelling_as(one.dtype).as_numpy_dtype)
             self._parts.append(_Part(end, tuple(one.shape), dtype))
             end += -(-self._parts[-1].nbytes // alignment) * alignment
@@ -48,13 +49,14 @@ class Packing:
         # tf.constant would copy the buffer first, which nobody else holds.
         return EagerTensor(buffer.view(np.uint32), eager_context.context().device_name, None)
 
-    def unpack(self, words: tf.Tensor) -> Any:
-        """The nest, inside a graph."""
-        return tf.nest.pack_sequence_as(self._nest, [_read(words, part) for part in self._parts])
+    def unpack(self, words: tf.Tensor, *keys: str) -> Any:
+        """The nest inside a graph, or a list of its values under `keys`."""
+        wanted = [self._positions[key] for key in keys] or self._positions
+        return tf.nest.map_structure(lambda at: _read(words, self._parts[at]), wanted)
 
     def read(self, words: np.ndarray) -> dict[str, np.ndarray]:
         """A flat dict that `pack` made, on the host."""
-        parts = zip(sorted(self._nest), self._parts, strict=True)
+        parts = zip(sorted(self._positions), self._parts, strict=True)
         return {name: np.ndarray(x.shape, x.dtype, words, x.start) for name, x in parts}
 
 
@@ -73,5 +75,7 @@ def _read(words: tf.Tensor, part: _Part) -> tf.Tensor:
     words = words[part.start // 4 : (part.start + part.nbytes + 3) // 4]
     if part.dtype.itemsize == 8:
         words = tf.reshape(words, [-1, 2])
-    values = tf.reshape(tf.bitcast(words, tf.uint8 if part.dtype == bool else part.dtype), [-1])
-    return tf.reshape(values[: math.prod(part.shape)], part.shape)
+    values = tf.bitcast(words, tf.uint8 if part.dtype == bool else part.dtype)
+    if part.nbytes % 4:
+        values = tf.reshape(values, [-1])[: math.prod(part.shape)]
+    return tf.reshape(values, part.shape)

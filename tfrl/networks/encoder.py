@@ -13,6 +13,7 @@ from tfrl.spaces.actions import Actions
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import Leaf, zeros
 from tfrl.spaces.masks import MASK
+from tfrl.spaces.pictures import Picture
 
 VECTOR = "vector"
 _MOST_DEVIATIONS = 10.0
@@ -54,13 +55,15 @@ class Numbers(keras.layers.Layer):
             initial = np.outer([0.0, 1.0], np.ones(leaf.features))
             self.moments = add_weight(self, "moments", initial, trainable=False)
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        leaf, x = self._leaf, tf.cast(x, tf.float32)  # Floats transpose faster than bytes.
-        if self.moments is None and (leaf.input_dtype is np.uint8 or not leaf.features):
-            x = x * (1 / 255) if leaf.picture else x / 255
-        x = _laid_out(x, leaf)
+    def call(self, x: tf.Tensor, may_compile: bool = False) -> tf.Tensor:
+        leaf = self._leaf
+        is_scaled = self.moments is None and (leaf.input_dtype is np.uint8 or not leaf.features)
+        if is_scaled and leaf.picture:
+            is_fused = may_compile and _is_transposed(leaf.picture)
+            return (_fused_brightness if is_fused else _brightness)(x, leaf.picture)
+        x = _laid_out(tf.cast(x, tf.float32), leaf)
         if self.moments is None:
-            return x
+            return x / 255 if is_scaled else x
         standard = (x - self.moments[0]) / self.moments[1]
         return tf.clip_by_value(standard, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
@@ -72,7 +75,7 @@ class Categories(keras.layers.Layer):
         super().__init__(autocast=False)
         self._leaf = leaf
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, may_compile: bool = False) -> tf.Tensor:
         leaf, (starts, counts) = self._leaf, np.array(self._leaf.categories).T
         x = _laid_out(tf.cast(x, tf.int64), leaf)
         if leaf.is_embedded:
@@ -99,8 +102,9 @@ class Encoder:
         example = self(zeros(interface.leaves, 1) | past).features
         self.spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), example)
 
-    def __call__(self, leaves: dict[str, tf.Tensor]) -> Observed:
-        parts = {name: layer(leaves[name]) for name, layer in self.layers.items()}
+    def __call__(self, leaves: dict[str, tf.Tensor], may_compile: bool = False) -> Observed:
+        """An export may hold nothing that is compiled."""
+        parts = {name: layer(leaves[name], may_compile) for name, layer in self.layers.items()}
         if self._past_steps:
             parts = self._with_the_past(parts, leaves)
         flat = [x for x in parts.values() if x.shape.rank == 2 and x.dtype.is_floating]
@@ -158,8 +162,23 @@ def action_codes(actions: Actions, chosen: tf.Tensor) -> tf.Tensor:
 
 
 def _laid_out(x: tf.Tensor, leaf: Leaf) -> tf.Tensor:
-    if (picture := leaf.picture) is None:
-        return tf.reshape(x, [-1, leaf.size])
-    if list(picture.axes) != sorted(picture.axes):
+    return _channels_last(x, leaf.picture) if leaf.picture else tf.reshape(x, [-1, leaf.size])
+
+
+def _is_transposed(picture: Picture) -> bool:
+    return list(picture.axes) != sorted(picture.axes)
+
+
+def _channels_last(x: tf.Tensor, picture: Picture) -> tf.Tensor:
+    if _is_transposed(picture):
         x = tf.transpose(x, [0, *(axis + 1 for axis in picture.axes)])
     return tf.reshape(x, [-1, picture.height, picture.width, picture.channels])
+
+
+def _brightness(x: tf.Tensor, picture: Picture) -> tf.Tensor:
+    # Floats transpose faster than bytes.
+    return _channels_last(tf.cast(x, tf.float32) * (1 / 255), picture)
+
+
+# In a plain graph those three passes take a fifth of a small network's update.
+_fused_brightness = tf.function(_brightness, jit_compile=True, autograph=False)

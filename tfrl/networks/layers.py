@@ -50,7 +50,7 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """Takes `x` as `[members, batch, in]`, or as `[1, batch, in]` if the members share it."""
     members = kernel.shape[0]
     if members == 1:  # Outside XLA a plain matmul is faster than a batch of one.
-        return product(tf.matmul, tf.squeeze(x, 0), tf.squeeze(kernel, 0))[None] + bias
+        return tf.expand_dims(product(tf.matmul, tf.squeeze(x, 0), tf.squeeze(kernel, 0)), 0) + bias
     if x.shape[0] == 1:
         x = tf.tile(x, [members, 1, 1])
     return product(tf.matmul, x, kernel) + bias

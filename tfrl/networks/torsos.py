@@ -71,7 +71,8 @@ class Torso(keras.layers.Layer):
         x, memory = self._feed_forward(observed.features, training), None
         if self.recurrent:
             x, memory = self.recurrent(x, observed.memory, observed.follows)
-        return (x if observed.rows is None else tf.gather(x, observed.rows))[None], memory
+        x = x if observed.rows is None else tf.gather(x, observed.rows)
+        return tf.expand_dims(x, 0), memory
 
     def _feed_forward(self, x: Any, training: bool) -> tf.Tensor:
         is_padded = self._pads and tf.nest.flatten(x)[0].shape[0] == 1
