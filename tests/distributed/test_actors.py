@@ -62,6 +62,7 @@ def test_a_run_with_actors_holds_its_ratio_and_resumes_without_spanning_the_brea
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_and_actors_survive_the_loss_of_a_node():
     tool = [sys.executable, ROOT / "tools/cluster.py", "node_loss"]
     done = subprocess.run(tool, capture_output=True, text=True, timeout=600)
