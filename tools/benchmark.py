@@ -3,7 +3,7 @@
 It needs Linux and an idle machine.
 
     python tools/benchmark.py                  # everything
-    python tools/benchmark.py dqn-small act    # workloads, tasks such as CartPole, act or first
+    python tools/benchmark.py dqn-small act    # workloads, tasks such as CartPole, act, first, pong
     python tools/benchmark.py --revision=HEAD~1 --no-peers    # beside an earlier tfrl alone
 
 The peers are installed into an environment of their own, since SBX's TensorFlow Probability
@@ -12,6 +12,7 @@ clashes with tfrl's. The libraries take turns, one process at a time.
 
 import argparse
 import io
+import itertools
 import json
 import os
 import re
@@ -90,11 +91,13 @@ def timed(arguments: list[str], cores: list[int] = CORES, folder: Path | None = 
 
 
 def checked_out(revision: str, work: Path) -> Path:
-    """A folder under `work` that holds the package as it was at `revision`."""
+    """A folder under `work` that holds the package and its configs as they were at `revision`."""
     commit = run(
         ["git", "-C", str(ROOT), "rev-parse", "--verify", f"{revision}^{{commit}}"]
     ).strip()
-    archive = subprocess.check_output(["git", "-C", str(ROOT), "archive", commit, "tfrl"])
+    archive = subprocess.check_output(
+        ["git", "-C", str(ROOT), "archive", commit, "tfrl", "configs"]
+    )
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(work / commit, filter="data")
     # Otherwise its first run would spend time on compiling to bytecode.
@@ -165,6 +168,14 @@ class Bench:
             arguments = command("train", agent="ddpg", env="Pendulum", logdir=logdir)
             seconds = self._tfrl(library, arguments).seconds
             return seconds, read_table(Path(logdir, EVALUATIONS))[-1]["mean_return"]
+
+    def pong(self, library: str, seed: int) -> tuple[float, int, float]:
+        """The minutes and steps until that revision's own config scores 18, and its last score."""
+        with tempfile.TemporaryDirectory() as logdir:
+            flags = dict(config="configs/pong_cpu.yaml", seed=seed, stop_at_return=18)
+            seconds = self._tfrl(library, command("train", logdir=logdir, **flags)).seconds
+            last = read_table(Path(logdir, EVALUATIONS))[-1]
+        return seconds / 60, last["step"], last["mean_return"]
 
     def _source(self, library: str) -> str:
         files = self._sources[library].glob("tfrl/**/*.py")
@@ -263,7 +274,7 @@ def print_solving(bench: Bench, names: list[str], seeds: range) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, *TASKS, "act", "first"]
+    known = [*WORKLOADS, *TASKS, "act", "first", "pong"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -295,6 +306,11 @@ def main() -> None:
         rounds = [[bench.first_command(x) for x in sources] for _ in range(1 + options.runs)]
         for name, runs in zip(sources, zip(*rounds, strict=True), strict=True):
             print_row((name, *(joined(column, ".1f") for column in zip(*runs, strict=True))))
+    if "pong" in options.names:
+        print_header("Pong to 18", "Seed", "Minutes", "Steps", "Last evaluation")
+        for seed, name in itertools.product(range(1001, 1001 + options.runs), sources):
+            minutes, steps, score = bench.pong(name, seed)
+            print_row((name, seed, f"{minutes:.1f}", f"{steps:,}", f"{score:.1f}"))
 
 
 if __name__ == "__main__":
