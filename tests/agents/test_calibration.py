@@ -56,8 +56,23 @@ def watched(tmp_path_factory):
 
 def test_returns_end_at_a_termination_and_rest_on_the_value_at_a_time_limit():
     inputs = np.array([[1, 0, 0, 0], [1, 0, 0, 0], [1, 40, 0, 0]], float)
-    assert intervals.outcomes_of(inputs, [1, 2, 4], True, 0.5).returns.tolist() == [3, 4, 4]
-    assert intervals.outcomes_of(inputs, [1, 2, 4], False, 0.5).returns.tolist() == [12, 22]
+    ended, cut = (intervals.outcomes_of(inputs, [1, 2, 4], end, 0.5) for end in (True, False))
+    value = np.array([0, 1, 0, 0])
+    assert ended.returns(value).tolist() == [3, 4, 4]
+    assert cut.returns(value).tolist() == [12, 22]
+
+
+@pytest.mark.parametrize("slope", [0, 3])
+def test_a_biased_value_at_the_time_limit_does_not_reach_the_interval(slope):
+    rng = np.random.default_rng(0)
+
+    def episode(pay):
+        inputs = np.tile([1, 500 + slope * pay, 1, 0], (10, 1))
+        return intervals.outcomes_of(inputs, [pay] * 10, False, 0.9)
+
+    pays = rng.uniform(1, 2, 20) if slope else np.ones(20)
+    weights, _ = intervals.calibrate([episode(pay) for pay in pays])
+    assert weights @ [1, 500 + slope, 1, 0] == pytest.approx([10, 10], abs=0.01)
 
 
 def test_calibration_mends_a_biased_value_and_a_spread_that_is_too_small():
@@ -66,10 +81,10 @@ def test_calibration_mends_a_biased_value_and_a_spread_that_is_too_small():
     def episode():
         truth, noise = rng.normal(0, 10, 50), rng.uniform(0.1, 2, 50)
         inputs = np.stack([np.ones(50), 2 * truth + 30, noise / 10, np.zeros(50)], axis=1)
-        return intervals.Outcomes(inputs, rng.normal(truth, noise))
+        return intervals.Outcomes(inputs, rng.normal(truth, noise), 0 * inputs)
 
     weights, figures = intervals.calibrate([episode() for _ in range(40)])
-    inputs, returns = map(np.concatenate, zip(*(episode() for _ in range(100)), strict=True))
+    inputs, returns, _ = map(np.concatenate, zip(*(episode() for _ in range(100)), strict=True))
     low, high = weights @ inputs.T
     for some in (inputs[:, 2] < 0.1, inputs[:, 2] > 0.1):
         assert np.mean(((low < returns) & (returns < high))[some]) == pytest.approx(0.9, abs=0.04)

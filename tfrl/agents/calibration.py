@@ -30,7 +30,7 @@ class Calibration:
             self.interval_weights.assign(intervals.UNCALIBRATED)
 
     def set_intervals(self, episodes: Sequence[intervals.Outcomes], gamma: float) -> None:
-        episodes = [episode for episode in episodes if len(episode.returns)]
+        episodes = [episode for episode in episodes if len(episode.earned)]
         if len(episodes) >= intervals.FEWEST_EPISODES:
             weights, figures = intervals.calibrate(episodes)
             self.interval_weights.assign(weights)

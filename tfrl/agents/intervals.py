@@ -17,55 +17,60 @@ class Outcomes(NamedTuple):
     """Of one episode."""
 
     inputs: np.ndarray  # [steps, 4]
-    returns: np.ndarray  # [steps]
+    earned: np.ndarray  # [steps], the discounted rewards up to the episode's end.
+    at_the_limit: np.ndarray  # [steps, 4], the discounted inputs there, or 0 at a termination.
+
+    def returns(self, centre: np.ndarray) -> np.ndarray:
+        """A time limit is no end, so there the calibrated value stands in for the rest."""
+        return np.asarray(self.earned + self.at_the_limit @ centre)
 
 
 def outcomes_of(
     inputs: np.ndarray, rewards: Sequence[float], terminated: bool, gamma: float
 ) -> Outcomes:
-    """A time limit is no end, so there the last step's own value stands in for the rest."""
     steps = len(rewards) - (not terminated)
-    returns, later = np.zeros(steps), 0.0 if terminated else inputs[-1, 1]
+    earned, later = np.zeros(steps), 0.0
     for step in reversed(range(steps)):
-        later = returns[step] = rewards[step] + gamma * later
-    return Outcomes(inputs[:steps], returns)
+        later = earned[step] = rewards[step] + gamma * later
+    discounts = gamma ** np.arange(steps, 0, -1) * (not terminated)
+    return Outcomes(inputs[:steps], earned, np.outer(discounts, inputs[-1]))
 
 
 def calibrate(episodes: Sequence[Outcomes]) -> tuple[np.ndarray, dict[str, float]]:
     """The weights, and figures from episodes that the weights for them did not see."""
-    folds = min(5, len(episodes))
-    ends = np.concatenate(
-        [
-            _joined(episodes[fold::folds]).inputs
-            @ _weights(_joined([x for i, x in enumerate(episodes) if i % folds != fold])).T
-            for fold in range(folds)
-        ]
-    )
-    returns = np.concatenate([_joined(episodes[fold::folds]).returns for fold in range(folds)])
-    low, high = ends.min(axis=1), ends.max(axis=1)
-    return _weights(_joined(episodes)).astype(np.float32), {
-        "coverage": float(np.mean((low <= returns) & (returns <= high))),
+    folds, everything, ends, returns = min(5, len(episodes)), _joined(episodes), [], []
+    for fold in range(folds):
+        seen = _joined([x for i, x in enumerate(episodes) if i % folds != fold])
+        unseen = _joined(episodes[fold::folds])
+        ends.append(unseen.inputs @ _weights(seen).T)
+        returns.append(unseen.returns(_centre(seen)))
+    (low, high), outcome = np.sort(np.concatenate(ends)).T, np.concatenate(returns)
+    return _weights(everything).astype(np.float32), {
+        "coverage": float(np.mean((low <= outcome) & (outcome <= high))),
         "mean_width": float(np.mean(high - low)),
-        "width_without_the_state": float(np.ptp(np.quantile(returns, _tails()))),
+        "width_without_the_state": float(np.ptp(np.quantile(outcome, _tails()))),
     }
 
 
+def _centre(seen: Outcomes) -> np.ndarray:
+    """The line from values to returns, by LSTD(1), so that no bias in the values reaches it."""
+    values = seen.inputs[:, 1]
+    size = np.abs(values).max() or 1.0
+    standard = np.array([[1, -values.mean() / size], [0, 1 / size], [0, 0], [0, 0]])
+    now, later = seen.inputs @ standard, seen.at_the_limit @ standard
+    line = np.linalg.lstsq(now.T @ (now - later), now.T @ seen.earned, rcond=1e-12)[0]
+    return np.asarray(standard @ line)
+
+
 def _weights(seen: Outcomes) -> np.ndarray:
-    """Least squares gives the centre. The width follows the spreads as far as the errors do."""
+    """The width follows the spreads as far as the centre's errors do."""
     from scipy.optimize import nnls
 
-    inputs, returns = seen
-    size = np.abs(returns).max() or 1.0
-    centre, spread = np.zeros((2, 4))
-    value = inputs[:, 1] - inputs[:, 1].mean()
-    centre[1] = value @ returns / (value @ value) if np.ptp(value) > 1e-6 * size else 0
-    centre[0] = np.mean(returns - centre[1] * inputs[:, 1])
-    errors = returns - inputs @ centre
-    spread[[0, 2, 3]] = nnls(inputs[:, [0, 2, 3]] / [1, size, size], np.abs(errors) / size)[0] * [
-        size,
-        1,
-        1,
-    ]
+    inputs, centre, spread = seen.inputs, _centre(seen), np.zeros(4)
+    returns = seen.returns(centre)
+    errors, size = returns - inputs @ centre, np.abs(returns).max() or 1.0
+    units = np.array([size, 1, 1])
+    spread[[0, 2, 3]] = units * nnls(inputs[:, [0, 2, 3]] * units / size, np.abs(errors) / size)[0]
     spread[0] += 0.05 * np.abs(errors).mean() + 1e-6 * size
     low, high = np.quantile(errors / (inputs @ spread), _tails())
     rounding = np.array([1e-5 * size, 0, 0, 0])  # The export works in float32.
