@@ -3,7 +3,7 @@
 It needs Linux and an idle machine.
 
     python tools/benchmark.py                  # everything
-    python tools/benchmark.py dqn-small act    # workloads, tasks such as CartPole, act, first, pong
+    python tools/benchmark.py dqn-small act    # workloads, tasks, act, cold, first and pong
     python tools/benchmark.py --revision=HEAD~1 --no-peers    # beside an earlier tfrl alone
 
 The peers are installed into an environment of their own, since SBX's TensorFlow Probability
@@ -50,6 +50,11 @@ observation = policy.observation_space.sample()
 times = timeit.repeat(lambda: policy.act(observation), number=1, repeat=2_000)
 print("seconds:", statistics.median(times))
 """
+_ACT_ONCE = """
+import sys, tfrl
+policy = tfrl.load(sys.argv[1])
+policy.act(policy.observation_space.sample())
+"""
 
 
 class Process(NamedTuple):
@@ -82,7 +87,7 @@ def timed(arguments: list[str], cores: list[int] = CORES, folder: Path | None = 
             # The peak that wait4 reports would include this process's memory, from the fork.
             status = Path(f"/proc/{process.pid}/status").read_text()
             kilobytes = max([kilobytes, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
-            time.sleep(0.05)
+            time.sleep(0.02)
         seconds = time.time() - began
         output.seek(0)
         if process.returncode:
@@ -161,6 +166,17 @@ class Bench:
             self._tfrl(library, command("train", logdir=logdir, steps=500, **workload.flags()))
             process = self._tfrl(library, [sys.executable, "-c", _TIME_ONE_ACTION, logdir])
         return float(re.findall(r"^seconds: (.*)", process.output, re.MULTILINE)[0])
+
+    def cold_starts(self) -> dict[str, list[Process]]:
+        """For each kind of export, processes that load it and act once."""
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, name) for name in ("savedmodel", "policy.onnx", "policy.tflite")]
+            logdir = Path(folder, "run")
+            run(command("train", agent="ddpg", env="Pendulum", steps=2_000, logdir=logdir))
+            for path in paths:
+                run(command("export", logdir=logdir, output=path))
+            load = [sys.executable, "-c", _ACT_ONCE]
+            return {x.name: [timed([*load, str(x)]) for _ in range(self._runs)] for x in paths}
 
     def first_command(self, library: str) -> tuple[float, float]:
         """The seconds that the README's command takes, and its last evaluation."""
@@ -274,7 +290,7 @@ def print_solving(bench: Bench, names: list[str], seeds: range) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, *TASKS, "act", "first", "pong"]
+    known = [*WORKLOADS, *TASKS, "act", "cold", "first", "pong"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -301,6 +317,11 @@ def main() -> None:
         print_header("One action, microseconds", *bench.libraries)
         times = (bench.act_seconds(library, WORKLOADS["ddpg-small"]) for library in bench.libraries)
         print_row(("ddpg-small", *(f"{seconds * 1e6:.0f}" for seconds in times)))
+    if "cold" in options.names:
+        print_header("From a cold start to the first action", "Seconds", "Peak memory, MB")
+        for name, starts in bench.cold_starts().items():
+            seconds, megabytes = zip(*((x.seconds, x.megabytes) for x in starts), strict=True)
+            print_row((name, joined(seconds, ".2f"), joined(megabytes)))
     if "first" in options.names:
         print_header("The first command", "Seconds", "Last evaluation")
         rounds = [[bench.first_command(x) for x in sources] for _ in range(1 + options.runs)]
