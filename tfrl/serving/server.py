@@ -1,6 +1,7 @@
 """Listens, follows new versions, and stops on a signal."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable
 
@@ -44,9 +45,11 @@ async def serve(
         signal.signal(number, lambda number, _: received.append(number))
     address = f"[{host}]" if ":" in host else host
     announce(f"Serving at http://{address}:{runner.addresses[0][1]}/v1/models/{name}")
+    gc.freeze()  # Without TensorFlow's modules to visit, a collection holds no request up.
     while not received:
         await asyncio.sleep(POLL_SECONDS)
         if not received and (version := await asyncio.to_thread(versions.refresh)):
             announce(f"Loaded version {version.number}")
+            gc.collect()  # A dropped version's graph is full of cycles.
     await runner.cleanup()
     return received[0]
