@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from tfrl import UsageError
 from tfrl.envs import recipes
+from tfrl.envs.arenas import open_arena
 from tfrl.envs.batch import BatchSpec
 from tfrl.envs.simulator import Simulator, Traits
 from tfrl.envs.workers import open_batch
@@ -197,3 +198,16 @@ def test_atari_draws_the_game_that_the_agent_sees():
     paddle_on_screen = np.flatnonzero(screen[190, 10:150, 0]).mean() + 10
     paddle_seen = (np.flatnonzero(stack[-1, 76, 6:78]).mean() + 6) * 160 / 84
     assert paddle_seen == pytest.approx(paddle_on_screen, abs=3)
+
+
+def test_atari_games_side_by_side_go_as_each_does_alone():
+    recipe = recipes.find("ALE/Breakout-v5")
+    simulator = Simulator(recipe, Interface.of(recipe.make()), None, Traits())
+    actions = np.random.default_rng(0).integers(4, size=(60, 3))
+    with contextlib.closing(open_arena(simulator, ())) as arena:
+        arena.begin([0, 1, 2], one_by_one=False)
+        together = [arena.step(dict(enumerate(row))) for row in actions]
+        for game in range(3):
+            arena.begin([game], one_by_one=True)
+            alone = [arena.step({0: action})[0] for action in actions[:, game]]
+            assert_equal(alone, [outcomes[game] for outcomes in together])

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,6 +40,9 @@ class Copies:
         )
         self.envs: list[CheckedEnv] = []
         self._add()
+        # The emulator runs without the interpreter lock. A user's wrappers may not expect threads.
+        has_only_emulators = simulator.recipe.is_atari and not simulator.recipe.wrappers
+        self._threads = ThreadPoolExecutor(MOST_AT_ONCE) if has_only_emulators else None
 
     def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
         with contextlib.suppress(RunError):  # Fewer copies only take longer.
@@ -50,9 +54,13 @@ class Copies:
         return len(playing)
 
     def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
-        return {index: self.envs[index].step(action) for index, action in actions.items()}
+        each = self._threads.map if self._threads and len(actions) > 1 else map
+        outcomes = each(CheckedEnv.step, [self.envs[i] for i in actions], actions.values())
+        return dict(zip(actions, outcomes, strict=True))
 
     def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown()
         for env in self.envs:
             env.close()
 
