@@ -1,13 +1,22 @@
 # Pong on a laptop's CPU. For Breakout: --env=Breakout --actions=NOOP,FIRE,RIGHT,LEFT
-# The Atari preset supplies the rest: Adam at 2.5e-4, batch 32, layer norm, an update per 4 steps.
-agent: dqn
+# The Atari preset supplies the rest: Adam, batch 32, layer norm, an update per 4 steps.
+agent: c51
 env: Pong
 actions: [NOOP, RIGHT, LEFT]
-steps: 350_000
+steps: 450_000
 stop_at_return: 19
-torso: nips
+torso: slim
+overlap: true
 dueling: true
 dueling_streams: false
-n_step: 5
-epsilon_decay_steps: 60_000
-final_learning_rate_fraction: 0.3
+prioritized: true
+n_step: 8
+# Rewards are clipped to 1 and come dozens of steps apart, so discounted returns stay small.
+value_min: -3
+value_max: 3
+atoms: 31
+learning_rate: 5.0e-4
+final_learning_rate_fraction: 0.1
+warmup_steps: 4_000
+epsilon_decay_steps: 20_000
+target_period_updates: 200

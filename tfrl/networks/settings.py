@@ -7,12 +7,13 @@ from tfrl.experience.settings import RECURRENT
 
 # Filters, kernel size and stride.
 CONVOLUTIONS = {
+    "slim": [(8, 8, 4), (16, 4, 2)],
     "nips": [(16, 8, 4), (32, 4, 2)],
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "board": [(16, 3, 1)],
 }
 BUILT_IN_TORSOS = ("mlp", *CONVOLUTIONS)
-_HIDDEN_SIZES_AFTER = {"nips": (256,), "nature": (512,), "board": (128,), "mlp": (256, 256)}
+_HIDDEN_SIZES_AFTER = {"nature": (512,), "board": (128,), "mlp": (256, 256)}
 _NOT_ATARI = Condition("tasks other than Atari games", lambda c: c.observation_kind != "atari")
 
 
@@ -21,7 +22,7 @@ _NOT_ATARI = Condition("tasks other than Atari games", lambda c: c.observation_k
 class InputSettings:
     """What precedes the hidden layers"""
 
-    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
+    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, slim, nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
     normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen. Large pictures of bytes are only divided by 255.", only=_NOT_ATARI, inherited=True)
     channels: str = "guess"  # The setting of how observations are read.
     observation_kind: str = "vector"  # No setting, but a fact about the task.
@@ -38,7 +39,7 @@ class InputSettings:
 class NetworkSettings:
     """Network"""
 
-    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after nips, 512 after nature.", POSITIVE, inherited=True)
+    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after slim or nips, 512 after nature.", POSITIVE, inherited=True)
     activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"), inherited=True)
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", inherited=True)
     initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in", "orthogonal"))
