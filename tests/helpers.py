@@ -1,4 +1,5 @@
 import importlib
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from numpy.testing import assert_allclose
 
 import tfrl
 from tfrl.algorithms import AGENTS
@@ -125,6 +127,15 @@ def cli(name, *arguments, status=0):
 
 def last_checkpoint(logdir):
     return checkpoints.read(atomic.numbered(Path(logdir, "checkpoints"))[-1])
+
+
+def assert_the_recorded_outputs(model, stored):
+    """`model` gives what the policy in the folder `stored` gave in its own release."""
+    expected = json.loads((stored / "expected.json").read_text())
+    outputs = tfrl.load(model).predict(expected.pop("observation"), expected.pop("mask", None))
+    assert outputs.keys() - expected.keys() <= {"novelty", "return_low", "return_high"}
+    for output, values in expected.items():
+        assert_allclose(outputs[output], values, rtol=1e-3, atol=1e-5, err_msg=output)
 
 
 def stored_columns(agent_state):

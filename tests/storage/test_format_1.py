@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens, gives the same outputs, and trains on."""
+"""What was stored in format 1 still opens, gives the same outputs, and trains on."""
 
 import dataclasses
 import json
@@ -7,7 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import STORED, cli, last_checkpoint, replay_of, run_command, slow
+from helpers import (
+    STORED,
+    assert_the_recorded_outputs,
+    cli,
+    last_checkpoint,
+    replay_of,
+    run_command,
+    slow,
+)
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import tfrl
@@ -25,14 +33,6 @@ SLOW_BUT_ONE = [name if name == "run-rainbow" else slow(name) for name in RUNS]
 
 def copy_of(name):
     return shutil.copytree(FORMAT_1 / name, Path("run"))
-
-
-def assert_the_recorded_outputs(model, name):
-    expected = json.loads((FORMAT_1 / name / "expected.json").read_text())
-    outputs = tfrl.load(model).predict(expected.pop("observation"))
-    assert outputs.keys() - {"novelty", "return_low", "return_high"} == expected.keys()
-    for output, values in expected.items():
-        assert_allclose(outputs[output], values, rtol=1e-3, atol=1e-5, err_msg=output)
 
 
 def unmigrated_replay(checkpoint):
@@ -69,7 +69,7 @@ def test_a_run_loads_exports_and_resumes(name):
     logdir = copy_of(name)
     run_command("export", logdir="run", output="from_checkpoint")
     for model in ("run", "run/best", "from_checkpoint"):
-        assert_the_recorded_outputs(model, name)
+        assert_the_recorded_outputs(model, FORMAT_1 / name)
     before, rows = last_checkpoint(logdir)["agent"], len(replay_of(logdir))
     old = replay_of(logdir).transitions(np.arange(rows))
 
@@ -158,7 +158,7 @@ def test_a_saved_agent_with_dict_observations_goes_on_with_its_episode_and_its_l
     agent = tfrl.Agent.restore(FORMAT_1 / "agent-dict", logdir=logdir)
     agent.export("again")
     for model in ("again", FORMAT_1 / "agent-dict-export"):
-        assert_the_recorded_outputs(model, "agent-dict-export")
+        assert_the_recorded_outputs(model, FORMAT_1 / "agent-dict-export")
     rows = old_rows(unmigrated_replay(FORMAT_1 / "agent-dict"), 20)
     assert_drawn_as_stored(agent._trainer.agent.replay, rows, np.arange(12))
 
@@ -185,7 +185,7 @@ def test_a_new_agent_with_dict_observations_starts_from_old_weights(source):
     tfrl.Agent("quantile_rainbow", *spaces, config=config, init_from=FORMAT_1 / source).export(
         "new"
     )
-    assert_the_recorded_outputs("new", "agent-dict-export")
+    assert_the_recorded_outputs("new", FORMAT_1 / "agent-dict-export")
 
 
 @pytest.mark.slow

@@ -1,0 +1,77 @@
+"""What was stored in format 2 still opens, gives the same outputs, and trains on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    ROOT,
+    STORED,
+    assert_the_recorded_outputs,
+    cli,
+    last_checkpoint,
+    run_command,
+    slow,
+)
+from numpy.testing import assert_allclose
+
+import tfrl
+from tfrl.storage.log_reading import read_table
+
+FORMAT_2 = STORED / "2"
+RUNS = sorted(path.name for path in FORMAT_2.glob("run-*"))
+FROM_A_LOG = ("run-bc", "run-iql")
+
+
+def copy_of(name):
+    return shutil.copytree(FORMAT_2 / name, Path("run"))
+
+
+@pytest.mark.parametrize("name", [name if name == "run-ppo" else slow(name) for name in RUNS])
+def test_a_run_loads_exports_and_resumes(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")  # Two of the environments are there.
+    logdir = copy_of(name)
+    run_command("export", logdir="run", output="from_checkpoint")
+    for model in ("run", "from_checkpoint"):
+        assert_the_recorded_outputs(model, FORMAT_2 / name)
+
+    before = last_checkpoint(logdir)["agent"]
+    moved = dict(dataset=FORMAT_2 / "log.csv") if name in FROM_A_LOG else {}
+    run = tfrl.fit(logdir=logdir, resume=True, steps=128, **moved)
+    assert [row["step"] for row in run.evaluations] == ([] if moved else [64, 128])
+    assert last_checkpoint(logdir)["agent"]["updates"] > before["updates"] > 0
+
+
+@pytest.mark.slow
+def test_a_run_with_actors_resumes():
+    logdir = copy_of("actors")
+    updates = last_checkpoint(logdir)["agent"]["updates"]
+    cli("train", "--logdir=run", "--resume", "--steps=100")
+    assert [row["step"] for row in read_table(logdir / "evaluations.csv")] == [64, 100]
+    assert last_checkpoint(logdir)["agent"]["updates"] > updates
+
+
+@pytest.mark.parametrize("name", ["policy.onnx", "policy.tflite"])
+def test_a_portable_file_acts_and_monitors_as_its_run_does(name):
+    run = FORMAT_2 / "run-monitor"
+    assert_the_recorded_outputs(FORMAT_2 / name, run)
+    here = np.array(json.loads((run / "expected.json").read_text())["observation"][0])
+    surprises = [tfrl.load(x).monitor().update(here, 1, -here) for x in (FORMAT_2 / name, run)]
+    assert_allclose(*surprises, atol=1e-3)
+
+
+def test_a_saved_agent_is_restored_and_learns():
+    agent = tfrl.Agent.restore(FORMAT_2 / "agent")
+    assert agent.steps == 12
+    # Each step had the reward 1, and ended its episode.
+    assert agent.learn(200)["q_mean"] > 0.5
+
+
+@pytest.mark.slow
+def test_a_saved_agent_with_dict_observations_gives_its_outputs():
+    agent = tfrl.Agent.restore(FORMAT_2 / "agent-dict", logdir=copy_of("agent-dict-logs"))
+    agent.export("again")
+    for model in ("again", FORMAT_2 / "agent-dict-export"):
+        assert_the_recorded_outputs(model, FORMAT_2 / "agent-dict-export")

@@ -1,0 +1,105 @@
+format_version: 2
+agent: per_dqn
+seed: 0
+actions:
+- NOOP
+- RIGHT
+- LEFT
+init_from: null
+env: Pong
+env_kwargs: {}
+wrappers: []
+num_envs: 2
+env_workers: 0
+info_keys: []
+terminal_on_life_loss: true
+pixels: false
+sticky_actions: 0.0
+noop_max: 30
+steps: 64
+stop_at_return: null
+max_seconds: null
+eval_every_steps: 5000
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+profile: false
+eval_episodes: 1
+baseline: random
+monitor: false
+calibration_episodes: null
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.001
+eval_max_episode_steps: 5
+device: auto
+threads: 1
+execution: graph
+mixed_precision: false
+num_actors: 0
+observation_keys: []
+channels: guess
+one_hot_limit: 1024
+action_mask: false
+torso: nips
+longest_hold_steps: 1
+replay_capacity: 40
+n_step: 3
+prioritized: true
+priority_alpha: 0.5
+priority_beta: 0.4
+priority_beta_steps: 64
+save_replay: true
+hindsight: false
+batch_size: 4
+history: 1
+gamma: 0.99
+reward_scale: 1.0
+reward_clip: 1.0
+warmup_steps: 16
+updates_per_step: 0.25
+updates_per_cycle: 1
+overlap: false
+dataset: null
+hidden_sizes:
+- 2
+activation: relu
+layer_norm: true
+initializer: he
+output_initializer: zero
+learning_rate: 0.00025
+final_learning_rate_fraction: 1.0
+optimizer: rmsprop
+optimizer_epsilon: 1.0e-05
+rmsprop_decay: 0.95
+rmsprop_momentum: 0.5
+clip_gradient_norm: null
+clip_gradient_value: null
+weight_decay: 0.0
+l2: 0.0
+target_network: false
+double: false
+dueling: false
+noisy: false
+dropout_rate: 0.0
+bayesian: false
+head: scalar
+loss: huber
+exploration: epsilon
+epsilon_start: 1.0
+epsilon_end: 0.01
+epsilon_decay_steps: 12
+epsilon_schedule: linear
+members: 1
+recurrent: none
+device_used: cpu
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

@@ -1,0 +1,79 @@
+format_version: 2
+agent: ppo
+seed: 0
+actions: []
+init_from: null
+env: games:ConnectFour
+env_kwargs: {}
+wrappers: []
+num_envs: 2
+env_workers: 0
+info_keys: []
+pixels: false
+steps: 64
+stop_at_return: null
+max_seconds: null
+eval_every_steps: 5000
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+profile: false
+eval_episodes: 1
+baseline: random
+monitor: false
+calibration_episodes: null
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.0
+eval_max_episode_steps: null
+device: auto
+threads: 1
+execution: graph
+mixed_precision: false
+num_actors: 0
+observation_keys: []
+channels: guess
+one_hot_limit: 1024
+action_mask: true
+torso: board
+normalize_observations: true
+batch_size: 4
+history: 1
+gamma: 0.99
+reward_scale: auto
+reward_clip: null
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: false
+initializer: orthogonal
+output_initializer: small
+learning_rate: 0.001
+final_learning_rate_fraction: 0.05
+learning_rate_decay_steps: 64
+optimizer: adam
+optimizer_epsilon: 1.0e-05
+clip_gradient_norm: 0.5
+clip_gradient_value: null
+weight_decay: 0.0
+l2: 0.0
+recurrent: none
+rollout_steps: 8
+epochs: 2
+clip_range: 0.2
+gae_lambda: 0.95
+entropy_weight: 0.01
+value_weight: 0.5
+initial_std: 0.6
+device_used: cpu
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

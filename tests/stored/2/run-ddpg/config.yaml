@@ -1,0 +1,96 @@
+format_version: 2
+agent: ddpg
+seed: 0
+init_from: null
+env: Pendulum-v1
+env_kwargs: {}
+wrappers: []
+num_envs: 2
+env_workers: 0
+info_keys: []
+pixels: false
+steps: 64
+stop_at_return: null
+max_seconds: null
+eval_every_steps: 5000
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+profile: false
+eval_episodes: 1
+baseline: random
+monitor: false
+calibration_episodes: null
+eval_env: null
+eval_env_kwargs: null
+eval_max_episode_steps: null
+device: auto
+threads: 1
+execution: graph
+mixed_precision: false
+num_actors: 0
+observation_keys: []
+channels: guess
+one_hot_limit: 1024
+action_mask: false
+torso: mlp
+normalize_observations: true
+longest_hold_steps: 32
+hold_until_step: 6
+replay_capacity: 50000
+n_step: 2
+prioritized: false
+save_replay: true
+hindsight: false
+batch_size: 4
+history: 1
+gamma: 0.99
+reward_scale: auto
+reward_clip: null
+warmup_steps: 16
+updates_per_step: 0.5
+updates_per_cycle: 1
+overlap: true
+dataset: null
+batch_norm: true
+target_noise: 0.0
+target_noise_clip: 0.5
+noise: ou
+noise_sigma: 0.2
+noise_mean: 0.0
+ou_theta: 0.15
+ou_dt: 1.0
+ou_start: 0.0
+actor_learning_rate: 0.002
+actor_period_updates: 1
+critics: 1
+action_layer: 2
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: true
+initializer: he
+output_initializer: zero
+learning_rate: 0.002
+final_learning_rate_fraction: 0.1
+learning_rate_decay_steps: 64
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: null
+clip_gradient_value: null
+weight_decay: 0.1
+l2: 0.0
+target_period_updates: 1
+tau: 0.02
+device_used: cpu
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

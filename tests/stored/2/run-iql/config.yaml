@@ -1,0 +1,76 @@
+format_version: 2
+agent: iql
+seed: 0
+actions: []
+init_from: null
+env_kwargs: {}
+wrappers: []
+num_envs: 1
+info_keys: []
+pixels: false
+steps: 100
+stop_at_return: null
+max_seconds: null
+eval_every_steps: 5000
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+profile: false
+eval_episodes: 10
+baseline: random
+monitor: false
+calibration_episodes: null
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.0
+eval_max_episode_steps: null
+device: auto
+threads: 1
+execution: graph
+mixed_precision: false
+observation_keys: []
+channels: guess
+one_hot_limit: 1024
+action_mask: false
+torso: mlp
+normalize_observations: true
+batch_size: 4
+history: 1
+gamma: 0.99
+reward_scale: auto
+reward_clip: null
+dataset: /tmp/tmpkp5v5p7r/log.csv
+dataset_columns: {}
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: true
+initializer: he
+output_initializer: zero
+learning_rate: 0.001
+final_learning_rate_fraction: 0.01
+learning_rate_decay_steps: 100
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: null
+clip_gradient_value: null
+weight_decay: 0.1
+l2: 0.0
+target_period_updates: 1
+tau: 0.02
+expectile: 0.8
+selectivity: 3.0
+device_used: cpu
+fingerprints:
+  dataset: 4f939aded3d780a3
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6

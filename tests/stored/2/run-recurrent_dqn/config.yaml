@@ -1,0 +1,103 @@
+format_version: 2
+agent: recurrent_dqn
+seed: 0
+actions: []
+init_from: null
+env: Taxi-v4
+env_kwargs: {}
+wrappers: []
+num_envs: 2
+env_workers: 0
+info_keys: []
+pixels: false
+steps: 64
+stop_at_return: null
+max_seconds: null
+eval_every_steps: 5000
+log_every_steps: 100
+checkpoint_every_steps: 10000
+keep_checkpoints: 2
+keep_exports: 3
+profile: false
+eval_episodes: 1
+baseline: random
+monitor: false
+calibration_episodes: null
+eval_env: null
+eval_env_kwargs: null
+eval_epsilon: 0.0
+eval_max_episode_steps: null
+device: auto
+threads: 1
+execution: graph
+mixed_precision: false
+num_actors: 0
+observation_keys: []
+channels: guess
+one_hot_limit: 1024
+action_mask: true
+torso: mlp
+normalize_observations: true
+longest_hold_steps: 1
+replay_capacity: 200000
+n_step: 3
+prioritized: false
+save_replay: true
+hindsight: false
+burn_in_steps: 2
+batch_size: 4
+history: 2
+sequence_steps: 4
+gamma: 0.99
+reward_scale: auto
+reward_clip: null
+warmup_steps: 16
+updates_per_step: 0.125
+updates_per_cycle: 1
+overlap: true
+dataset: null
+hidden_sizes:
+- 4
+- 4
+activation: relu
+layer_norm: true
+initializer: he
+output_initializer: zero
+learning_rate: 0.002
+final_learning_rate_fraction: 0.01
+learning_rate_decay_steps: 64
+optimizer: adam
+optimizer_epsilon: 1.0e-07
+clip_gradient_norm: 10.0
+clip_gradient_value: null
+weight_decay: 0.1
+l2: 0.0
+target_period_updates: 25
+tau: 1.0
+target_network: true
+double: true
+dueling: true
+dueling_streams: false
+noisy: false
+dropout_rate: 0.0
+bayesian: false
+head: scalar
+loss: squared
+exploration: epsilon
+epsilon_start: 1.0
+epsilon_end: 0.1
+epsilon_decay_steps: 32
+epsilon_schedule: linear
+members: 1
+recurrent: gru
+memory_size: 4
+device_used: cpu
+versions:
+  python: 3.11.7
+  tfrl: not installed
+  tensorflow: 2.22.1
+  tf-keras: 2.22.0
+  tensorflow-probability: 0.25.0
+  gymnasium: 1.4.0
+  ale-py: 0.12.1
+  numpy: 2.4.6
