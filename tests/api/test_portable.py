@@ -27,7 +27,7 @@ CASES = {
         spaces.Box(-3, 1, (2,), np.float64),
         dict(batch_norm=True, activation="gelu"),
     ),
-    "rainbow": ("rainbow", RIG, CHOICE, dict(torso="nips", action_mask=True)),
+    "rainbow": ("rainbow", RIG, CHOICE, dict(torso="slim", action_mask=True)),
     "bayes": (
         "bayes_dqn",
         VECTOR,

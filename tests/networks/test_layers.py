@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 from helpers import config_for
 from numpy.testing import assert_allclose
 from scipy import stats
 
+import tfrl
 from tfrl.algorithms.q_learning.settings import BayesianSettings
 from tfrl.algorithms.q_learning.uncertainty import weight_prior
 from tfrl.backend import tf
@@ -41,3 +43,15 @@ def test_the_weights_kl(prior):
     assert_allclose(
         divergence / 1e4, np.trapezoid(posterior * np.log(posterior / density), w), 0.02
     )
+
+
+@pytest.mark.parametrize(("torso", "is_blind"), [("slim", True), ("nips", False)])
+def test_the_slim_torso_sees_a_ball_and_not_the_brightness_behind_it(torso, is_blind):
+    screen = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    settings = dict(torso=torso, output_initializer="glorot", layer_norm=False, replay_capacity=9)
+    tfrl.Agent("dqn", screen, spaces.Discrete(3), **settings).export("new")
+    dark, with_ball = np.zeros((2, *screen.shape), np.uint8)
+    with_ball[:, 40:42, 40:42] = 150
+    q = tfrl.load("new").predict([dark, with_ball, with_ball + 100])["q_values"]
+    assert not np.allclose(q[0], q[1], atol=1e-4)
+    assert np.allclose(q[1], q[2], atol=1e-5) == is_blind

@@ -10,6 +10,8 @@ from tfrl.networks.precision import product
 from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
+# Small objects are a few pixels of a filter's window, so without a gain they give faint features.
+_CONTRAST_GAIN = 4.0
 
 
 def initial_kernel(
@@ -119,6 +121,17 @@ class VariationalDense(keras.layers.Layer):
 class Convolution(keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return product(super().convolution_op, inputs, kernel)
+
+
+class Contrast(Convolution):
+    """Filters whose weights sum to zero, so that they answer to what differs from the background.
+
+    Where nearly every pixel is background, an ordinary filter mostly measures its brightness.
+    """
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        centred = kernel - tf.reduce_mean(kernel, axis=[0, 1, 2])
+        return super().convolution_op(inputs, _CONTRAST_GAIN * centred)
 
 
 class LayerNorm(keras.layers.Layer):

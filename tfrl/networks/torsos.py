@@ -11,7 +11,15 @@ import numpy as np
 from tfrl.backend import keras, tf
 from tfrl.common.errors import UsageError
 from tfrl.networks.encoder import VECTOR, Observed, as_observed
-from tfrl.networks.layers import Convolution, Dense, LayerNorm, add_weight, fixed, initial_kernel
+from tfrl.networks.layers import (
+    Contrast,
+    Convolution,
+    Dense,
+    LayerNorm,
+    add_weight,
+    fixed,
+    initial_kernel,
+)
 from tfrl.networks.recurrent import Recurrent
 from tfrl.networks.settings import CONVOLUTIONS, MemorySettings, NetworkSettings
 from tfrl.spaces.leaves import Leaf
@@ -52,8 +60,7 @@ class Torso(keras.layers.Layer):
             self.joined = _Joined(spec, settings, rng)
             self._stack, shape = [self.joined], [self.joined.width]
         else:
-            layout = CONVOLUTIONS.get(spec.kind, [])
-            self.convolutions, shape = _convolutions(layout, spec.inputs.shape, settings, rng)
+            self.convolutions, shape = _convolutions(spec.kind, spec.inputs.shape, settings, rng)
             self._stack = list(self.convolutions)
         has_pictures = any(one.shape.rank == 3 for one in tf.nest.flatten(spec.inputs))
         self._pads = spec.pads_lone_images and has_pictures and bool(self._stack)
@@ -97,7 +104,7 @@ class _Joined(keras.layers.Layer):
                 self.parts[name] = _Embedding(spec.leaves[name], inputs.shape[0], rng)
             elif name != VECTOR and spec.kind != "mlp":
                 kind = "board" if has_camera and not spec.leaves[name].is_camera else str(spec.kind)
-                self.parts[name] = _Picture(CONVOLUTIONS[kind], inputs.shape, settings, rng)
+                self.parts[name] = _Picture(kind, inputs.shape, settings, rng)
         self._widths = tuple(
             (name, self.parts[name].width if name in self.parts else inputs.shape.num_elements())
             for name, inputs in sorted(spec.inputs.items())
@@ -128,14 +135,10 @@ class _Embedding(keras.layers.Layer):
 
 class _Picture(keras.layers.Layer):
     def __init__(
-        self,
-        layout: list[tuple[int, int, int]],
-        shape: tf.TensorShape,
-        settings: NetworkSettings,
-        rng: np.random.Generator,
+        self, kind: str, shape: tf.TensorShape, settings: NetworkSettings, rng: np.random.Generator
     ) -> None:
         super().__init__()
-        self.convolutions, shape = _convolutions(layout, shape, settings, rng)
+        self.convolutions, shape = _convolutions(kind, shape, settings, rng)
         self._inputs, self.width = math.prod(shape), _PICTURE_FEATURES
         fans = self._inputs, self.width
         kernel = initial_kernel(settings.initializer, (1, *fans), fans, rng)
@@ -149,24 +152,23 @@ class _Picture(keras.layers.Layer):
 
 
 def _convolutions(
-    layout: list[tuple[int, int, int]],
-    shape: tf.TensorShape,
-    settings: NetworkSettings,
-    rng: np.random.Generator,
+    kind: str, shape: tf.TensorShape, settings: NetworkSettings, rng: np.random.Generator
 ) -> tuple[list[Convolution], tf.TensorShape]:
-    layers = []
-    for filters, size, stride in layout:
+    layers: list[Convolution] = []
+    for filters, size, stride in CONVOLUTIONS.get(kind, []):
         height, width, channels = shape
         fans = (size * size * channels, size * size * filters)
         kernel = initial_kernel(settings.initializer, (size, size, channels, filters), fans, rng)
         # A stride made for 84 x 84 would leave nothing of a small image, such as a board.
         is_small = min(height, width) < size + stride
-        layer = Convolution(
+        # With so few first filters, ReLU would switch most of them off for good.
+        is_contrast = kind == "slim" and not layers
+        layer = (Contrast if is_contrast else Convolution)(
             filters,
             size,
             strides=1 if is_small else stride,
             padding="same" if is_small else "valid",
-            activation=getattr(tf.nn, settings.activation),
+            activation=None if is_contrast else getattr(tf.nn, settings.activation),
             kernel_initializer=fixed(kernel),
             data_format="channels_last",
         )
