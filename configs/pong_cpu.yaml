@@ -17,6 +17,7 @@ value_max: 3
 atoms: 31
 learning_rate: 5.0e-4
 final_learning_rate_fraction: 0.1
+learning_rate_decay_steps: 300_000
 warmup_steps: 4_000
 epsilon_decay_steps: 20_000
 target_period_updates: 200

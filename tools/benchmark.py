@@ -329,7 +329,7 @@ def main() -> None:
             print_row((name, *(joined(column, ".1f") for column in zip(*runs, strict=True))))
     if "pong" in options.names:
         print_header("Pong to 18", "Seed", "Minutes", "Steps", "Last evaluation")
-        for seed, name in itertools.product(range(1001, 1001 + options.runs), sources):
+        for seed, name in itertools.product(range(1101, 1101 + options.runs), sources):
             minutes, steps, score = bench.pong(name, seed)
             print_row((name, seed, f"{minutes:.1f}", f"{steps:,}", f"{score:.1f}"))
 
