@@ -6,7 +6,6 @@ actions: [NOOP, RIGHT, LEFT]
 steps: 450_000
 stop_at_return: 19
 torso: slim
-overlap: true
 dueling: true
 dueling_streams: false
 prioritized: true

@@ -102,6 +102,7 @@ DEFAULTS: dict[str, Preset] = {
     "image": _ON_IMAGES | dict(normalize_observations=True),
     "atari": dict(
         _ON_IMAGES | ATARI_PROTOCOL,
+        overlap=True,
         value_min=-10.0,
         value_max=10.0,
         quantiles=64,
