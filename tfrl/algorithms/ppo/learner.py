@@ -6,7 +6,7 @@ from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.ppo.networks import ActorAndCritic
 from tfrl.algorithms.ppo.settings import PpoSettings
 from tfrl.algorithms.shared.optimization import Optimizer, repeat, value_metrics
-from tfrl.backend import distributions, tf
+from tfrl.backend import tf
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages
 from tfrl.losses.values import l2_penalty, td_target
 from tfrl.networks.encoder import Observed
@@ -38,7 +38,6 @@ class PpoLearner:
     acting_weights = ("actor_critic",)
 
     def __init__(self, settings: PpoSettings, setup: Setup) -> None:
-        distributions()  # Importing while a function is being traced would trace the import.
         self._settings, self._setup = settings, setup
         self.network = ActorAndCritic(settings, setup)
         self._optimizer = Optimizer(settings.optimizer, setup, self.network)

@@ -1,6 +1,11 @@
-"""A policy's distribution over actions: categorical choices beside Gaussian amounts."""
+"""A policy's distribution over actions: categorical choices beside Gaussian amounts.
 
-from tfrl.backend import distributions, tf
+The formulas are written out because importing TensorFlow Probability takes seconds.
+"""
+
+import math
+
+from tfrl.backend import tf
 from tfrl.networks.choices import Choices
 from tfrl.networks.seeds import Seed
 from tfrl.spaces.actions import Actions
@@ -23,13 +28,23 @@ class ActionDistribution:
 
     def log_probability(self, action: tf.Tensor) -> tf.Tensor:
         action = tf.reshape(action, [-1, self._parts + self._actions.amounts])
-        values = [tf.cast(action[:, : self._parts], tf.int64)] * bool(self._parts)
-        values += [action[:, self._parts :]] * bool(self._actions.amounts)
-        pairs = zip(self._factors(), values, strict=True)
-        return tf.add_n([tf.reduce_sum(factor.log_prob(x), axis=1) for factor, x in pairs])
+        terms = []
+        if self._parts:
+            chosen = tf.cast(action[:, : self._parts], tf.int64)
+            surprise = tf.nn.sparse_softmax_cross_entropy_with_logits(chosen, self.logits)
+            terms.append(-tf.reduce_sum(surprise, axis=1))
+        if self._actions.amounts:
+            amounts = action[:, self._parts :]
+            z_squared = tf.math.squared_difference(amounts / self._std, self._mean / self._std)
+            terms.append(tf.reduce_sum(-0.5 * z_squared - self._log_normalizer(), axis=1))
+        return tf.add_n(terms)
 
     def entropy(self) -> tf.Tensor:
-        return tf.add_n([tf.reduce_sum(factor.entropy(), axis=1) for factor in self._factors()])
+        entropy = tf.reduce_sum(tf.ones_like(self._mean) * (self._log_normalizer() + 0.5), axis=1)
+        if self._parts:
+            log_p = tf.nn.log_softmax(self.logits)
+            entropy -= tf.reduce_sum(tf.exp(log_p) * log_p, axis=[1, 2])
+        return entropy
 
     def sample(self, seed: Seed) -> tf.Tensor:
         """With stateless draws, and for choices by adding Gumbel noise to the logits."""
@@ -54,7 +69,5 @@ class ActionDistribution:
         probabilities = {"probabilities": tf.nn.softmax(self.logits[:, 0])} if is_single else {}
         return {"action": self.mode()} | probabilities
 
-    def _factors(self) -> list:
-        tfd = distributions()
-        factors = [tfd.Categorical(self.logits, dtype=tf.int64)] if self._parts else []
-        return factors + ([tfd.Normal(self._mean, self._std)] if self._actions.amounts else [])
+    def _log_normalizer(self) -> tf.Tensor:
+        return math.log(2 * math.pi) / 2 + tf.math.log(self._std)

@@ -6,7 +6,7 @@ from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.shared.distribution import ActionDistribution
 from tfrl.algorithms.shared.optimization import Optimizer
 from tfrl.algorithms.shared.settings import OptimizerSettings
-from tfrl.backend import distributions, tf
+from tfrl.backend import tf
 from tfrl.networks.actor_critic import Actor
 from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
@@ -17,7 +17,6 @@ class Imitator:
     def __init__(
         self, network: NetworkSettings, optimizer: OptimizerSettings, setup: Setup
     ) -> None:
-        distributions()  # Importing while a function is being traced would trace the import.
         self._actions = setup.actions
         self.actor = Actor(setup.blueprint("actor", network), setup.action_size)
         self.optimizer = Optimizer(optimizer, setup, self.actor)
