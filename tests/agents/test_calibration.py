@@ -71,8 +71,9 @@ def test_a_biased_value_at_the_time_limit_does_not_reach_the_interval(slope):
         return intervals.outcomes_of(inputs, [pay] * 10, False, 0.9)
 
     pays = rng.uniform(1, 2, 20) if slope else np.ones(20)
-    weights, _ = intervals.calibrate([episode(pay) for pay in pays])
+    weights, figures = intervals.calibrate([episode(pay) for pay in pays])
     assert weights @ [1, 500 + slope, 1, 0] == pytest.approx([10, 10], abs=0.01)
+    assert (figures["width_without_the_state"] == 0) == (slope == 0)
 
 
 def test_calibration_mends_a_biased_value_and_a_spread_that_is_too_small():

@@ -45,10 +45,11 @@ def calibrate(episodes: Sequence[Outcomes]) -> tuple[np.ndarray, dict[str, float
         ends.append(unseen.inputs @ _weights(seen).T)
         returns.append(unseen.returns(_centre(seen)))
     (low, high), outcome = np.sort(np.concatenate(ends)).T, np.concatenate(returns)
+    spread = np.ptp(np.quantile(outcome, _tails()).astype(np.float32))  # Equal returns give 0.
     return _weights(everything).astype(np.float32), {
         "coverage": float(np.mean((low <= outcome) & (outcome <= high))),
         "mean_width": float(np.mean(high - low)),
-        "width_without_the_state": float(np.ptp(np.quantile(outcome, _tails()))),
+        "width_without_the_state": float(spread),
     }
 
 
