@@ -5,6 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import toys
+from helpers import ROOT, as_flags, cli
 from numpy.testing import assert_array_equal, assert_equal
 
 from tfrl import UsageError
@@ -198,6 +199,13 @@ def test_atari_draws_the_game_that_the_agent_sees():
     paddle_on_screen = np.flatnonzero(screen[190, 10:150, 0]).mean() + 10
     paddle_seen = (np.flatnonzero(stack[-1, 76, 6:78]).mean() + 6) * 160 / 84
     assert paddle_seen == pytest.approx(paddle_on_screen, abs=3)
+
+
+@pytest.mark.slow
+def test_an_atari_run_leaves_no_emulator_for_ale_to_complain_of():
+    sizes = dict(steps=8, warmup_steps=4, num_envs=2, replay_capacity=100, execution="graph")
+    flags = as_flags(config=ROOT / "configs/pong_cpu.yaml", eval_max_episode_steps=5, **sizes)
+    assert "leaked" not in cli("train", *flags).stderr
 
 
 def test_atari_games_side_by_side_go_as_each_does_alone():

@@ -66,7 +66,7 @@ class Atari(gym.Env):
             life_loss_info=False,
             use_fire_reset=False,
         )
-        self._game = native(img_height=FRAME_SIZE, img_width=FRAME_SIZE, stack_num=FRAME_STACK)
+        self._game: Any = native(img_height=FRAME_SIZE, img_width=FRAME_SIZE, stack_num=FRAME_STACK)
         # The native environment cannot render, so a twin plays the same game in colour.
         self._twin = None
         if render_mode:
@@ -96,6 +96,10 @@ class Atari(gym.Env):
 
     def render(self) -> Any:
         return self._screen
+
+    def close(self) -> None:
+        """Frees the emulators, since ale-py prints a page about any that outlive Python."""
+        self._game = self._twin = None
 
 
 def _scalars(info: dict[str, Any]) -> dict[str, int]:
