@@ -1,14 +1,16 @@
-# Pong on a laptop's CPU. For Breakout: --env=Breakout --actions=NOOP,FIRE,RIGHT,LEFT
+# Pong on a laptop's CPU.
 # The Atari preset supplies the rest: Adam, batch 32, layer norm, an update per 4 steps.
 agent: c51
 env: Pong
 actions: [NOOP, RIGHT, LEFT]
-steps: 450_000
+steps: 900_000
 stop_at_return: 19
+eval_every_steps: 45_000
 torso: slim
 dueling: true
 dueling_streams: false
 prioritized: true
+priority_beta_steps: 450_000
 n_step: 8
 # Rewards are clipped to 1 and come dozens of steps apart, so discounted returns stay small.
 value_min: -3
