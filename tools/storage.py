@@ -20,6 +20,7 @@ import psutil
 from common import print_header, print_row
 
 import tfrl
+from tfrl.cli import host
 from tfrl.envs.batch import Step
 from tfrl.experience.replay import Replay
 from tfrl.storage.checkpoints import Checkpoints
@@ -61,6 +62,7 @@ class _Games:
 
 
 def replay() -> None:
+    host._keep_freed_memory()  # As `train` does. Page faults would swamp the first row.
     plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None)
     empty, games = resident_bytes(), _Games(plan.config.num_envs)
     buffer = Replay(plan.agent.experience, plan.interface, {}, plan.config.num_envs, seed=0)
