@@ -102,6 +102,16 @@ def test_the_loss_of_one_update(execution):
     assert metrics["explained_variance"] == pytest.approx(1 - unexplained, 1e-5)
 
 
+def test_a_ratio_too_large_for_a_float_does_not_end_the_run():
+    agent = tfrl.Agent("ppo", NUMBER, NUMBER, rollout_steps=2, epochs=2, initial_std=1e-4, **LINEAR)
+    # The rewarded action is thousands of deviations away, so any step towards it is a huge ratio.
+    for action, reward in ((50, 1), (-50, -1)):
+        agent.observe([0], [action], reward, [0], True, learn=False)
+    metrics = agent.learn()
+    assert 1e6 < metrics["approximate_kl"] < math.inf
+    assert metrics["clipped_share"] == 0.5
+
+
 def test_a_mixed_distribution_with_a_mask():
     actions = actions_for(spaces.Tuple([spaces.MultiDiscrete([3, 2]), spaces.Box(0, 1, (1,))]))
     outputs = tf.constant([[math.log(3), 9, 0, 0, 0, 0.5]] * 4000)

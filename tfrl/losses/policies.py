@@ -19,9 +19,14 @@ def squashed_gaussian(
     return tf.tanh(unsquashed), tf.reduce_sum(gaussian - log_slope, axis=-1)
 
 
+def probability_ratio(log_ratio: tf.Tensor) -> tf.Tensor:
+    """Of the new policy to the one that acted. It is always finite."""
+    return tf.exp(tf.minimum(log_ratio, _LARGEST_LOG_RATIO))
+
+
 def clipped_surrogate(log_ratio: tf.Tensor, advantage: tf.Tensor, clip_range: float) -> tf.Tensor:
     """PPO's objective, as a loss (Schulman et al. 2017, eq. 7)."""
-    ratio = tf.exp(tf.minimum(log_ratio, _LARGEST_LOG_RATIO))
+    ratio = probability_ratio(log_ratio)
     clipped = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
     return -tf.minimum(ratio * advantage, clipped * advantage)
 

@@ -7,7 +7,7 @@ from tfrl.algorithms.ppo.networks import ActorAndCritic
 from tfrl.algorithms.ppo.settings import PpoSettings
 from tfrl.algorithms.shared.optimization import Optimizer, repeat, value_metrics
 from tfrl.backend import tf
-from tfrl.losses.policies import clipped_surrogate, generalized_advantages
+from tfrl.losses.policies import clipped_surrogate, generalized_advantages, probability_ratio
 from tfrl.losses.values import l2_penalty, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
@@ -119,7 +119,7 @@ class PpoLearner:
                 loss -= settings.entropy_weight * entropy
             if settings.optimizer.l2:
                 loss += settings.optimizer.l2 * l2_penalty(self._optimizer.variables)
-        norm, change = self._optimizer.step(tape, loss), tf.exp(log_ratio) - 1
+        norm, change = self._optimizer.step(tape, loss), probability_ratio(log_ratio) - 1
         clipped = tf.reduce_mean(tf.cast(tf.abs(change) > settings.clip_range, tf.float32))
         return tf.stack(
             [loss, policy_loss, entropy, tf.reduce_mean(change - log_ratio), clipped, norm]
