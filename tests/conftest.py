@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 
 import pytest
@@ -18,6 +19,17 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_repeatable_chance(monkeypatch):
+    """Gymnasium's unseeded generators still differ from each other, but not from run to run."""
+    from gymnasium.utils import seeding
+
+    seeds, seeded = itertools.count(2**40), seeding.np_random
+    monkeypatch.setattr(
+        seeding, "np_random", lambda seed=None: seeded(next(seeds) if seed is None else seed)
+    )
 
 
 @pytest.fixture(params=[False, True], ids=["graph", "xla"])
