@@ -3,7 +3,7 @@
 It needs Linux and 10 GB.
 
 python tools/storage.py              # everything
-python tools/storage.py replay       # some of: replay, checkpoint_share, long_run
+python tools/storage.py replay       # some of: long_run, checkpoint_share, replay
 """
 
 import argparse
@@ -129,7 +129,8 @@ def _peak_bytes() -> int:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (replay, checkpoint_share, long_run)}
+    # Memory that an earlier part has freed stays resident, so the lightest goes first.
+    parts = {part.__name__: part for part in (long_run, checkpoint_share, replay)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
