@@ -71,6 +71,11 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def long(*values, **options):
+    """A further case of a parametrised test, which runs only with `-m long`."""
+    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.long], **options)
+
+
 def tiny_fit(agent, env, **settings):
     return tfrl.fit(agent, env, **fitting(agent, TINY | settings))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
-from helpers import STORED, TINY, as_flags, cli, command, last_checkpoint
+from helpers import STORED, TINY, as_flags, cli, command, last_checkpoint, long
 
 pytestmark = pytest.mark.slow
 
@@ -93,7 +93,7 @@ def with_plain_tensorflow():
     return states("import tensorflow, tf_keras\nshow()")[-1]
 
 
-@pytest.mark.parametrize("kind", RUNS)
+@pytest.mark.parametrize("kind", [long("vector"), "pixels"])
 def test_the_library_changes_nothing_and_gives_the_commands_bits(kind):
     at_first, imported, *after_each_use = states(GUEST, json.dumps(RUNS[kind]))
     assert imported == at_first
@@ -155,7 +155,7 @@ class Env(gymnasium.Wrapper):
 """
 
 
-@pytest.mark.parametrize("where", ["env_workers", "num_actors"])
+@pytest.mark.parametrize("where", ["env_workers", long("num_actors")])
 def test_workers_and_actors_see_no_gpu_and_print_no_notices(monkeypatch, where):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
     Path("watching.py").write_text(SEES_NO_GPU)

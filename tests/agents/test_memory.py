@@ -9,6 +9,7 @@ from helpers import (
     VECTOR,
     fitting,
     last_checkpoint,
+    long,
     play,
     replay_of,
     run_command,
@@ -139,9 +140,9 @@ def test_history_takes_no_room_in_replay():
 @pytest.mark.parametrize(
     ("agent", "settings"),
     [
-        ("dqn", dict(history=6, steps=8_000)),
+        long("dqn", dict(history=6, steps=8_000)),
         ("recurrent_dqn", dict(steps=8_000)),
-        ("ppo", dict(recurrent="gru", steps=20_000)),
+        long("ppo", dict(recurrent="gru", steps=20_000)),
     ],
 )
 def test_a_glimpse_is_remembered(agent, settings):

@@ -10,6 +10,7 @@ from helpers import (
     fitting,
     is_continuous,
     last_checkpoint,
+    long,
     play,
     slow,
     tiny_fit,
@@ -36,7 +37,7 @@ def trained(name, steps=60, task=None, **settings):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in RECOMMENDED else slow(name) for name in ONLINE_AGENTS]
+    "name", [name if name in RECOMMENDED else long(name) for name in ONLINE_AGENTS]
 )
 def test_rewards_times_a_power_of_two_give_the_same_actions(name):
     actions, outputs = trained(name, task=dict(prize=0.7))
@@ -79,10 +80,10 @@ def test_a_given_temperature_is_logged_as_it_was_given():
 @pytest.mark.parametrize(
     "task",
     [
-        dict(prize=1e-6, units=(1e-4, 5.0)),
+        long(dict(prize=1e-6, units=(1e-4, 5.0))),
         dict(prize=1e6, units=(1e5, -3e6)),
-        dict(dry_steps=400),
-        dict(windfall_step=300),
+        long(dict(dry_steps=400)),
+        long(dict(windfall_step=300)),
     ],
     ids=["tiny", "huge", "late reward", "windfall"],
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import CHOICE, VECTOR, curves, slow, transitions
+from helpers import CHOICE, VECTOR, curves, long, transitions
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
@@ -32,7 +32,7 @@ def state_of(agent):
 
 
 @pytest.mark.parametrize(
-    ("name", "task"), [("ddpg", "Pendulum-v1"), slow("rainbow", "CartPole-v1")]
+    ("name", "task"), [("ddpg", "Pendulum-v1"), long("rainbow", "CartPole-v1")]
 )
 def test_a_restored_agent_goes_on_exactly_and_frozen_acting_changes_nothing(name, task):
     states = []

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import CHOICE, TORQUE, VECTOR
+from helpers import CHOICE, TORQUE, VECTOR, long
 from tensorflow.python.eager import context
 
 import tfrl
@@ -33,7 +33,7 @@ def weights(agent):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dqn", "sac", "rainbow"])
+@pytest.mark.parametrize("name", ["dqn", long("sac"), long("rainbow")])
 def test_agents_with_other_seeds_share_code_and_keep_their_own_weights(name):
     first = used_agent(name, seed=1)
     compiled, before = len(reuse._first_with_graph), weights(first)

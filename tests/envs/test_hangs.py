@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import toys
-from helpers import TINY, as_flags, tiny_fit
+from helpers import TINY, as_flags, long, tiny_fit
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def hanging_run(workers, how):
 @pytest.mark.parametrize(
     ("workers", "how", "awaited"),
     [
-        (0, "sleep", "environment 0 (toys:Hanging), in step()"),
+        long(0, "sleep", "environment 0 (toys:Hanging), in step()"),
         (0, "in C", "environment 0 (toys:Hanging), in step()"),
         (1, "child", "the worker for environments 0 to 1 (toys:Hanging)"),
     ],

@@ -11,7 +11,7 @@ import pytest
 import simulators
 import toys
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import OFTEN, codes, last_checkpoint, replay_of, slow, tiny_fit, transitions
+from helpers import OFTEN, codes, last_checkpoint, long, replay_of, slow, tiny_fit, transitions
 from numpy.testing import assert_array_equal, assert_equal
 from simulators import Lamp, press_if_lit
 
@@ -153,7 +153,7 @@ def test_native_and_asynchronous_vectors_train_and_resume(kind):
     vector.close()
 
 
-@pytest.mark.parametrize(("moment", "workers"), [("reset", 0), ("step", 0), slow("step", 2)])
+@pytest.mark.parametrize(("moment", "workers"), [("reset", 0), ("step", 0), long("step", 2)])
 def test_each_fault_leaves_a_checkpoint_and_a_resume_gets_past_it(moment, workers):
     # With this seed, one episode of training jams, and one of evaluation.
     settings = dict(env_kwargs={"moment": moment}, env_workers=workers, baseline="none", seed=54)

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import OFTEN, crashed_run, last_checkpoint, slow, tiny_fit
+from helpers import OFTEN, crashed_run, last_checkpoint, long, slow, tiny_fit
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
@@ -140,7 +140,7 @@ def test_a_history_has_the_new_goal_too():
     assert_equal(seen["past/observation_desired_goal"], expected)
 
 
-@pytest.mark.parametrize("agent", [slow("per_dqn"), slow("recurrent_dqn")])
+@pytest.mark.parametrize("agent", [slow("per_dqn"), long("recurrent_dqn")])
 def test_a_run_resumes_bit_for_bit(agent):
     settings = dict(hindsight=True, replay_capacity=30, n_step=2)
     crashed_run(agent, Corridor, **settings)

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from helpers import CHOICE, VECTOR, cli, command, tiny_fit
+from helpers import CHOICE, VECTOR, cli, command, long, tiny_fit
 from numpy.testing import assert_allclose
 
 import tfrl
@@ -262,7 +262,8 @@ def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal,
 
 
 @pytest.mark.parametrize(
-    ("kind", "agent", "env"), [("continuous", "ddpg", "Pendulum"), ("discrete", "dqn", "CartPole")]
+    ("kind", "agent", "env"),
+    [long("continuous", "ddpg", "Pendulum"), ("discrete", "dqn", "CartPole")],
 )
 def test_episodes_over_http_score_as_they_do_locally(server_for, kind, agent, env):
     served, run = server_for(kind), tiny_fit(agent, env)
@@ -324,7 +325,7 @@ def test_a_version_with_other_spaces_gets_a_warning_and_the_old_one_goes_on(
     served.wait_for(served.add(export("discrete")))
 
 
-@pytest.mark.parametrize(("kind", "rows"), [("discrete", 4096), ("atari", 250)])
+@pytest.mark.parametrize(("kind", "rows"), [("discrete", 4096), long("atari", 250)])
 def test_a_large_request_within_the_limits_is_served(server_for, export, kind, rows):
     served, policy = server_for(kind), tfrl.load(export(kind))
     number = served.wait_for(served.add(export(kind)))

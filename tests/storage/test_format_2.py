@@ -45,6 +45,7 @@ def test_a_run_loads_exports_and_resumes(name, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_run_with_actors_resumes():
     logdir = copy_of("actors")
     updates = last_checkpoint(logdir)["agent"]["updates"]

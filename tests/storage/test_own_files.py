@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CHOICE, ROOT, STORED, VECTOR, run_command, tiny_fit
+from helpers import CHOICE, ROOT, STORED, VECTOR, long, run_command, tiny_fit
 
 import tfrl
 
@@ -66,7 +66,7 @@ def interrupted(at_change, is_killed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, long(1)])
 def test_foreign_files_survive_every_command_and_interruption(seed):
     rng, foreign, agent = random.Random(seed), {}, small_agent()
     often = dict(eval_every_steps=8, checkpoint_every_steps=8, keep_exports=1, keep_checkpoints=1)

@@ -62,6 +62,7 @@ def test_a_run_records_its_choices_and_keeps_them_when_the_defaults_move(monkeyp
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_priors_as_large_as_the_prize_explore_deeply():
     """Random play finds this treasure once in 1,024 episodes, and each step towards it costs."""
     returns = []

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import PLAIN, TINY, curves, last_checkpoint, slow, tiny_fit, without_wall_time
+from helpers import PLAIN, TINY, curves, last_checkpoint, long, slow, tiny_fit, without_wall_time
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
@@ -32,8 +32,8 @@ ONE_STATE = PLAIN | dict(
     ("agent", "both_flags", "value"),
     [
         ("dqn", False, 10),
-        ("rainbow", False, 10),
-        ("qr_dqn", False, 10),
+        long("rainbow", False, 10),
+        long("qr_dqn", False, 10),
         ("ddpg", False, 10),
         ("dqn_nips", True, 1 / (1 - 0.9 * 0.8)),
     ],
@@ -64,7 +64,7 @@ def test_pendulum_is_learnt_on_the_defaults():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["bootstrapped_dqn", "td3"])
+@pytest.mark.parametrize("agent", ["bootstrapped_dqn", long("td3")])
 def test_learning_from_pixels(agent):
     settings = dict(
         steps=800 if agent == "td3" else 400,
@@ -79,9 +79,7 @@ def test_learning_from_pixels(agent):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "agent", [pytest.param("bayes_dqn", marks=pytest.mark.long), "ensemble_dqn"]
-)
+@pytest.mark.parametrize("agent", [long("bayes_dqn"), "ensemble_dqn"])
 def test_uncertainty_on_a_known_truth(agent):
     run = tfrl.fit(agent, toys.NoisyBandit, steps=24_000, eval_every_steps=0)
     inside = np.linspace(-0.9, 0.9, 19)[:, None]

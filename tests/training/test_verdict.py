@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import toys
-from helpers import PLAIN, codes, run_command, tiny_fit
+from helpers import PLAIN, codes, long, run_command, tiny_fit
 
 import tfrl
 from tfrl.training import concluding, findings
@@ -30,7 +30,7 @@ def scripted(*lengths):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, long(True)])
 def test_a_healthy_run_has_a_verdict_and_no_findings(continuous, capsys):
     run = tfrl.fit("auto", toys.Signpost, env_kwargs={"continuous": continuous}, **LEARNS)
     assert run.summary == json.loads((run.logdir / "summary.json").read_text())
