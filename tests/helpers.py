@@ -71,9 +71,9 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def long(*values, **options):
+def long(*values):
     """A further case of a parametrised test, which runs only with `-m long`."""
-    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.long], **options)
+    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.long])
 
 
 def tiny_fit(agent, env, **settings):

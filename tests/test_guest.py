@@ -93,7 +93,7 @@ def with_plain_tensorflow():
     return states("import tensorflow, tf_keras\nshow()")[-1]
 
 
-@pytest.mark.parametrize("kind", [long("vector"), "pixels"])
+@pytest.mark.parametrize("kind", [kind if kind == "pixels" else long(kind) for kind in RUNS])
 def test_the_library_changes_nothing_and_gives_the_commands_bits(kind):
     at_first, imported, *after_each_use = states(GUEST, json.dumps(RUNS[kind]))
     assert imported == at_first

@@ -34,8 +34,8 @@ from tfrl.storage import atomic
 
 CONTINUOUS_AGENTS = [name for name in AGENTS if is_continuous(name)]
 # The others differ from one of these by switches that it also has.
-RESUMED = ["ddpg", slow("rainbow"), slow("ppo")]
-RESUMED += map(long, ["td3", "sac", "bayes_dqn", "bootstrapped_dqn", "recurrent_dqn"])
+RESUMED = [*CONTINUOUS_AGENTS, "rainbow", "bayes_dqn", "bootstrapped_dqn", "ppo", "recurrent_dqn"]
+IN_CI = {"ddpg": "ddpg", "rainbow": slow("rainbow"), "ppo": slow("ppo")}
 
 
 def outcome(run):
@@ -45,7 +45,7 @@ def outcome(run):
     return state["agent"], state["envs"], logs, points
 
 
-@pytest.mark.parametrize("agent", RESUMED)
+@pytest.mark.parametrize("agent", [IN_CI.get(name, long(name)) for name in RESUMED])
 def test_a_crashed_run_resumes_bit_for_bit(agent):
     env = "Pendulum" if agent in CONTINUOUS_AGENTS else "CartPole"
     settings = dict(env_kwargs={"max_episode_steps": 13}, replay_capacity=50)
