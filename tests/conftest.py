@@ -63,6 +63,6 @@ def traces(monkeypatch):
 @pytest.fixture
 def unprobed(monkeypatch):
     """For an environment that follows a script, which a probe would use up."""
-    from tfrl.envs import simulator
+    from tfrl.envs import probe
 
-    monkeypatch.setattr(simulator, "_traits_of_copies", lambda *_, **__: simulator.Traits())
+    monkeypatch.setattr(probe, "_traits_of_copies", lambda *_, **__: probe.Traits())

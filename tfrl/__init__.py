@@ -13,10 +13,10 @@ from tfrl.envs import deep_sea
 if TYPE_CHECKING:
     from tfrl.api.agent import Agent
     from tfrl.api.fit import Run, fit
-    from tfrl.api.monitor import Monitor
     from tfrl.api.policy import Policy, load
+    from tfrl.calibration.monitor import Monitor
+    from tfrl.evaluation.scores import Evaluation
     from tfrl.training.loop import Progress
-    from tfrl.training.scores import Evaluation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,8 +34,8 @@ __all__ = [
 
 _HOMES = {
     "Agent": "api.agent",
-    "Evaluation": "training.scores",
-    "Monitor": "api.monitor",
+    "Evaluation": "evaluation.scores",
+    "Monitor": "calibration.monitor",
     "Policy": "api.policy",
     "Progress": "training.loop",
     "Run": "api.fit",

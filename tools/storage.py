@@ -21,7 +21,7 @@ from common import print_header, print_row
 
 import tfrl
 from tfrl.cli import host
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.training.loop import RunLoop

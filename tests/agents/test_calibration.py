@@ -9,7 +9,7 @@ from helpers import last_checkpoint, play, run_command, tiny_fit
 from numpy.testing import assert_equal
 
 import tfrl
-from tfrl.agents import intervals
+from tfrl.calibration import intervals
 
 
 class Tank(gym.Env):

@@ -2,7 +2,7 @@ import numpy as np
 import toys
 from helpers import PLAIN, TINY
 
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 from tfrl.training.request import plan_run
 from tfrl.training.starting import start_agent
 

@@ -11,7 +11,7 @@ from tensorflow.python.framework import kernels
 
 import tfrl
 from tfrl.backend import calls
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 
 IMAGE = spaces.Box(0, 255, (2, 12, 12), np.uint8)
 _NUMBERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905

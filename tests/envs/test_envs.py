@@ -9,20 +9,20 @@ from helpers import ROOT, as_flags, cli
 from numpy.testing import assert_array_equal, assert_equal
 
 from tfrl import UsageError
-from tfrl.envs import recipes
-from tfrl.envs.arenas import open_arena
-from tfrl.envs.batch import BatchSpec
-from tfrl.envs.simulator import Simulator, Traits
-from tfrl.envs.workers import open_batch
+from tfrl.envs.factory import find_env
+from tfrl.envs.probe import ProbedEnv, Traits
+from tfrl.envs.vector import EnvsSpec
+from tfrl.envs.workers import open_envs
+from tfrl.evaluation.environments import open_arena
 from tfrl.spaces.interface import Interface
 from tfrl.training.request import plan_run
 
 
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):
-    recipe = recipes.find(env, kwargs)
-    plan = BatchSpec(recipe, Interface.of(recipe.make()), seed, (), lives)
-    simulator = Simulator(recipe, plan.interface, None, Traits())
-    return open_batch(plan, count, workers, simulator), plan.interface.actions
+    factory = find_env(env, kwargs)
+    plan = EnvsSpec(factory, Interface.of(factory.make()), seed, (), lives)
+    probed = ProbedEnv(factory, plan.interface, None, Traits())
+    return open_envs(plan, count, workers, probed), plan.interface.actions
 
 
 def play(batch, actions, steps, count=2, seed=0):
@@ -44,12 +44,12 @@ def play(batch, actions, steps, count=2, seed=0):
     ],
 )
 def test_names(typed, name):
-    assert recipes.find(typed).name == name
+    assert find_env(typed).name == name
 
 
 def test_a_module_in_the_current_folder_is_importable():
     Path("here_env.py").write_text("from toys import Counter\ndef make(): return Counter(9)\n")
-    assert recipes.find("here_env:make").make().length == 9
+    assert find_env("here_env:make").make().length == 9
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_an_environment_is_restored_in_mid_episode(env):
 
 
 def test_pixels_stack_rendered_frames():
-    env = recipes.find("CartPole", pixels=True, frame_size=40, frame_stack=3).make()
+    env = find_env("CartPole", pixels=True, frame_size=40, frame_stack=3).make()
     first, second = env.reset(seed=0)[0], env.step(0)[0]
     assert (first.shape, first.dtype) == ((3, 40, 40), np.uint8)
     assert not first[:2].any()
@@ -164,14 +164,14 @@ def test_deep_sea():
     ],
 )
 def test_every_spelling_of_an_atari_game_steps_four_frames(spelling, sticky):
-    recipe = recipes.find(spelling)
-    env = recipe.make()
+    factory = find_env(spelling)
+    env = factory.make()
     stack, info = env.reset(seed=0)
     frames = [
         info["episode_frame_number"],
         *(env.step(0)[4]["episode_frame_number"] for _ in "abc"),
     ]
-    assert (np.diff(frames).tolist(), recipe.preprocessing.sticky_actions) == ([4, 4, 4], sticky)
+    assert (np.diff(frames).tolist(), factory.preprocessing.sticky_actions) == ([4, 4, 4], sticky)
     assert (stack.shape, stack.any(axis=(1, 2)).tolist()) == ((4, 84, 84), [False] * 3 + [True])
 
 
@@ -188,8 +188,8 @@ def test_a_lost_life_ends_learning_but_not_the_game_and_scores_stay_raw(game, li
 
 
 def test_atari_draws_the_game_that_the_agent_sees():
-    recipe = recipes.find("ALE/Breakout-v5")
-    plain, drawn = recipe.make(), recipe.make(render=True)
+    factory = find_env("ALE/Breakout-v5")
+    plain, drawn = factory.make(), factory.make(render=True)
     assert_array_equal(plain.reset(seed=1)[0], drawn.reset(seed=1)[0])
     for action in np.random.default_rng(0).integers(4, size=120):
         stack = plain.step(action)[0]
@@ -209,10 +209,10 @@ def test_an_atari_run_leaves_no_emulator_for_ale_to_complain_of():
 
 
 def test_atari_games_side_by_side_go_as_each_does_alone():
-    recipe = recipes.find("ALE/Breakout-v5")
-    simulator = Simulator(recipe, Interface.of(recipe.make()), None, Traits())
+    factory = find_env("ALE/Breakout-v5")
+    probed = ProbedEnv(factory, Interface.of(factory.make()), None, Traits())
     actions = np.random.default_rng(0).integers(4, size=(60, 3))
-    with contextlib.closing(open_arena(simulator, ())) as arena:
+    with contextlib.closing(open_arena(probed, ())) as arena:
         arena.begin([0, 1, 2], one_by_one=False)
         together = [arena.step(dict(enumerate(row))) for row in actions]
         for game in range(3):

@@ -8,8 +8,8 @@ from helpers import OFTEN, crashed_run, last_checkpoint, long, slow, tiny_fit
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
-from tfrl.envs.batch import Step
 from tfrl.envs.goals import Goals
+from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
 from tfrl.training.request import plan_run
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_equal
 
 from tfrl import UsageError
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
 from tfrl.training.plan import Plan
 from tfrl.training.request import plan_run

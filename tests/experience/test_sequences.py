@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 from tfrl.experience.carried import Carried, carried_fields
 from tfrl.experience.replay import Replay
 from tfrl.training.plan import Plan

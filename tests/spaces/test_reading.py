@@ -11,7 +11,7 @@ import tfrl
 from tfrl.experience import footprint
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import Observations
-from tfrl.spaces.settings import Reading
+from tfrl.spaces.settings import SpaceSettings
 
 CAMERA = Box(0, 255, (36, 40, 3), np.uint8)
 RIG = Dict(
@@ -25,7 +25,7 @@ RIG = Dict(
 
 
 def read(space, channels="guess", **settings):
-    return Observations(space, Reading(channels=channels, one_hot_limit=1024, **settings))
+    return Observations(space, SpaceSettings(channels=channels, one_hot_limit=1024, **settings))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_every_layout_reaches_the_convolutions_with_its_pixels_in_place(shape, c
 
     space = Box(0, 1, shape, seed=0)
     encoder = Encoder(
-        Interface.of(toys.Anything(space, CHOICE), Reading((), channels, 9)), 1, False, True
+        Interface.of(toys.Anything(space, CHOICE), SpaceSettings((), channels, 9)), 1, False, True
     )
     picture = space.sample()
     assert_array_equal(encoder({"observation": picture[None]}).features[0], to_last(picture))

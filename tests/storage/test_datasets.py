@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulators import Lockers
 
 from tfrl import UsageError
+from tfrl.datasets import table
 from tfrl.experience import footprint
-from tfrl.storage.datasets import table
 from tfrl.training.request import plan_run
 
 COLUMNS = dict(

@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import tfrl
 from tfrl.config.files import read_config
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 from tfrl.storage import checkpoints
 from tfrl.storage.log_reading import read_table
 from tfrl.training.config import SCHEMA

@@ -10,9 +10,10 @@ import toys
 from helpers import PLAIN, codes, long, run_command, tiny_fit
 
 import tfrl
-from tfrl.training import concluding, findings
-from tfrl.training.scores import Evaluation
-from tfrl.training.verdict import number
+from tfrl.evaluation import findings
+from tfrl.evaluation.scores import Evaluation
+from tfrl.evaluation.verdict import number
+from tfrl.training import concluding
 
 LEARNS = dict(steps=8_000, eval_every_steps=2_000)
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents import intervals
-from tfrl.agents.calibration import Calibration
 from tfrl.agents.model import Model
 from tfrl.algorithms.learner import Tensors
 from tfrl.backend import tf
 from tfrl.backend.calls import Signature
 from tfrl.backend.saved_models import variables_read
+from tfrl.calibration import intervals
+from tfrl.calibration.state import Calibration
+from tfrl.calibration.transitions import MONITOR
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY, PAST_IS_REAL, as_state, newest_past, state_size
@@ -28,7 +29,6 @@ from tfrl.spaces.actions import (
     output_names,
 )
 from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Interface
-from tfrl.spaces.transitions import MONITOR
 
 _SPREADS = ("q_std", "noise_std")
 _ROWS_AT_ONCE = 128

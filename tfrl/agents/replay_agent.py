@@ -16,8 +16,8 @@ from tfrl.backend.devices import Device
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import Diverged
-from tfrl.envs.batch import Step
 from tfrl.envs.goals import ACHIEVED, DESIRED
+from tfrl.envs.vector import Step
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.moments import ObservationMoments
 from tfrl.experience.replay import Replay, Sample

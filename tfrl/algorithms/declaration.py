@@ -55,4 +55,4 @@ class Algorithm:
     extras: Callable[[Any], Extras] = lambda settings: {}
     noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None
     # The settings that make one of a run's actors explore more boldly than another.
-    boldness: tuple[str, ...] = ()
+    exploration_settings: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.common.terminal import say, silence
 from tfrl.config.values import parse_count
-from tfrl.envs.checked import checked_reward
+from tfrl.envs.validation import checked_reward
 from tfrl.spaces import masks
 from tfrl.spaces.actions import from_outputs
 from tfrl.spaces.interface import NEXT_STATE, STATE

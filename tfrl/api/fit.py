@@ -15,14 +15,14 @@ from tfrl.api.keywords import Keywords
 from tfrl.api.policy import Policy, load
 from tfrl.common.errors import RunError, import_extra
 from tfrl.common.terminal import say, silence
-from tfrl.envs.recipes import EnvLike
+from tfrl.envs.factory import EnvLike
+from tfrl.evaluation.verdict import verdict
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import Config
 from tfrl.training.loop import Callback
 from tfrl.training.opening import open_run
 from tfrl.training.progress import ProgressDisplay
 from tfrl.training.signals import StopSignals
-from tfrl.training.verdict import verdict
 
 if TYPE_CHECKING:
     from tfrl.api.display import ShownFigure

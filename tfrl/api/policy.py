@@ -10,24 +10,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from tfrl.api.monitor import Monitor, first_alarms
 from tfrl.backend.devices import open_device
+from tfrl.calibration.monitor import Monitor, first_alarms
+from tfrl.calibration.transitions import MONITOR, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.config.values import parse_mapping
-from tfrl.envs import recipes
-from tfrl.envs.simulator import open_for_a_policy
-from tfrl.spaces import masks
-from tfrl.spaces.actions import from_outputs
-from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Interface
-from tfrl.spaces.leaves import BadValue
-from tfrl.spaces.transitions import MONITOR, Transitions
-from tfrl.storage import exports, portable
-from tfrl.storage.datasets.recording import Recording
-from tfrl.storage.portable import Signatures
-from tfrl.training.config import SCHEMA
-from tfrl.training.evaluation import (
+from tfrl.datasets.recording import Recording
+from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
+from tfrl.envs.probe import probe_for_a_policy
+from tfrl.evaluation.episodes import (
     Baseline,
     EvaluationProtocol,
     Evaluator,
@@ -37,7 +30,14 @@ from tfrl.training.evaluation import (
     is_whole,
     steps_of,
 )
-from tfrl.training.scores import Evaluation
+from tfrl.evaluation.scores import Evaluation
+from tfrl.spaces import masks
+from tfrl.spaces.actions import from_outputs
+from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Interface
+from tfrl.spaces.leaves import BadValue
+from tfrl.storage import exports, portable
+from tfrl.storage.portable import Signatures
+from tfrl.training.config import SCHEMA
 
 
 class Policy:
@@ -109,7 +109,7 @@ class Policy:
 
     def evaluate(
         self,
-        env: recipes.EnvLike | None = None,
+        env: EnvLike | None = None,
         episodes: int = 10,
         *,
         seed: int = 0,
@@ -135,7 +135,7 @@ class Policy:
         if max_episode_steps is not None:
             cap = SCHEMA.parse("eval_max_episode_steps", max_episode_steps)
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
-        recipe = self._recipe(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
+        factory = self._factory(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
         recording = Recording(Path(record).expanduser(), self._interface) if record else None
         played: dict[int, list[Move]] = collections.defaultdict(list)
 
@@ -146,8 +146,8 @@ class Policy:
                 played[move.episode] += [move] * is_whole(move)
 
         with (
-            open_for_a_policy(recipe, self._interface, draws=on_frame is not None) as simulator,
-            contextlib.closing(Evaluator(simulator, protocol, on_frame)) as evaluator,
+            probe_for_a_policy(factory, self._interface, draws=on_frame is not None) as probed,
+            contextlib.closing(Evaluator(probed, protocol, on_frame)) as evaluator,
         ):
             result = evaluator.run(
                 Predictor(self._interface, self._function), episodes, seed, on_step
@@ -187,22 +187,20 @@ class Policy:
             raise BadValue(f"state has {len(state)} rows, not {rows}")
         return {STATE: leaf.cast(state, np.float32)}
 
-    def _recipe(
-        self, env: recipes.EnvLike | None, kwargs: dict[str, Any], wrappers: Any
-    ) -> recipes.Recipe:
+    def _factory(self, env: EnvLike | None, kwargs: dict[str, Any], wrappers: Any) -> EnvFactory:
         recorded = self._record["env"]
         if recorded is None:
             if env is None:
                 raise UsageError("This policy was trained without an environment. Name one.")
-            return recipes.find(env, kwargs, wrappers or ())
+            return find_env(env, kwargs, wrappers or ())
         wrappers = recorded.get("wrappers", ()) if wrappers is None else wrappers
         if env is None:
-            recipe = recipes.find(recorded["id"], None, wrappers, **recorded["preprocessing"])
+            factory = find_env(recorded["id"], None, wrappers, **recorded["preprocessing"])
         else:
-            recipe = recipes.find_like(env, recorded["preprocessing"], wrappers)
-        is_the_same = recipe.name == recorded["id"] and not recipe.is_instance
+            factory = find_env_like(env, recorded["preprocessing"], wrappers)
+        is_the_same = factory.name == recorded["id"] and not factory.is_instance
         inherited = recorded["kwargs"] if is_the_same else {}
-        return dataclasses.replace(recipe, kwargs=inherited | kwargs)
+        return dataclasses.replace(factory, kwargs=inherited | kwargs)
 
 
 def load(model: str | os.PathLike[str], device: str = "auto") -> Policy:

@@ -14,9 +14,9 @@ from typing import Any
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flag, settings_among
 from tfrl.envs.watchdog import watchdog
+from tfrl.evaluation.verdict import number
 from tfrl.training.checking import check
 from tfrl.training.config import SCHEMA
-from tfrl.training.verdict import number
 
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "agent", "num_envs", "env_workers", "actions", "info_keys"),

@@ -19,12 +19,12 @@ from tfrl.cli.command import Command, Flags, required
 from tfrl.cli.watching import Video, Window
 from tfrl.common.errors import UsageError
 from tfrl.config.values import parse_count
-from tfrl.envs import recipes
+from tfrl.envs.factory import find_env
+from tfrl.evaluation.episodes import find_baseline
+from tfrl.evaluation.scores import Evaluation
+from tfrl.evaluation.verdict import number
 from tfrl.serving.client import connect
 from tfrl.training.config import SCHEMA
-from tfrl.training.evaluation import find_baseline
-from tfrl.training.scores import Evaluation
-from tfrl.training.verdict import number
 
 
 def run(given: Flags) -> None:
@@ -47,7 +47,7 @@ def run(given: Flags) -> None:
     if "wrappers" in given:
         options["wrappers"] = SCHEMA.parse("wrappers", given["wrappers"])
     if "env" in given:
-        recipes.find(given["env"])  # A mistyped name should not wait for TensorFlow.
+        find_env(given["env"])  # A mistyped name should not wait for TensorFlow.
 
     def show(frame: np.ndarray, frames_per_second: float) -> None:
         for viewer in viewers:

@@ -11,10 +11,10 @@ from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
 from tfrl.cli.terminal import command_line
 from tfrl.common.terminal import say
+from tfrl.evaluation.verdict import verdict
 from tfrl.training.opening import open_run
 from tfrl.training.progress import ProgressDisplay
 from tfrl.training.signals import StopSignals
-from tfrl.training.verdict import verdict
 
 
 def run(given: Flags) -> int:

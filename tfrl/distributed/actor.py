@@ -9,7 +9,7 @@ from tfrl.agents.acting import Acting
 from tfrl.agents.spec import AgentSpec
 from tfrl.backend.devices import open_device
 from tfrl.common.arrays import Arrays
-from tfrl.envs.batch import BatchSpec, LocalBatch, Step
+from tfrl.envs.vector import EnvsSpec, InProcessEnvs, Step
 from tfrl.envs.workers import portable_fault
 
 _STEPS_PER_ROLLOUT = 64
@@ -22,7 +22,7 @@ class Rollout(NamedTuple):
 
 class Actor:
     def __init__(
-        self, set_up_process: Callable[[], None], agent: AgentSpec, envs: BatchSpec
+        self, set_up_process: Callable[[], None], agent: AgentSpec, envs: EnvsSpec
     ) -> None:
         set_up_process()
         self._spec, self._envs_spec = agent, envs
@@ -43,7 +43,7 @@ class Actor:
 
     def _begin(self) -> None:
         spec = self._spec
-        self._envs = LocalBatch(self._envs_spec, range(spec.num_envs))
+        self._envs = InProcessEnvs(self._envs_spec, range(spec.num_envs))
         device = open_device("cpu", 1, spec.inputs.has_convolutions)
         from tfrl.agents.cycle import Cycle
         from tfrl.agents.model import Model

@@ -12,8 +12,8 @@ import numpy as np
 from tfrl.agents.spec import AgentSpec
 from tfrl.distributed.actor import Actor
 from tfrl.distributed.cluster import like_this_process
-from tfrl.envs.batch import BatchSpec
-from tfrl.envs.checked import EnvFault
+from tfrl.envs.validation import EnvFault
+from tfrl.envs.vector import EnvsSpec
 from tfrl.envs.watchdog import SECONDS_TO_WARN
 from tfrl.envs.workers import NO_GPU, WorkerTraceback
 
@@ -34,7 +34,7 @@ class ActorPool:
         ray: Any,
         agent: "ReplayAgent",
         count: int,
-        specs: Callable[..., tuple[AgentSpec, BatchSpec]],
+        specs: Callable[..., tuple[AgentSpec, EnvsSpec]],
         actors_started: int,
     ) -> None:
         """`specs(index, *lifetime)` gives what an actor is built from."""

@@ -14,7 +14,7 @@ class ActorSettings:
     num_actors: int = setting(0, "Ray actors, each with num_envs environments, that collect for one learner.", NOT_NEGATIVE, only=_WITH_AN_ENV)
     exploration_spread: float = setting(2.0, "The actors' epsilon_end, noise_sigma or optimism run from 1 / this to this times the setting.", POSITIVE, only=_WITH_ACTORS)
 
-    def boldness(self, index: int) -> float:
+    def exploration_scale(self, index: int) -> float:
         position = 2 * index / (self.num_actors - 1) - 1 if self.num_actors > 1 else 0
         return self.exploration_spread**position
 # fmt: on

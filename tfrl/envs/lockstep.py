@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
+from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
 from tfrl.envs.waiting import Call
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.masks import MASK, allowing_all, in_observation

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from tfrl.envs.checked import rendered_frame
+from tfrl.envs.validation import rendered_frame
 
 
 class Pixels(gym.Wrapper):

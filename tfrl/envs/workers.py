@@ -17,9 +17,9 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.environment import environment_variables
 from tfrl.envs import waiting
-from tfrl.envs.batch import Batch, BatchSpec, LocalBatch, Step, VectorBatch
-from tfrl.envs.checked import EnvFault
-from tfrl.envs.simulator import Simulator
+from tfrl.envs.probe import ProbedEnv
+from tfrl.envs.validation import EnvFault
+from tfrl.envs.vector import Envs, EnvsSpec, InProcessEnvs, Step, UsersVectorEnvs
 
 _SECONDS_TO_EXIT = 2
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -29,12 +29,12 @@ class WorkerTraceback(Exception):
     """Carries a worker's traceback as the cause of the fault that the learner raises."""
 
 
-def open_batch(spec: BatchSpec, num_envs: int, workers: int, simulator: Simulator) -> Batch:
-    if simulator.vector:
-        return VectorBatch(spec, simulator.vector)
+def open_envs(spec: EnvsSpec, num_envs: int, workers: int, probed: ProbedEnv) -> Envs:
+    if probed.vector:
+        return UsersVectorEnvs(spec, probed.vector)
     if workers:
-        return WorkerBatch(spec, num_envs, workers)
-    return LocalBatch(spec, range(num_envs), simulator)
+        return WorkerEnvs(spec, num_envs, workers)
+    return InProcessEnvs(spec, range(num_envs), probed)
 
 
 def portable_fault(error: BaseException) -> tuple[str, str]:
@@ -48,20 +48,20 @@ def rebuilt_fault(message: str, trace: str) -> EnvFault:
     return fault
 
 
-class WorkerBatch:
-    def __init__(self, spec: BatchSpec, num_envs: int, workers: int) -> None:
+class WorkerEnvs:
+    def __init__(self, spec: EnvsSpec, num_envs: int, workers: int) -> None:
         context = multiprocessing.get_context("spawn")  # Forking after TensorFlow starts hangs.
         self._shares = [
             range(share[0], share[-1] + 1) for share in np.array_split(range(num_envs), workers)
         ]
         self._calls = [
-            waiting.Call(f"the worker for environments {s[0]} to {s[-1]} ({spec.recipe.name})")
+            waiting.Call(f"the worker for environments {s[0]} to {s[-1]} ({spec.factory.name})")
             for s in self._shares
         ]
         self._pipes, self._processes = [], []
         for share in self._shares:
             ours, theirs = context.Pipe()
-            make = CloudpickleWrapper(lambda share=share: LocalBatch(spec, share))  # type: ignore
+            make = CloudpickleWrapper(lambda share=share: InProcessEnvs(spec, share))  # type: ignore
             # Not a daemon, since a daemon may start no process of its own.
             process = context.Process(target=_work, args=(theirs, make))
             with environment_variables(NO_GPU):

@@ -8,8 +8,8 @@ import numpy as np
 from tfrl.common.arrays import Arrays, Field
 from tfrl.common.schedules import linear
 from tfrl.common.seeding import generator
-from tfrl.envs.batch import Step
 from tfrl.envs.goals import ACHIEVED, Goals
+from tfrl.envs.vector import Step
 from tfrl.experience import hindsight
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.episodes import Episodes
@@ -20,7 +20,7 @@ from tfrl.experience.rollouts import newest_rollout
 from tfrl.experience.sequences import sequence_priorities, sequences_around
 from tfrl.experience.settings import ExperienceSettings, ReplaySettings, RolloutSettings
 from tfrl.experience.store import STREAM, Store
-from tfrl.experience.views import AsItHappened, View
+from tfrl.experience.views import PlainView, View
 from tfrl.spaces.interface import Interface
 
 # What an algorithm stores beside each step: for each name, a function that draws so many rows.
@@ -64,8 +64,8 @@ class Replay:
         capacity = settings.replay_capacity
         self.store = Store(capacity, streams, interface.leaves, fields, settings.batches.history)
         self.rewards = Rewards(settings.rewards, streams)
-        self._own = AsItHappened(self.store, self.rewards)
-        self._logged: AsItHappened | None = None
+        self._own = PlainView(self.store, self.rewards)
+        self._logged: PlainView | None = None
         self._futures = hindsight.Futures(self.store, streams) if settings.hindsight else None
         self.goals: Goals | None = None  # Whoever opens the environment sets this, for hindsight.
         self._priorities = None
@@ -119,7 +119,7 @@ class Replay:
             steps |= {name: draw(rng, len(ended)) for name, draw in self._extras.items()}
             store.extend(steps | {"discount": gamma * ~terminated}, ended)
             self.rewards.observe_in_order(steps["reward"], terminated)
-        self._logged = AsItHappened(store, self.rewards)
+        self._logged = PlainView(store, self.rewards)
 
     def sample(self, updates: int, step: int) -> Sample:
         settings, slots = self._settings, np.zeros((updates, 0), np.int64)

@@ -18,7 +18,7 @@ class View(Protocol):
         """Each step's reward, scaled and clipped, and its discount."""
 
 
-class AsItHappened:
+class PlainView:
     def __init__(self, store: Store, rewards: Rewards) -> None:
         self.store, self._rewards = store, rewards
         # Rows from format 1 come before this one. They are n-step sums, scaled and clipped.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.values import as_typed
+from tfrl.evaluation.verdict import number, verdict
 from tfrl.reporting.statistics import (
     Estimate,
     bootstrap,
@@ -16,7 +17,6 @@ from tfrl.reporting.statistics import (
     probability_of_improvement,
 )
 from tfrl.reporting.study import Record, Study, differing
-from tfrl.training.verdict import number, verdict
 
 TITLE = "<title>tfrl report</title>"  # Marks a page as one that a later report may replace.
 _HEAD = """<!doctype html>

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfrl.api.policy import Policy
+from tfrl.calibration.transitions import EVIDENCE, MONITOR
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError, check_format
-from tfrl.envs import recipes
+from tfrl.envs.factory import find_env
 from tfrl.spaces.actions import CompositeActions, output_names
 from tfrl.spaces.interface import SIGNATURE, STATE, Interface
 from tfrl.spaces.masks import MASK
-from tfrl.spaces.transitions import EVIDENCE, MONITOR
 from tfrl.storage import exports
 
 _TIMEOUT_SECONDS = 60
@@ -37,7 +37,7 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
     elif env is None:
         raise UsageError(f"{url} does not say which environment its model plays. Add --env.")
     else:
-        with contextlib.closing(recipes.find(env, env_kwargs).make()) as probe:
+        with contextlib.closing(find_env(env, env_kwargs).make()) as probe:
             record = Interface.of(probe).record() | {"env": None, "evaluation": {}}
         record |= _further_inputs(metadata)
     actions = Interface.from_record(record).actions

@@ -3,10 +3,10 @@
 import numpy as np
 import prometheus_client as prometheus
 
+from tfrl.calibration.transitions import EVIDENCE
 from tfrl.common.arrays import Arrays
 from tfrl.serving.protocol import Request
 from tfrl.serving.versions import Versions
-from tfrl.spaces.transitions import EVIDENCE
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _RANKS = (0.25, 0.5, 0.75, 0.9, 0.95, 0.99)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend.devices import Device, open_device
+from tfrl.calibration.transitions import MONITOR, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.serving.limits import RowSize
 from tfrl.serving.protocol import Form
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.interface import SIGNATURE, Interface
-from tfrl.spaces.transitions import MONITOR, Transitions
 from tfrl.storage import atomic, exports
 
 # The one before the newest stays, for a client that has just read its number.

@@ -16,7 +16,7 @@ from tfrl.spaces.actions import Actions, CompositeActions, ContinuousActions, Di
 from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.masks import MASK
 from tfrl.spaces.observations import Observations
-from tfrl.spaces.settings import PLAIN_READING, Reading
+from tfrl.spaces.settings import PLAIN_SPACES, SpaceSettings
 from tfrl.spaces.structure import parts
 
 SIGNATURE = "serving_default"  # The policy's, in an export.
@@ -41,7 +41,7 @@ class Interface:
     def of(
         cls,
         env: Any,
-        reading: Reading = PLAIN_READING,
+        reading: SpaceSettings = PLAIN_SPACES,
         abilities: Abilities = ANY_ACTIONS,
         subset: Sequence[str] = (),
     ) -> "Interface":
@@ -55,7 +55,9 @@ class Interface:
         return cls(Observations(observation_space, reading), actions, reading.action_mask)
 
     @classmethod
-    def from_record(cls, record: dict[str, Any], reading: Reading = PLAIN_READING) -> "Interface":
+    def from_record(
+        cls, record: dict[str, Any], reading: SpaceSettings = PLAIN_SPACES
+    ) -> "Interface":
         space, table = records.rebuild(record["action_space"]), record.get("actions")
         abilities = Abilities(choices=True, amounts="action_choices" not in record)
         # The recorded space has only the parts that are in use.

@@ -11,12 +11,12 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.spaces.leaves import Leaf
 from tfrl.spaces.pictures import is_byte_image, picture_of
-from tfrl.spaces.settings import PLAIN_READING, Reading
+from tfrl.spaces.settings import PLAIN_SPACES, SpaceSettings
 from tfrl.spaces.structure import ARRAY_SPACES, Path, name_for, parts, unsupported
 
 
 class Observations:
-    def __init__(self, space: spaces.Space, reading: Reading = PLAIN_READING) -> None:
+    def __init__(self, space: spaces.Space, reading: SpaceSettings = PLAIN_SPACES) -> None:
         wanted = dict(_chosen(space, reading.observation_keys))
         usable = {path: part for path, part in wanted.items() if isinstance(part, ARRAY_SPACES)}
         if not usable:
@@ -91,12 +91,12 @@ class Observations:
 
         return all(
             leaf.path in offered
-            and form(leaf) == form(_leaf(leaf.path, offered[leaf.path], PLAIN_READING))
+            and form(leaf) == form(_leaf(leaf.path, offered[leaf.path], PLAIN_SPACES))
             for leaf in self.leaves
         )
 
 
-def _leaf(path: Path, space: spaces.Space, reading: Reading) -> Leaf:
+def _leaf(path: Path, space: spaces.Space, reading: SpaceSettings) -> Leaf:
     dtype: type = np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
     counts = np.max(getattr(space, "nvec", space.n if isinstance(space, spaces.Discrete) else 0))
     is_embedded = bool(counts > reading.one_hot_limit)

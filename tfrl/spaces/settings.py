@@ -14,7 +14,7 @@ def _has_own_torso(c: Any) -> bool:
 
 # fmt: off
 @dataclass(frozen=True)
-class Reading:
+class SpaceSettings:
     """How observations are read"""
 
     observation_keys: tuple[str, ...] = setting((), "Use only these keys of a Dict observation. Write a nested one as outer.inner.", inherited=True)
@@ -25,4 +25,4 @@ class Reading:
 
 
 # For those who only pass observations on, such as a loaded policy, and for runs of format 1.
-PLAIN_READING = Reading(channels="lone_image", one_hot_limit=ANY_COUNT)
+PLAIN_SPACES = SpaceSettings(channels="lone_image", one_hot_limit=ANY_COUNT)

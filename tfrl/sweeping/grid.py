@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from tfrl.common.errors import RunError, UsageError
-from tfrl.envs import recipes
+from tfrl.envs.factory import find_env
 from tfrl.storage.folder import folder_name
 from tfrl.sweeping.record import FAILED, FINISHED, Sweep
 from tfrl.sweeping.runner import Runner
@@ -17,7 +17,7 @@ class Grid:
         self._seeds = sweep.seeds
         self._pairs: dict[str, Plan | Exception] = {}
         for env, agent in itertools.product(sweep.envs, sweep.agents):
-            name = folder_name(agent, recipes.find(env).name)
+            name = folder_name(agent, find_env(env).name)
             if name in self._pairs:
                 raise UsageError(f"--envs names {env} twice. Remove the repeat.")
             try:

@@ -5,14 +5,14 @@ import warnings
 
 import numpy as np
 
-from tfrl.agents import intervals
+from tfrl.calibration import intervals
+from tfrl.calibration.transitions import Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed
+from tfrl.evaluation import held_out
+from tfrl.evaluation.episodes import Evaluator, Move, Predictor, is_whole, steps_of
 from tfrl.experience.settings import MONITORED_STEPS
 from tfrl.experience.store import Store
-from tfrl.spaces.transitions import Transitions
-from tfrl.training import held_out
-from tfrl.training.evaluation import Evaluator, Move, Predictor, is_whole, steps_of
 from tfrl.training.plan import FEWEST_HEALTHY_EPISODES
 from tfrl.training.trainer import Trainer
 
@@ -74,7 +74,8 @@ def _set_monitor(trainer: Trainer, episodes: list[list[Move]]) -> None:
     whole = (list(filter(is_whole, moves)) for moves in episodes)
     healthy = [steps_of(transitions, moves) for moves in whole if moves]
     if not episodes and plan.dataset and trainer.experience.is_offline:
-        apart, source = held_out.store_of(plan), "held-out logged episodes"
+        apart = held_out.store_of(plan.dataset, plan.logged_rows[1], plan.config.history)
+        source = "held-out logged episodes"
         healthy = _stored_episodes(trainer, apart, np.arange(len(apart)))
     elif not episodes:
         kept, source = (

@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.common.errors import RunError, UsageError
-from tfrl.envs.probing import RandomPlayer, global_generators_kept
-from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
-from tfrl.training import findings
-from tfrl.training.findings import Finding
+from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
+from tfrl.envs.random_play import RandomPlayer, global_generators_kept
+from tfrl.evaluation import findings
+from tfrl.evaluation.findings import Finding
 from tfrl.training.matching import fitting_agents
 from tfrl.training.request import open_plan
 
@@ -27,18 +27,18 @@ def check(settings: Mapping[str, Any], config_file: str | None) -> dict[str, Any
     """`can_train` is False if a run could not start, or would soon stop with an error."""
     report: dict[str, Any] = {"can_train": False}
     try:
-        with open_plan(settings, config_file, default_agent="auto") as (plan, simulator, _):
-            if simulator is None:
+        with open_plan(settings, config_file, default_agent="auto") as (plan, probed, _):
+            if probed is None:
                 raise UsageError("Name an environment with --env.")
             report |= {
                 "env": plan.config.env,
                 "spaces": plan.interface.describe(),
                 "agents": fitting_agents(plan.interface.actions.space),
                 "agent": plan.config.agent,
-                "one_copy_because": simulator.traits.why_lone,
-                "time_limit": simulator.time_limit,
+                "one_copy_because": probed.traits.why_lone,
+                "time_limit": probed.time_limit,
             }
-            play = _RandomPlay(simulator)
+            play = _RandomPlay(probed)
             report |= play.figures() | {"can_train": play.fault is None}
             found = [*findings.about_the_simulator(plan.traits, plan.interface), *play.findings()]
     except (UsageError, RunError) as error:
@@ -49,14 +49,14 @@ def check(settings: Mapping[str, Any], config_file: str | None) -> dict[str, Any
 class _RandomPlay:
     """Plays for a few seconds. A lone environment finishes the episode that it has begun."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        self._simulator = simulator
+    def __init__(self, probed: ProbedEnv) -> None:
+        self._probed = probed
         self._episodes: list[tuple[float, int]] = []
         self._rewards: set[float] = set()
         self._outside: collections.Counter[str] = collections.Counter()
         self._steps, self._seconds = 0, 0.0
-        with contextlib.closing(simulator.make()) as env, global_generators_kept():
-            player = RandomPlayer(env, simulator.interface, simulator.recipe.name)
+        with contextlib.closing(probed.make()) as env, global_generators_kept():
+            player = RandomPlayer(env, probed.interface, probed.factory.name)
             self._play(player)
         self.fault = player.fault
         self._unfinished = player.env.episode_length if player.is_playing else 0
@@ -79,7 +79,7 @@ class _RandomPlay:
                 f"{name} lay outside the bounds of its space in {count:,} of {self._steps:,} "
                 "steps. Training copes, but check the bounds and the values' units.",
             )
-        limit = self._simulator.time_limit or self._simulator.recipe.is_atari
+        limit = self._probed.time_limit or self._probed.factory.is_atari
         if self._unfinished >= _STEPS_TO_JUDGE_AN_ENDING and not limit:
             yield Finding(
                 "endless_episode",
@@ -96,10 +96,10 @@ class _RandomPlay:
 
     def _play(self, player: RandomPlayer) -> None:
         deadline, env = time.monotonic() + _SECONDS, player.env
-        longest = max(LONGEST_EPISODE, self._simulator.time_limit or 0)
+        longest = max(LONGEST_EPISODE, self._probed.time_limit or 0)
         while len(self._episodes) < _MOST_EPISODES and not player.fault:
             is_step = player.is_playing
-            must_go_on = is_step and self._simulator.lone is not None
+            must_go_on = is_step and self._probed.lone is not None
             if is_step and env.episode_length >= longest:
                 return
             if (began := time.monotonic()) > deadline and self._steps and not must_go_on:
@@ -114,7 +114,7 @@ class _RandomPlay:
                     self._episodes.append((env.episode_return, env.episode_length))
 
     def _note_bounds(self, observation: dict[str, np.ndarray]) -> None:
-        for leaf in self._simulator.interface.observations.leaves:
+        for leaf in self._probed.interface.observations.leaves:
             values, space = observation[leaf.name], leaf.space
             if isinstance(space, spaces.Box):
                 with np.errstate(over="ignore"):

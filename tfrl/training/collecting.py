@@ -7,8 +7,8 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.distributed.pool import ActorPool
-from tfrl.envs.batch import Batch, VectorBatch, between_episodes
-from tfrl.envs.checked import EnvFault
+from tfrl.envs.validation import EnvFault
+from tfrl.envs.vector import Envs, UsersVectorEnvs, between_episodes
 from tfrl.storage.log_reading import Row
 from tfrl.training.trainer import Trainer
 
@@ -31,14 +31,14 @@ class Collector(Protocol):
 
 class LocalCollector:
     def __init__(
-        self, trainer: Trainer, envs: Batch, saved: list[dict[str, Any]] | None, is_shared: bool
+        self, trainer: Trainer, envs: Envs, saved: list[dict[str, Any]] | None, is_shared: bool
     ) -> None:
         """`is_shared` says that evaluation plays in the same simulator."""
         self._trainer, self._envs, self._is_shared = trainer, envs, is_shared
         self._num_envs = trainer.plan.config.num_envs
         # So that no evaluation or export is a whole rollout behind.
         self._learns_at_once = trainer.experience.is_on_policy
-        self._waits = is_shared and not isinstance(envs, VectorBatch)
+        self._waits = is_shared and not isinstance(envs, UsersVectorEnvs)
         self._observations: Arrays | None = None
         self.steps_in_the_way = 0
         if saved:

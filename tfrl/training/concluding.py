@@ -6,14 +6,14 @@ import time
 import warnings
 from collections.abc import Iterable
 
-from tfrl.envs.checked import EnvFault
+from tfrl.envs.validation import EnvFault
+from tfrl.evaluation import findings, held_out
+from tfrl.evaluation.episodes import Baseline, PeriodicEvaluation, Predictor
+from tfrl.evaluation.scores import Evaluation
+from tfrl.evaluation.verdict import Summary, summarize
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, read_table
-from tfrl.training import findings, held_out
-from tfrl.training.evaluation import Baseline, PeriodicEvaluation, Predictor
-from tfrl.training.scores import Evaluation
 from tfrl.training.trainer import Trainer
-from tfrl.training.verdict import Summary, summarize
 
 # The baseline may take this share of the run's time, or these seconds if that is more. For a second
 # look, the policy may take the same share of the steps.
@@ -43,7 +43,10 @@ def conclude(
     facts |= {"device": plan.device_used, "step": trainer.agent.steps}
     facts |= trainer.agent.policy.calibration.figures
     if evaluation is None and stop_reason not in ("signal", "error"):
-        facts["held_out"] = figures = held_out.judge(trainer)
+        assert plan.dataset
+        facts["held_out"] = figures = held_out.judge(
+            plan.dataset, plan.logged_rows[1], plan.config.history, trainer.agent.policy.on_stored
+        )
         found += (
             held_out.about_held_out(figures, not trainer.experience.needs_outcomes)
             if figures

@@ -22,13 +22,13 @@ from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.settings import EnvironmentSettings
 from tfrl.experience.settings import ReplaySettings
 from tfrl.networks.settings import InputSettings
-from tfrl.spaces.settings import Reading
+from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage.migrations.settings import added_since
 from tfrl.training.settings import USUAL_STEPS, EvaluationSettings, LoopSettings, RunSettings
 
 _FOR_EVERY_AGENT = (
     *(RunSettings, EnvironmentSettings, LoopSettings, EvaluationSettings),
-    *(DeviceSettings, ActorSettings, Reading, InputSettings, HoldSettings),
+    *(DeviceSettings, ActorSettings, SpaceSettings, InputSettings, HoldSettings),
 )
 SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.experience, a.settings))])
 _Fields: Any = dataclasses.make_dataclass(
@@ -86,12 +86,14 @@ def resolve(
     return _checked(preset | given)
 
 
-def resolve_reading(layers: Sequence[Layer], source: Mapping[str, Any]) -> Reading:
+def resolve_spaces(layers: Sequence[Layer], source: Mapping[str, Any]) -> SpaceSettings:
     """These come first, since the other settings' defaults depend on how the spaces are read."""
     given = merged(layers)
     implied = {k: v for layer in layers for k, v in added_since(layer.format_version).items()}
     values = implied | _inherited(source, given) | given
-    return take_group(Reading, Resolution(SCHEMA, SCHEMA.conditions(_FOR_EVERY_AGENT), values))
+    return take_group(
+        SpaceSettings, Resolution(SCHEMA, SCHEMA.conditions(_FOR_EVERY_AGENT), values)
+    )
 
 
 def resolve_resumed(

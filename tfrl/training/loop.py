@@ -9,22 +9,22 @@ from collections.abc import Callable, Iterator
 from tfrl.common.errors import Diverged, RunError
 from tfrl.common.schedules import is_due
 from tfrl.common.terminal import Say
-from tfrl.envs.checked import EnvFault
-from tfrl.envs.simulator import LONGEST_EPISODE
+from tfrl.envs.probe import LONGEST_EPISODE
+from tfrl.envs.validation import EnvFault
+from tfrl.evaluation.episodes import PeriodicEvaluation, Predictor
+from tfrl.evaluation.findings import diverged
+from tfrl.evaluation.scores import Evaluation
+from tfrl.evaluation.verdict import Summary
 from tfrl.storage.exporting import RunExports
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.log_reading import EVALUATIONS, Row, read_table
 from tfrl.training.calibrating import calibrate
 from tfrl.training.collecting import Collector
 from tfrl.training.concluding import conclude
-from tfrl.training.evaluation import PeriodicEvaluation, Predictor
-from tfrl.training.findings import diverged
 from tfrl.training.profiling import Profiler
-from tfrl.training.scores import Evaluation
 from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
 from tfrl.training.trainer import Trainer
-from tfrl.training.verdict import Summary
 
 
 @dataclasses.dataclass(frozen=True)

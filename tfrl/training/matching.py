@@ -11,13 +11,13 @@ from tfrl.algorithms.declaration import Task
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer
-from tfrl.envs.simulator import Simulator
+from tfrl.datasets.dataset import Dataset, Wanted
+from tfrl.datasets.reading import read_dataset
+from tfrl.envs.probe import ProbedEnv
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces
-from tfrl.spaces.settings import Reading
-from tfrl.storage.datasets.dataset import Dataset, Wanted
-from tfrl.storage.datasets.reading import read_dataset
+from tfrl.spaces.settings import SpaceSettings
 from tfrl.training.plan import Plan
 
 _COPIES_OF_A_ROLLOUT = 10  # In the store, on its way to the device, and as floats.
@@ -59,7 +59,7 @@ def agent_for_the_sources(agent: str, given: Mapping[str, Any]) -> str:
 
 
 def dataset_for(
-    agent: str, given: Mapping[str, Any], reading: Reading, interface: Interface | None
+    agent: str, given: Mapping[str, Any], reading: SpaceSettings, interface: Interface | None
 ) -> Dataset | None:
     """`interface` is the environment's, if there is one."""
     experience = AGENTS[agent].experience
@@ -74,17 +74,17 @@ def dataset_for(
     return read_dataset(given["dataset"], given.get("dataset_columns", {}), wanted)
 
 
-def interface_for(env: Any, agent: str, reading: Reading, given: Mapping[str, Any]) -> Interface:
+def interface_for(
+    env: Any, agent: str, reading: SpaceSettings, given: Mapping[str, Any]
+) -> Interface:
     return Interface.of(env, reading, AGENTS[agent].actions, given.get("actions", ()))
 
 
-def copies_of(
-    simulator: Simulator, given: Mapping[str, Any], stored: Layer | None
-) -> dict[str, Any]:
+def copies_of(probed: ProbedEnv, given: Mapping[str, Any], stored: Layer | None) -> dict[str, Any]:
     """The `num_envs` that the simulator dictates, if it does."""
-    name, why, vector = simulator.recipe.name, simulator.traits.why_lone, simulator.vector
+    name, why, vector = probed.factory.name, probed.traits.why_lone, probed.vector
     workers, asked = given.get("env_workers", 0), given.get("num_envs")
-    if simulator.recipe.is_instance and (workers or given.get("num_actors")):
+    if probed.factory.is_instance and (workers or given.get("num_actors")):
         raise UsageError(
             "env_workers and num_actors make their own copies, so they need an id or a function "
             "that makes an environment, and not one that is already made."
@@ -97,7 +97,7 @@ def copies_of(
         return {}
     possible = stored.values["num_envs"] if stored else workers or 1
     if asked not in (None, possible) and not stored:
-        fix = "" if simulator.recipe.is_instance else f" env_workers={asked} gives each a process."
+        fix = "" if probed.factory.is_instance else f" env_workers={asked} gives each a process."
         warnings.warn(
             f"num_envs is {possible}, not {asked}: a process can have only one {name}, because "
             f"{why}.{fix}",

@@ -14,13 +14,13 @@ from tfrl.config.files import Layer
 from tfrl.distributed.cluster import connected
 from tfrl.distributed.pool import ActorPool
 from tfrl.envs.goals import Goals
-from tfrl.envs.probing import RandomPlayer
-from tfrl.envs.simulator import Simulator
-from tfrl.envs.workers import open_batch
+from tfrl.envs.probe import ProbedEnv
+from tfrl.envs.random_play import RandomPlayer
+from tfrl.envs.workers import open_envs
+from tfrl.evaluation.episodes import Evaluator, PeriodicEvaluation
 from tfrl.storage.folder import RunFolder
 from tfrl.training.collecting import ActorCollector, Collector, LocalCollector, NoCollector
 from tfrl.training.config import SCHEMA
-from tfrl.training.evaluation import Evaluator, PeriodicEvaluation
 from tfrl.training.loop import RunLoop, explaining_faults
 from tfrl.training.plan import Plan
 from tfrl.training.request import open_plan, stored_config
@@ -46,9 +46,7 @@ def open_run(
         if resume and not settings and not config_file:
             raise UsageError(f"{named.path} holds no run to resume. Check --logdir.")
     with contextlib.ExitStack() as parts:
-        plan, simulator, for_evaluation = parts.enter_context(
-            open_plan(settings, config_file, stored)
-        )
+        plan, probed, for_evaluation = parts.enter_context(open_plan(settings, config_file, stored))
         config = plan.config
         if address and not config.num_actors:
             raise UsageError("--address has no effect without --num_actors. Remove it.")
@@ -58,8 +56,8 @@ def open_run(
             saved = folder.checkpoint_to_resume(stored.values)
         if saved:
             _check_resume(saved, plan)
-        collector_for = _open_source(plan, simulator, saved, address, parts)
-        goals = _goals(plan, simulator, parts) if simulator and config.hindsight else None
+        collector_for = _open_source(plan, probed, saved, address, parts)
+        goals = _goals(plan, probed, parts) if probed and config.hindsight else None
         evaluation = None
         if for_evaluation:
             evaluator = Evaluator(for_evaluation, plan.evaluation)
@@ -80,37 +78,37 @@ def open_run(
         yield loop
 
 
-def _goals(plan: Plan, simulator: Simulator, parts: contextlib.ExitStack) -> Goals:
+def _goals(plan: Plan, probed: ProbedEnv, parts: contextlib.ExitStack) -> Goals:
     """From a copy of their own, so that training's may be in other processes."""
-    env: Any = simulator.vector
+    env: Any = probed.vector
     if env is None:
-        env = parts.enter_context(contextlib.closing(simulator.make()))
+        env = parts.enter_context(contextlib.closing(probed.make()))
     goals = Goals(env, plan.interface.observations, plan.config.env)
-    if simulator.vector is None and simulator.lone is None:  # Its rules may need a first reset.
+    if probed.vector is None and probed.lone is None:  # Its rules may need a first reset.
         RandomPlayer(env, plan.interface, plan.config.env).next_move()
     return goals
 
 
 def _open_source(
     plan: Plan,
-    simulator: Simulator | None,
+    probed: ProbedEnv | None,
     saved: dict[str, Any] | None,
     address: str | None,
     parts: contextlib.ExitStack,
 ) -> Callable[[Trainer], Collector]:
     """Starts Ray or the environments, which may be refused, before TensorFlow is imported."""
     config = plan.config
-    if simulator is None or plan.agent.experience.is_offline:
+    if probed is None or plan.agent.experience.is_offline:
         return NoCollector
     places = saved["envs"] if saved else None
-    if simulator.lone is not None and config.num_envs > 1:  # In workers, or as an old run had them.
-        simulator = dataclasses.replace(simulator, lone=None)
+    if probed.lone is not None and config.num_envs > 1:  # In workers, or as an old run had them.
+        probed = dataclasses.replace(probed, lone=None)
     if not config.num_actors:
-        envs = open_batch(plan.environments, config.num_envs, config.env_workers, simulator)
+        envs = open_envs(plan.environments, config.num_envs, config.env_workers, probed)
         parts.callback(envs.close)
         # Another lone environment for evaluation may well drive the same simulator.
-        is_shared = simulator.lone is not None and not config.env_workers
-        is_shared |= simulator.vector is not None and plan.eval_recipe is plan.recipe
+        is_shared = probed.lone is not None and not config.env_workers
+        is_shared |= probed.vector is not None and plan.eval_factory is plan.factory
         return lambda trainer: LocalCollector(trainer, envs, places, is_shared)
     ray = parts.enter_context(connected(address, "num_actors"))
 

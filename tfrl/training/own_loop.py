@@ -6,7 +6,7 @@ import numpy as np
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
-from tfrl.envs.batch import Step
+from tfrl.envs.vector import Step
 from tfrl.spaces.masks import MASK, allowing_all
 from tfrl.training.trainer import Trainer
 

@@ -13,19 +13,19 @@ from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
+from tfrl.calibration.transitions import Transitions
 from tfrl.common.errors import UsageError
 from tfrl.common.seeding import derive_seed, generator
+from tfrl.datasets.dataset import Dataset
 from tfrl.distributed.settings import ActorSettings
-from tfrl.envs.batch import BatchSpec
-from tfrl.envs.recipes import Recipe
-from tfrl.envs.simulator import Traits
+from tfrl.envs.factory import EnvFactory
+from tfrl.envs.probe import Traits
+from tfrl.envs.vector import EnvsSpec
+from tfrl.evaluation.episodes import Baseline, EvaluationProtocol
 from tfrl.experience.footprint import replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
-from tfrl.spaces.transitions import Transitions
-from tfrl.storage.datasets.dataset import Dataset
 from tfrl.training.config import SCHEMA, Config
-from tfrl.training.evaluation import Baseline, EvaluationProtocol
 
 FEWEST_HEALTHY_EPISODES = 4
 
@@ -36,8 +36,8 @@ class Plan:
     interface: Interface
     own_torso: Callable[..., Any] | None
     # Both are None for an agent in the user's own loop.
-    recipe: Recipe | None = None
-    eval_recipe: Recipe | None = None
+    factory: EnvFactory | None = None
+    eval_factory: EnvFactory | None = None
     # By setting, for the Python objects whose names do not tell them apart.
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     # Where a resumed run was, unless the user has now said how it is to execute.
@@ -61,7 +61,7 @@ class Plan:
         assert self.dataset
         episodes = self.dataset.episodes
         usable = episodes.usable(self.agent.experience.needs_outcomes)
-        is_judged = self.agent.experience.is_offline and self.recipe is None
+        is_judged = self.agent.experience.is_offline and self.factory is None
         held_out = episodes.held_out(generator(self.config.seed, "held out")) & is_judged
         if not (usable & ~held_out).any():
             return usable, np.zeros_like(usable)
@@ -94,10 +94,10 @@ class Plan:
         )
 
     @property
-    def environments(self) -> BatchSpec:
-        assert self.recipe
+    def environments(self) -> EnvsSpec:
+        assert self.factory
         c = self.config
-        return BatchSpec(self.recipe, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss)
+        return EnvsSpec(self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss)
 
     @property
     def evaluation(self) -> EvaluationProtocol:
@@ -113,13 +113,16 @@ class Plan:
             spec.experience, self.interface, extras, memory_width, self.config.pixels
         )
 
-    def actor(self, index: int, *lifetime: int) -> tuple[AgentSpec, BatchSpec]:
+    def actor(self, index: int, *lifetime: int) -> tuple[AgentSpec, EnvsSpec]:
         """`lifetime` tells an actor from those that it replaces, so it repeats no episode."""
         config = self.config
-        boldness = config.take(ActorSettings).boldness(index)
+        scale = config.take(ActorSettings).exploration_scale(index)
         plan = self.with_settings(
             seed=derive_seed(config.seed, "actor", index, *lifetime),
-            **{name: getattr(config, name) * boldness for name in AGENTS[config.agent].boldness},
+            **{
+                name: getattr(config, name) * scale
+                for name in AGENTS[config.agent].exploration_settings
+            },
             mixed_precision=False,
         )
         return plan.agent, plan.environments
@@ -129,7 +132,7 @@ class Plan:
         return {
             "agent": self.config.agent,
             **self.interface.record(),
-            "env": self.eval_recipe and self.eval_recipe.record(),
+            "env": self.eval_factory and self.eval_factory.record(),
             "evaluation": dataclasses.asdict(self.evaluation),
             **({"columns": self.dataset.columns} if self.dataset and self.dataset.columns else {}),
             "settings": {

@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 from tfrl.common.terminal import say
-from tfrl.training.verdict import number
+from tfrl.evaluation.verdict import number
 
 _SECONDS_PER_LINE = 30
 _RECENT_EPISODES = 20

@@ -16,13 +16,14 @@ from tfrl.common.fingerprints import fingerprint
 from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer, merged, read_config
 from tfrl.config.values import parse_mapping
-from tfrl.envs import recipes
+from tfrl.datasets.dataset import Dataset
+from tfrl.envs.factory import EnvFactory, env_name, find_env, find_env_like, without_state
+from tfrl.envs.probe import ProbedEnv, Traits, probe_env, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
-from tfrl.envs.simulator import Simulator, Traits, open_for_a_policy, open_simulator
+from tfrl.evaluation.episodes import find_baseline
 from tfrl.networks.settings import BUILT_IN_TORSOS
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
-from tfrl.spaces.settings import Reading
-from tfrl.storage.datasets.dataset import Dataset
+from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage.log_reading import COLUMNS
 from tfrl.storage.weights import settings_behind
 from tfrl.training.config import (
@@ -30,10 +31,9 @@ from tfrl.training.config import (
     Config,
     chosen_for_the_task,
     resolve,
-    resolve_reading,
     resolve_resumed,
+    resolve_spaces,
 )
-from tfrl.training.evaluation import find_baseline
 from tfrl.training.matching import (
     agent_for_the_sources,
     copies_of,
@@ -67,7 +67,7 @@ def open_plan(
     config_file: ConfigFile,
     stored: Layer | None = None,
     default_agent: str | None = None,
-) -> Iterator[tuple[Plan, Simulator | None, Simulator | None]]:
+) -> Iterator[tuple[Plan, ProbedEnv | None, ProbedEnv | None]]:
     """Gives the simulators for training and for evaluation too, since some open only once.
 
     `stored` holds the settings of the run that is being resumed, if one is.
@@ -80,7 +80,7 @@ def open_plan(
         raise UsageError(f"Name an agent with --agent. Choose from: {', '.join([AUTO, *AGENTS])}.")
     fingerprints = stored.notes.get("fingerprints", {}) if stored else _fingerprints(objects, given)
     source = {} if stored else _warm_start_settings(given)
-    reading = resolve_reading([stored] if stored else layers, source)
+    reading = resolve_spaces([stored] if stored else layers, source)
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
     wanted = agent_for_the_sources(wanted, given)
@@ -90,22 +90,22 @@ def open_plan(
         return interface_for(env, fitting_agent(wanted, spaces_of(env)[1]), reading, given)
 
     with contextlib.ExitStack() as parts:
-        recipe = eval_recipe = simulator = for_evaluation = interface = None
+        factory = eval_factory = probed = for_evaluation = interface = None
         found: dict[str, Any] = {"agent": wanted}
         if given.get("env", "") != "":
-            recipe, wants_one = recipe_for(given), given.get("num_envs") == 1
-            simulator = parts.enter_context(open_simulator(recipe, interface_of, wants_one))
-            interface = simulator.interface
-            found |= {"env": recipe.name, "agent": fitting_agent(wanted, interface.actions.space)}
-            found |= copies_of(simulator, given, stored)
-            if recipe.is_atari:
-                found["sticky_actions"] = recipe.preprocessing.sticky_actions
+            factory, wants_one = factory_for(given), given.get("num_envs") == 1
+            probed = parts.enter_context(probe_env(factory, interface_of, wants_one))
+            interface = probed.interface
+            found |= {"env": factory.name, "agent": fitting_agent(wanted, interface.actions.space)}
+            found |= copies_of(probed, given, stored)
+            if factory.is_atari:
+                found["sticky_actions"] = factory.preprocessing.sticky_actions
         if dataset := dataset_for(found["agent"], given, reading, interface):
             interface = dataset.interface
             fingerprints = _with_the_dataset(fingerprints, dataset, is_resumed=bool(stored))
         assert interface
         task = task_of(
-            interface, bool(recipe and recipe.is_atari), simulator.time_limit if simulator else None
+            interface, bool(factory and factory.is_atari), probed.time_limit if probed else None
         )
         if stored:
             config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
@@ -114,11 +114,11 @@ def open_plan(
         for key in config.info_keys:
             if any(key in columns for columns in COLUMNS.values()):
                 raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
-        if recipe:
-            eval_recipe, for_evaluation = _evaluation_recipe(recipe, given), simulator
-            if eval_recipe is not recipe:
+        if factory:
+            eval_factory, for_evaluation = _evaluation_factory(factory, given), probed
+            if eval_factory is not factory:
                 for_evaluation = parts.enter_context(
-                    open_for_a_policy(eval_recipe, interface, False)
+                    probe_for_a_policy(eval_factory, interface, False)
                 )
         elif needs_one := [name for name in _NEED_AN_ENV if given.get(name) not in (None, (), {})]:
             raise UsageError(f"{needs_one[0]} needs --env. Remove it, or name an environment.")
@@ -126,23 +126,23 @@ def open_plan(
             config,
             interface,
             _own_torso(config, objects),
-            recipe,
-            eval_recipe,
+            factory,
+            eval_factory,
             fingerprints,
             _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
             find_baseline(objects.get("baseline", config.baseline)),
             {} if stored else _chosen(config, given),
-            simulator.traits if simulator else Traits(),
+            probed.traits if probed else Traits(),
             dataset,
         )
-        yield fitting_in_memory(plan, given), simulator, for_evaluation
+        yield fitting_in_memory(plan, given), probed, for_evaluation
 
 
-def recipe_for(given: Mapping[str, Any]) -> recipes.Recipe:
+def factory_for(given: Mapping[str, Any]) -> EnvFactory:
     preprocessing = {
         field.name: given.get(field.name) for field in dataclasses.fields(Preprocessing)
     }
-    return recipes.find(
+    return find_env(
         given["env"], given.get("env_kwargs"), given.get("wrappers", ()), **preprocessing
     )
 
@@ -158,7 +158,7 @@ def plan_own_loop(
     if AGENTS[agent].experience.is_offline:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
     spaces = Spaces(observations, actions)
-    interface = interface_for(spaces, agent, resolve_reading(layers, source), given)
+    interface = interface_for(spaces, agent, resolve_spaces(layers, source), given)
     config = resolve(layers, task_of(interface), source, agent=agent, num_envs=1)
     plan = Plan(config, interface, _own_torso(config, objects), chosen=_chosen(config, given))
     return with_its_dataset(fitting_in_memory(plan, given))
@@ -169,7 +169,7 @@ def with_its_dataset(plan: Plan, had_only_a_dataset: bool = False) -> Plan:
     config = plan.config
     # An agent that had no environment took its spaces from the data.
     interface = None if had_only_a_dataset else plan.interface
-    dataset = dataset_for(config.agent, config.as_dict(), config.take(Reading), interface)
+    dataset = dataset_for(config.agent, config.as_dict(), config.take(SpaceSettings), interface)
     return dataclasses.replace(plan, dataset=dataset)
 
 
@@ -181,7 +181,7 @@ def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
         is_named = isinstance(torso, str)
         objects["torso"] = importing.import_callable(torso, "The torso") if is_named else torso
     config = stored_config(description, layers)
-    interface = Interface.from_record(description["record"], config.take(Reading))
+    interface = Interface.from_record(description["record"], config.take(SpaceSettings))
     device_used = _device_used(description["device_used"], layers)
     return Plan(config, interface, _own_torso(config, objects), device_used=device_used)
 
@@ -201,7 +201,7 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
         not callable(objects["torso"]) or hasattr(objects["torso"], "weights")
     ):
         raise UsageError("torso must be a function from the observation spec to a Keras model.")
-    names = {name: recipes.name_of(function) for name, function in objects.items()}
+    names = {name: env_name(function) for name, function in objects.items()}
     if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
         objects["wrappers"] = settings["wrappers"]
     for name in _MAY_HOLD_OBJECTS:
@@ -225,7 +225,7 @@ def _with_the_dataset(known: dict[str, str], dataset: Dataset, is_resumed: bool)
 
 def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:
     unnamed = [name for name in objects if importing.UNIMPORTABLE in str(recorded[name])]
-    return {name: fingerprint(recipes.without_state(objects[name])) for name in unnamed}
+    return {name: fingerprint(without_state(objects[name])) for name in unnamed}
 
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
@@ -238,16 +238,16 @@ def _chosen(config: Config, given: dict[str, Any]) -> dict[str, Any]:
     return agent | chosen_for_the_task(config, given)
 
 
-def _evaluation_recipe(training: recipes.Recipe, given: dict[str, Any]) -> recipes.Recipe:
-    recipe = training
+def _evaluation_factory(training: EnvFactory, given: dict[str, Any]) -> EnvFactory:
+    factory = training
     if given.get("eval_env") not in (None, "", given["env"]):
         preprocessing = dataclasses.asdict(training.preprocessing)
-        recipe = recipes.find_like(given["eval_env"], preprocessing, training.wrappers)
+        factory = find_env_like(given["eval_env"], preprocessing, training.wrappers)
     elif given.get("eval_env") and training.kwargs:
-        recipe = dataclasses.replace(recipe, kwargs={})
+        factory = dataclasses.replace(factory, kwargs={})
     if given.get("eval_env_kwargs") is not None:
-        recipe = dataclasses.replace(recipe, kwargs=given["eval_env_kwargs"])
-    return recipe
+        factory = dataclasses.replace(factory, kwargs=given["eval_env_kwargs"])
+    return factory
 
 
 def _own_torso(config: Config, objects: dict[str, Any]) -> Callable[..., Any] | None:

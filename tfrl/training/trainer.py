@@ -9,18 +9,18 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.schedules import is_due
 from tfrl.common.terminal import Say
 from tfrl.config.values import as_typed
-from tfrl.envs.batch import Step
-from tfrl.spaces.actions import DiscreteActions
-from tfrl.storage.folder import RunFolder
-from tfrl.storage.log_reading import Row
-from tfrl.storage.logs import Logs
-from tfrl.training.findings import (
+from tfrl.envs.vector import Step
+from tfrl.evaluation.findings import (
     Finding,
     about_rewards,
     about_the_simulator,
     about_values,
     no_updates,
 )
+from tfrl.spaces.actions import DiscreteActions
+from tfrl.storage.folder import RunFolder
+from tfrl.storage.log_reading import Row
+from tfrl.storage.logs import Logs
 from tfrl.training.plan import Plan
 from tfrl.training.starting import start_agent
 

@@ -19,5 +19,5 @@ ALGORITHM = Algorithm(
     },
     defaults=defaults.ACTOR_CRITIC,
     noise=lambda settings, actions, num_envs: ActionNoise(settings.noise, num_envs, actions.size),
-    boldness=("noise_sigma",),
+    exploration_settings=("noise_sigma",),
 )

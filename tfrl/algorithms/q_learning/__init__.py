@@ -30,5 +30,5 @@ ALGORITHM = Algorithm(
     defaults=presets.DEFAULTS,
     extras=_bootstrap_masks,
     noise=lambda settings, actions, num_envs: epsilon_greedy(settings.exploration),
-    boldness=("epsilon_end", "optimism"),
+    exploration_settings=("epsilon_end", "optimism"),
 )

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.common.errors import UsageError
+from tfrl.datasets import columns, values
+from tfrl.datasets.dataset import Dataset, Wanted
+from tfrl.datasets.table import Table
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.footprint import refuse_large_dataset
 from tfrl.spaces import masks
-from tfrl.storage.datasets import columns, values
-from tfrl.storage.datasets.dataset import Dataset, Wanted
-from tfrl.storage.datasets.table import Table
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 

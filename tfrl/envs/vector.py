@@ -12,10 +12,10 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError
 from tfrl.common.seeding import derive_seed
-from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
+from tfrl.envs.factory import EnvFactory
 from tfrl.envs.lockstep import Lockstep
-from tfrl.envs.recipes import Recipe
-from tfrl.envs.simulator import Simulator
+from tfrl.envs.probe import ProbedEnv
+from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
 from tfrl.spaces.interface import Interface
 
 # Beyond this an endless episode's log would only grow, and take too long to play back.
@@ -43,7 +43,7 @@ class Step(NamedTuple):
         return Step(arrays.rows(self.next_observations, which), *outcomes, None, self.episodes)
 
 
-class Batch(Protocol):
+class Envs(Protocol):
     def begin(self) -> Arrays:
         """Starts an episode wherever none is in progress, and gives what to act on."""
 
@@ -56,8 +56,8 @@ class Batch(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class BatchSpec:
-    recipe: Recipe
+class EnvsSpec:
+    factory: EnvFactory
     interface: Interface
     seed: int
     info_keys: tuple[str, ...] = ()
@@ -100,13 +100,13 @@ class _Stream:
     Pickling is silently wrong for MuJoCo and ALE, so a state is restored by playing it again.
     """
 
-    def __init__(self, spec: BatchSpec, index: int, env: gym.Env) -> None:
-        label = f"environment {index} ({spec.recipe.name})"
+    def __init__(self, spec: EnvsSpec, index: int, env: gym.Env) -> None:
+        label = f"environment {index} ({spec.factory.name})"
         self.env = CheckedEnv(env, spec.interface, label, spec.info_keys)
         self.is_playing = False
         self._spec, self._index = spec, index
-        self._steps_per_seed = _ATARI_STEPS_PER_SEED if spec.recipe.is_atari else 0
-        self._counts_lives = spec.recipe.is_atari and spec.terminal_on_life_loss
+        self._steps_per_seed = _ATARI_STEPS_PER_SEED if spec.factory.is_atari else 0
+        self._counts_lives = spec.factory.is_atari and spec.terminal_on_life_loss
         self._seeds_used = 0
         self._log: list[Any] = []
 
@@ -168,21 +168,21 @@ class _Stream:
         return is_same and arrays.equal(reached["observation"], state["observation"])
 
 
-class LocalBatch:
+class InProcessEnvs:
     """Steps its environments one after another, in this process."""
 
     def __init__(
-        self, spec: BatchSpec, indices: Sequence[int], simulator: Simulator | None = None
+        self, spec: EnvsSpec, indices: Sequence[int], probed: ProbedEnv | None = None
     ) -> None:
         self._actions = spec.interface.actions
         # A lone environment waits between episodes, where an evaluation may borrow it.
-        self._is_lone = simulator is not None and simulator.lone is not None
+        self._is_lone = probed is not None and probed.lone is not None
         # A replay that fails would leave it in mid-episode.
-        self._replays = not (simulator and self._is_lone) or simulator.traits.is_repeatable
+        self._replays = not (probed and self._is_lone) or probed.traits.is_repeatable
         self._streams: list[_Stream] = []
         try:
             for index in indices:
-                self._streams.append(_Stream(spec, index, (simulator or spec.recipe).make()))
+                self._streams.append(_Stream(spec, index, (probed or spec.factory).make()))
         except RunError as error:
             self.close()
             hint = f" That was after {len(self._streams)} copies; a lower num_envs may help."
@@ -225,12 +225,12 @@ class LocalBatch:
             stream.env.close()
 
 
-class VectorBatch:
+class UsersVectorEnvs:
     """The user's VectorEnv. It cannot be put back, so a resume starts new episodes."""
 
-    def __init__(self, spec: BatchSpec, vector: VectorEnv) -> None:
+    def __init__(self, spec: EnvsSpec, vector: VectorEnv) -> None:
         self._spec = spec
-        self._lockstep = Lockstep(vector, spec.interface, spec.recipe.name, spec.info_keys)
+        self._lockstep = Lockstep(vector, spec.interface, spec.factory.name, spec.info_keys)
         self._seeds_used = 0
 
     def begin(self) -> Arrays:

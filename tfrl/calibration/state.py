@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents import intervals
-from tfrl.agents.monitor import MonitorGraph
 from tfrl.backend import tf
 from tfrl.backend.devices import Device
+from tfrl.calibration import intervals
+from tfrl.calibration.monitor_graph import MonitorGraph
 from tfrl.common.arrays import Arrays
 from tfrl.spaces.interface import Interface
 

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.calibration.transitions import Transitions
 from tfrl.common import arrays, importing
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.common.seeding import derive_seed, generator
-from tfrl.envs.arenas import MOST_AT_ONCE, open_arena, random_action
-from tfrl.envs.checked import CheckedEnv, EnvFault, Outcome
-from tfrl.envs.simulator import LONGEST_EPISODE, Simulator
+from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
+from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
+from tfrl.evaluation.environments import MOST_AT_ONCE, open_arena, random_action
+from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces.actions import from_outputs, of_chosen
 from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
-from tfrl.spaces.transitions import Transitions
-from tfrl.training.scores import Evaluation
 
 # "random", or a function from an observation to an action.
 Baseline = str | Callable[[Any], Any]
@@ -79,16 +79,16 @@ class Evaluator:
 
     def __init__(
         self,
-        simulator: Simulator,
+        probed: ProbedEnv,
         protocol: EvaluationProtocol,
         on_frame: Callable[[np.ndarray, float], None] | None = None,
     ) -> None:
         """`on_frame` receives each rendered frame and the frame rate, an episode at a time."""
-        self._interface, self.protocol, self._on_frame = simulator.interface, protocol, on_frame
+        self._interface, self.protocol, self._on_frame = probed.interface, protocol, on_frame
         self._on_step: OnStep | None = None
-        self._arena = open_arena(simulator, protocol.info_keys)
-        self._may_cut_short = simulator.lone is None
-        has_limit = simulator.recipe.is_atari or simulator.time_limit is not None
+        self._arena = open_arena(probed, protocol.info_keys)
+        self._may_cut_short = probed.lone is None
+        has_limit = probed.factory.is_atari or probed.time_limit is not None
         self._cap = protocol.max_episode_steps or (None if has_limit else LONGEST_EPISODE)
         self.failed: list[int] = []  # Episodes in which the environment raised. They are left out.
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from tfrl.backend import calls, distributions, keras, tf
 from tfrl.backend.devices import Device
+from tfrl.calibration.forward_model import ForwardModel, Tensors
+from tfrl.calibration.transitions import EVIDENCE, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator
-from tfrl.networks.forward_model import ForwardModel, Tensors
 from tfrl.networks.variables import named_variables
 from tfrl.spaces.interface import Interface
-from tfrl.spaces.transitions import EVIDENCE, Transitions
 
 _BATCH, _UPDATES_PER_CALL, _MOST_UPDATES, _MOST_EPOCHS = 128, 100, 8_000, 100
 _LEARNING_RATE = 5e-3

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.calibration.transitions import EVIDENCE, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.spaces.leaves import BadValue
-from tfrl.spaces.transitions import EVIDENCE, Transitions
 
 
 class Monitor:

@@ -10,11 +10,11 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from tfrl.common.errors import RunError, UsageError
-from tfrl.envs import probing
+from tfrl.envs import random_play
 from tfrl.envs.adapters import Borrowed
-from tfrl.envs.checked import time_limit
-from tfrl.envs.probing import RandomPlayer
-from tfrl.envs.recipes import Recipe
+from tfrl.envs.factory import EnvFactory
+from tfrl.envs.random_play import RandomPlayer
+from tfrl.envs.validation import time_limit
 from tfrl.envs.waiting import Call
 from tfrl.spaces.interface import Interface
 
@@ -39,8 +39,8 @@ class Traits:
 
 
 @dataclasses.dataclass(frozen=True)
-class Simulator:
-    recipe: Recipe
+class ProbedEnv:
+    factory: EnvFactory
     interface: Interface
     time_limit: int | None
     traits: Traits
@@ -49,78 +49,82 @@ class Simulator:
     vector: VectorEnv | None = None
 
     def make(self) -> gym.Env:
-        return self.recipe.make() if self.lone is None else Borrowed(self.lone)
+        return self.factory.make() if self.lone is None else Borrowed(self.lone)
 
 
 @contextlib.contextmanager
-def open_simulator(
-    recipe: Recipe,
+def probe_env(
+    factory: EnvFactory,
     interface_of: Callable[[Any], Interface],
     wants_one: bool = False,
     probes_lone: bool = True,
-) -> Iterator[Simulator]:
+) -> Iterator[ProbedEnv]:
     """`wants_one` says that the user asked for one copy, so that in doubt there is no other."""
-    if isinstance(vector := recipe.source, VectorEnv):
+    if isinstance(vector := factory.source, VectorEnv):
         interface = interface_of(vector)
-        traits = _vector_traits(vector, interface, recipe.name)
-        yield Simulator(recipe, interface, time_limit(vector), traits, vector=vector)
+        traits = _vector_traits(vector, interface, factory.name)
+        yield ProbedEnv(factory, interface, time_limit(vector), traits, vector=vector)
         return
     with contextlib.ExitStack() as open_copies:
 
         def make() -> gym.Env:
-            env = recipe.make()
-            open_copies.callback(_close, env, recipe.name)
+            env = factory.make()
+            open_copies.callback(_close, env, factory.name)
             return env
 
         first = make()
         interface, limit, lone = interface_of(first), time_limit(first), None
-        if recipe.is_atari:  # Its copies are tfrl's own, and take long to make.
+        if factory.is_atari:  # Its copies are tfrl's own, and take long to make.
             open_copies.close()
-            yield Simulator(recipe, interface, limit, Traits())
+            yield ProbedEnv(factory, interface, limit, Traits())
             return
-        second = "it is an instance" if recipe.is_instance else _second_copy(recipe, first)
-        with probing.global_generators_kept():
+        second = "it is an instance" if factory.is_instance else _second_copy(factory, first)
+        with random_play.global_generators_kept():
             if isinstance(second, str):
                 lone, traits = first, Traits(why_lone=second)
                 if probes_lone:
-                    traits = _lone_traits(RandomPlayer(lone, interface, recipe.name), limit, traits)
+                    traits = _lone_traits(
+                        RandomPlayer(lone, interface, factory.name), limit, traits
+                    )
             else:
-                open_copies.callback(_close, second, recipe.name)
+                open_copies.callback(_close, second, factory.name)
 
                 def fresh() -> RandomPlayer:
-                    return RandomPlayer(make(), interface, recipe.name)
+                    return RandomPlayer(make(), interface, factory.name)
 
-                players = (RandomPlayer(env, interface, recipe.name) for env in (first, second))
+                players = (RandomPlayer(env, interface, factory.name) for env in (first, second))
                 traits = _traits_of_copies(*players, fresh=fresh, close_all=open_copies.close)
                 open_copies.close()
         if lone is None and (traits.shares_state or (wants_one and traits.may_share_state)):
             why = "its copies share state" if traits.shares_state else "num_envs is 1"
             lone, traits = make(), dataclasses.replace(traits, why_lone=why)
-        yield Simulator(recipe, interface, limit, traits, lone)
+        yield ProbedEnv(factory, interface, limit, traits, lone)
 
 
 @contextlib.contextmanager
-def open_for_a_policy(recipe: Recipe, interface: Interface, draws: bool) -> Iterator[Simulator]:
+def probe_for_a_policy(
+    factory: EnvFactory, interface: Interface, draws: bool
+) -> Iterator[ProbedEnv]:
     """For an evaluation alone, which refuses an environment with other spaces."""
 
     def checked(env: Any) -> Interface:
-        interface.check_env(env, recipe.name)
+        interface.check_env(env, factory.name)
         return interface
 
     if not draws:
-        with open_simulator(recipe, checked, probes_lone=False) as simulator:
-            yield simulator
-    elif isinstance(recipe.source, VectorEnv):
+        with probe_env(factory, checked, probes_lone=False) as probed:
+            yield probed
+    elif isinstance(factory.source, VectorEnv):
         raise UsageError("A VectorEnv cannot be recorded. Pass one environment.")
     else:
-        with contextlib.closing(recipe.make(render=True)) as env:
-            yield Simulator(recipe, checked(env), time_limit(env), Traits(), lone=env)
+        with contextlib.closing(factory.make(render=True)) as env:
+            yield ProbedEnv(factory, checked(env), time_limit(env), Traits(), lone=env)
 
 
-def _second_copy(recipe: Recipe, first: gym.Env) -> gym.Env | str:
+def _second_copy(factory: EnvFactory, first: gym.Env) -> gym.Env | str:
     """Or why there is none."""
     try:
-        second = recipe.make()
+        second = factory.make()
     except (RunError, UsageError) as error:
         return f"a second copy failed ({error.__cause__ or error})"
     return "every call gives the same object" if second.unwrapped is first.unwrapped else second
@@ -134,14 +138,14 @@ def _traits_of_copies(
     close_all: Callable[[], None],
 ) -> Traits:
     """Compares only new copies, since a used one may remember earlier episodes."""
-    alone = probing.first_moves(first)
+    alone = random_play.first_moves(first)
     count, traits = len(alone), Traits(offers_mask=first.offers_mask)
-    if probing.moves(second, count, beside=first) == alone:
+    if random_play.moves(second, count, beside=first) == alone:
         return traits
 
-    def with_a_new_copy(fixed_dice: bool = False, disturbed: bool = False) -> probing.Trace:
+    def with_a_new_copy(fixed_dice: bool = False, disturbed: bool = False) -> random_play.Trace:
         close_all()
-        return probing.moves(
+        return random_play.moves(
             fresh(), count, fresh().start_over(1) if disturbed else None, fixed_dice
         )
 
@@ -159,9 +163,9 @@ def _lone_traits(player: RandomPlayer, limit: int | None, traits: Traits) -> Tra
     began, traces = time.monotonic(), []
 
     def play() -> None:
-        traces.append(probing.whole_episode(player, limit or LONGEST_EPISODE))
+        traces.append(random_play.whole_episode(player, limit or LONGEST_EPISODE))
 
-    uses_global_generators = probing.uses_global_generators(play)
+    uses_global_generators = random_play.uses_global_generators(play)
     if not player.is_playing and time.monotonic() - began < _SECONDS_FOR_A_SECOND_EPISODE:
         play()
     return dataclasses.replace(
@@ -178,12 +182,14 @@ def _vector_traits(vector: VectorEnv, interface: Interface, name: str) -> Traits
     if len(envs) < 2:
         return Traits()
     first, second = (RandomPlayer(env, interface, name) for env in envs[:2])
-    with probing.global_generators_kept():
-        alone = probing.first_moves(first)
+    with random_play.global_generators_kept():
+        alone = random_play.first_moves(first)
         traces = []
         for beside in (None, None, second.start_over(1)):
             first.is_playing = False
-            traces.append(probing.moves(first.start_over(), len(alone), beside, fixed_dice=True))
+            traces.append(
+                random_play.moves(first.start_over(), len(alone), beside, fixed_dice=True)
+            )
     are_one_object = len({id(env.unwrapped) for env in envs}) < len(envs)
     if are_one_object or traces[0] == traces[1] != traces[2]:
         fault = "are one object" if are_one_object else "share state"

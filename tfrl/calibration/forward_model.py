@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfrl.backend import distributions, keras, tf
+from tfrl.calibration.transitions import MOST_FEATURES, NEXT, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.choices import Choices
@@ -11,7 +12,6 @@ from tfrl.networks.mlp import MLP
 from tfrl.networks.settings import NetworkSettings
 from tfrl.networks.torsos import TorsoSpec
 from tfrl.spaces.leaves import Leaf, zeros
-from tfrl.spaces.transitions import MOST_FEATURES, NEXT, Transitions
 
 Tensors = dict[str, tf.Tensor]
 MEMBERS = 3

@@ -1,43 +1,42 @@
 """Compares a policy with logged episodes that it never saw. That measures no return."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
+from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.values import actions_from
+from tfrl.evaluation.findings import Finding
 from tfrl.experience.store import SIDES, Store
 from tfrl.spaces.structure import name_for, parts
-from tfrl.storage.datasets.values import actions_from
-from tfrl.training.findings import Finding
-from tfrl.training.plan import Plan
-from tfrl.training.trainer import Trainer
 
 _MOST_ROWS, _ROWS_AT_ONCE = 20_000, 256
 _NEARLY_ALL, _NEXT_TO_NOTHING = 0.98, 0.05
 
 
-def store_of(plan: Plan) -> Store:
-    assert plan.dataset
-    which, actions = plan.logged_rows[1], plan.interface.actions
+def store_of(dataset: Dataset, which: np.ndarray, history: int) -> Store:
+    interface, actions = dataset.interface, dataset.interface.actions
     fields = {"action": arrays.Field(actions.shape, actions.dtype)}
-    store = Store(max(1, int(which.sum())), 1, plan.interface.leaves, fields, plan.config.history)
-    for steps in plan.dataset.episodes.steps(which):
+    store = Store(max(1, int(which.sum())), 1, interface.leaves, fields, history)
+    for steps in dataset.episodes.steps(which):
         store.extend({name: steps[name] for name in (*SIDES, "action")}, steps["ended"])
     return store
 
 
-def judge(trainer: Trainer) -> dict[str, Any] | None:
-    """None if no row could be held out."""
-    plan, policy = trainer.plan, trainer.agent.policy
-    assert plan.dataset
-    episodes, which, actions = plan.dataset.episodes, plan.logged_rows[1], plan.interface.actions
+def judge(
+    dataset: Dataset, which: np.ndarray, history: int, predict: Callable[[Arrays], Arrays]
+) -> dict[str, Any] | None:
+    """None if no row is held out. `predict` takes observations as a store gives them."""
+    episodes, actions = dataset.episodes, dataset.interface.actions
     if not which.any():
         return None
-    store = store_of(plan)
+    store = store_of(dataset, which, history)
     slots = np.unique(np.linspace(0, len(store) - 1, _MOST_ROWS).round().astype(np.int64))
     batches = np.array_split(slots, -(-len(slots) // _ROWS_AT_ONCE))
-    outputs = arrays.concatenate([policy.on_stored(store.observations(some)) for some in batches])
+    outputs = arrays.concatenate([predict(store.observations(some)) for some in batches])
     names = [name_for("action", path) for path, _ in parts(actions.space)]
     flat = np.concatenate([outputs[name].reshape(len(slots), -1) for name in names], axis=1)
     chosen = actions_from(flat, actions, lambda *_: None).reshape(len(slots), -1)
@@ -55,7 +54,7 @@ def judge(trainer: Trainer) -> dict[str, Any] | None:
             logged[:, choices:].var(0).mean(),
         )
         figures["explained_variance"] = float(1 - error / spread) if spread else 1.0
-    if plan.dataset.has_rewards:
+    if dataset.has_rewards:
         figures["logged_mean_return"] = episodes.mean_return()
     return figures
 

@@ -1,4 +1,4 @@
-"""From an environment's name to a recipe: what it takes to make copies of it in any process."""
+"""From an environment's name to a factory, which makes copies of it in any process."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ Instance = gym.Env | gym.vector.VectorEnv
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     name: str
     # A registered spec is kept whole, so that a worker needs no registration of its own.
     source: EnvSpec | Callable[..., gym.Env] | Instance | None  # None for an Atari game.
@@ -125,15 +125,15 @@ class Recipe:
         return RunError(f"Making {self.name} failed: {type(error).__name__}: {cause}")
 
 
-def find(
+def find_env(
     env: EnvLike, kwargs: dict[str, Any] | None = None, wrappers: Any = (), **preprocessing: Any
-) -> Recipe:
-    """The recipe for an id in any letter case, an Atari game, `module:X`, a function or an env."""
+) -> EnvFactory:
+    """The factory for an id in any letter case, an Atari game, `module:X`, a function or an env."""
     preprocessing = {name: value for name, value in preprocessing.items() if value is not None}
     source: Any
     env = env.removeprefix("ale_py:") if isinstance(env, str) else env
     if isinstance(env, Instance) or callable(env):
-        name, source = name_of(env), env
+        name, source = env_name(env), env
     elif not isinstance(env, str):
         _refuse_old_gym(env, "The environment")
         raise UsageError(
@@ -152,12 +152,12 @@ def find(
     else:
         raise _unknown(env)
     preprocessing.setdefault("sticky_actions", 0.0)
-    return Recipe(
+    return EnvFactory(
         name, source, kwargs or {}, Preprocessing(**preprocessing), wrapping.parse(wrappers)
     )
 
 
-def name_of(env: Any) -> str:
+def env_name(env: Any) -> str:
     if not isinstance(env, Instance):
         return importing.name_of(env)
     spec = env.unwrapped.spec
@@ -174,12 +174,12 @@ def without_state(value: Any) -> Any:
     return [type(layer) for layer in layers], spec and spec.kwargs, str(spaces_of(value))
 
 
-def find_like(env: EnvLike, preprocessing: dict[str, Any], wrappers: Any = ()) -> Recipe:
+def find_env_like(env: EnvLike, preprocessing: dict[str, Any], wrappers: Any = ()) -> EnvFactory:
     """With this preprocessing, except that an Atari id's version decides on sticky actions."""
     game = atari.find_game(env.removeprefix("ale_py:")) if isinstance(env, str) else None
     if game is not None and game[0].lower() != str(env).lower():
         preprocessing = preprocessing | {"sticky_actions": None}
-    return find(env, None, wrappers, **preprocessing)
+    return find_env(env, None, wrappers, **preprocessing)
 
 
 def _refuse_old_gym(env: object, name: str) -> None:

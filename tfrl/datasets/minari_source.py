@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from tfrl.common.errors import UsageError, import_extra
+from tfrl.datasets import columns, values
+from tfrl.datasets.dataset import Dataset, Wanted
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.footprint import refuse_large_dataset
 from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface, Spaces
 from tfrl.spaces.leaves import BadValue, zeros
-from tfrl.storage.datasets import columns, values
-from tfrl.storage.datasets.dataset import Dataset, Wanted
 
 
 def read_minari(name: str, wanted: Wanted) -> Dataset:

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from tfrl.training.findings import Finding
-from tfrl.training.scores import Evaluation
+from tfrl.evaluation.findings import Finding
+from tfrl.evaluation.scores import Evaluation
 
 Summary = dict[str, Any]
 

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.common.errors import UsageError, suggestion
+from tfrl.datasets.table import Table
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.structure import name_for, parts
-from tfrl.storage.datasets.table import Table
 from tfrl.storage.sheets import loose_name
 
 SINGLE = ("episode", "step", "reward", "terminated", "truncated")

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.common.seeding import derive_seed, generator
-from tfrl.envs.checked import CheckedEnv, EnvFault
+from tfrl.envs.validation import CheckedEnv, EnvFault
 from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface, spaces_of
 from tfrl.spaces.structure import parts

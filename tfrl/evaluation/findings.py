@@ -4,12 +4,12 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from tfrl.envs.simulator import Traits
+from tfrl.envs.probe import Traits
+from tfrl.evaluation.scores import Evaluation
 from tfrl.experience.rewards import Rewards
 from tfrl.experience.settings import ExperienceSettings, RolloutSettings
 from tfrl.spaces.interface import Interface
 from tfrl.storage.log_reading import Row
-from tfrl.training.scores import Evaluation
 
 _RUNAWAY_FACTOR = 5  # Values this many times the largest return seen cannot be right.
 _UPDATES_TO_SETTLE = 1_000  # Until then, values may still be those of the initial weights.

@@ -10,10 +10,10 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError
-from tfrl.envs.checked import Outcome
+from tfrl.datasets import columns
+from tfrl.envs.validation import Outcome
 from tfrl.spaces.interface import Interface
 from tfrl.storage import atomic
-from tfrl.storage.datasets import columns
 
 MOST_COLUMNS = 10_000
 _FIRST, _LAST = ["episode", "step"], ["reward", "terminated", "truncated"]

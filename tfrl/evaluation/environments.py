@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfrl.common.errors import RunError
-from tfrl.envs.checked import CheckedEnv, Outcome
 from tfrl.envs.lockstep import Lockstep
-from tfrl.envs.simulator import Simulator
+from tfrl.envs.probe import ProbedEnv
+from tfrl.envs.validation import CheckedEnv, Outcome
 from tfrl.spaces import masks
 from tfrl.spaces.actions import Actions
 
@@ -33,15 +33,13 @@ class Arena(Protocol):
 
 
 class Copies:
-    def __init__(self, simulator: Simulator, info_keys: Sequence[str]) -> None:
-        self._simulator, self._info_keys = simulator, info_keys
-        self._most = (
-            1 if simulator.lone is not None or simulator.traits.may_share_state else MOST_AT_ONCE
-        )
+    def __init__(self, probed: ProbedEnv, info_keys: Sequence[str]) -> None:
+        self._probed, self._info_keys = probed, info_keys
+        self._most = 1 if probed.lone is not None or probed.traits.may_share_state else MOST_AT_ONCE
         self.envs: list[CheckedEnv] = []
         self._add()
         # The emulator runs without the interpreter lock. A user's wrappers may not expect threads.
-        has_only_emulators = simulator.recipe.is_atari and not simulator.recipe.wrappers
+        has_only_emulators = probed.factory.is_atari and not probed.factory.wrappers
         self._threads = ThreadPoolExecutor(MOST_AT_ONCE) if has_only_emulators else None
 
     def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
@@ -65,18 +63,18 @@ class Copies:
             env.close()
 
     def _add(self) -> None:
-        simulator = self._simulator
-        label = f"evaluation environment {len(self.envs)} ({simulator.recipe.name})"
-        self.envs.append(CheckedEnv(simulator.make(), simulator.interface, label, self._info_keys))
+        probed = self._probed
+        label = f"evaluation environment {len(self.envs)} ({probed.factory.name})"
+        self.envs.append(CheckedEnv(probed.make(), probed.interface, label, self._info_keys))
 
 
 class Vector:
     """A VectorEnv steps all its environments, so those that have finished play on at random."""
 
-    def __init__(self, simulator: Simulator, info_keys: Sequence[str]) -> None:
-        assert simulator.vector
-        interface, name = simulator.interface, simulator.recipe.name
-        self._lockstep = Lockstep(simulator.vector, interface, name, info_keys)
+    def __init__(self, probed: ProbedEnv, info_keys: Sequence[str]) -> None:
+        assert probed.vector
+        interface, name = probed.interface, probed.factory.name
+        self._lockstep = Lockstep(probed.vector, interface, name, info_keys)
         self._actions, self.envs = interface.actions, self._lockstep.envs
 
     def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
@@ -97,8 +95,8 @@ class Vector:
         pass
 
 
-def open_arena(simulator: Simulator, info_keys: Sequence[str]) -> Arena:
-    return (Vector if simulator.vector else Copies)(simulator, info_keys)
+def open_arena(probed: ProbedEnv, info_keys: Sequence[str]) -> Arena:
+    return (Vector if probed.vector else Copies)(probed, info_keys)
 
 
 def random_action(env: CheckedEnv, actions: Actions, rng: np.random.Generator) -> Any:

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.common.errors import UsageError
-from tfrl.storage.datasets.csv_source import read_csv
-from tfrl.storage.datasets.dataset import Dataset, Wanted
-from tfrl.storage.datasets.minari_source import read_minari
+from tfrl.datasets.csv_source import read_csv
+from tfrl.datasets.dataset import Dataset, Wanted
+from tfrl.datasets.minari_source import read_minari
 
 
 def read_dataset(name: str, columns: dict[str, Any], wanted: Wanted) -> Dataset:

@@ -1,0 +1,1 @@
+"""Plays episodes with a frozen policy, and says what the scores mean."""
