@@ -1,7 +1,10 @@
+import atexit
 import importlib
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +25,11 @@ from tfrl.training.config import SCHEMA, resolve
 from tfrl.training.request import plan_stored_agent
 
 ROOT = Path(__file__).parent.parent
-STORED = ROOT / "tests" / "stored"
+# What each release stored, unpacked: STORED / "1" and so on.
+STORED = Path(tempfile.mkdtemp(prefix="tfrl-stored-"))
+atexit.register(shutil.rmtree, STORED)
+for _archive in (ROOT / "tests" / "stored").glob("*.tar.xz"):
+    shutil.unpack_archive(_archive, STORED, filter="data")
 VECTOR = spaces.Box(-1, 1, (3,))
 CHOICE = spaces.Discrete(2)
 TORQUE = spaces.Box(-1, 1, (2,))

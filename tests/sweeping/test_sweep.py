@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import toys
-from helpers import ROOT, TINY, as_flags, cli, command, last_checkpoint
+from helpers import STORED, TINY, as_flags, cli, command, last_checkpoint
 from numpy.testing import assert_equal
 
 import tfrl
@@ -105,9 +105,7 @@ def test_a_grid_can_grow_on_a_resume_but_keeps_its_settings():
         instant_sweep(steps="2e3")
 
 
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests/stored").glob("*/sweep")), ids=lambda p: p.parent.name
-)
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*/sweep")), ids=lambda p: p.parent.name)
 def test_a_stored_sweep_resumes(stored):
     shutil.copytree(stored, "sweep")
     sweep, started = instant_sweep(trials="2")
