@@ -1,5 +1,6 @@
 """Episodes from a CSV file with one row per step."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from tfrl.datasets.table import Table
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.footprint import refuse_large_dataset
 from tfrl.spaces import masks
+from tfrl.spaces.columns import Columns
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -104,6 +106,7 @@ class _Log:
             self._refuse("action", is_illegal, 0, "the row's mask does not allow this action")
         rewards = arrays["reward"][:, 0] * is_step if "reward" in arrays else np.zeros(count)
         episodes = Episodes(observations, actions, rewards, terminated & is_step, is_step, is_last)
+        interface = dataclasses.replace(interface, columns=Columns(names))
         return Dataset(episodes, interface, names, "reward" in arrays)
 
     def _read(self) -> None:

@@ -13,6 +13,7 @@ from tfrl.common.errors import UsageError
 from tfrl.spaces import masks, records
 from tfrl.spaces.action_spaces import ANY_ACTIONS, Abilities, actions_for
 from tfrl.spaces.actions import Actions, CompositeActions, ContinuousActions, DiscreteActions
+from tfrl.spaces.columns import Columns
 from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.masks import MASK
 from tfrl.spaces.observations import Observations
@@ -36,6 +37,7 @@ class Interface:
     actions: Actions
     is_masked: bool = False
     state_size: int = 0  # Of what the caller of a policy carries from step to step.
+    columns: Columns | None = None  # Of the table that the agent learns from.
 
     @classmethod
     def of(
@@ -67,6 +69,7 @@ class Interface:
             actions_for(space, abilities) if table is None else DiscreteActions(space, table),
             record.get(MASK, False),
             record.get("state_size", 0),
+            Columns.from_record(record),
         )
 
     def record(self) -> dict[str, Any]:
@@ -78,6 +81,7 @@ class Interface:
             record["actions"] = self.actions.table.tolist()
         elif not self.actions.amounts:
             record["action_choices"] = list(self.actions.choices)
+        record |= self.columns.record() if self.columns else {}
         optional = {MASK: self.is_masked, "state_size": self.state_size}
         return record | {name: value for name, value in optional.items() if value}
 
