@@ -12,13 +12,11 @@ from tfrl.algorithms.learner import Tensors
 from tfrl.backend import tf
 from tfrl.backend.calls import Signature
 from tfrl.backend.saved_models import variables_read
-from tfrl.calibration import intervals
-from tfrl.calibration.state import Calibration
+from tfrl.calibration.fitting import Calibration
 from tfrl.calibration.transitions import MONITOR
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY, PAST_IS_REAL, as_state, newest_past, state_size
-from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
 from tfrl.spaces.actions import (
     Actions,
@@ -58,13 +56,13 @@ class PolicyGraph:
     def has_spreads(self) -> bool:
         return any(name in self.function.structured_outputs for name in _SPREADS)
 
+    @property
+    def has_intervals(self) -> bool:
+        return "return_low" in self.function.structured_outputs
+
     def record(self) -> dict[str, Any]:
         """What an export says of its signatures."""
-        record = self.interface.record() | self.calibration.figures
-        if "return_low" in self.function.structured_outputs:
-            known = {"level": intervals.LEVEL, "calibrated": False}
-            record["intervals"] = known | record.get("intervals", {})
-        return record
+        return self.interface.record() | self.calibration.record(self.has_intervals)
 
     def signatures(self, only_float32: bool = False) -> dict[str, Any]:
         monitor = self.calibration.monitor
@@ -84,7 +82,7 @@ class PolicyGraph:
             outputs = self._model.learner.predict(observed)
             action = outputs.pop("action")
             if "q_std" in outputs:
-                outputs |= self._interval(outputs, action)
+                outputs |= self.calibration.interval(outputs, action)
             if state:
                 outputs[NEXT_STATE] = self._next_state(inputs, state, observed, action)
             return _to_env(self.interface.actions, action, only_float32) | outputs
@@ -107,18 +105,6 @@ class PolicyGraph:
             rows = range(len(next(iter(outputs.values()))))
             parts += [of_chosen(self.interface.actions, outputs, row, _SPREADS) for row in rows]
         return arrays.stack(parts)
-
-    def _interval(self, outputs: Tensors, action: tf.Tensor) -> Tensors:
-        actions, weights = self.interface.actions, self.calibration.interval_weights
-        shares = Choices(actions.choices, is_scalar=not actions.shape).shares(action)
-        ends = weights[:, :1]
-        for column, name in enumerate(intervals.INPUTS, 1):
-            if name in outputs:
-                ends += weights[:, column, None] * tf.reduce_sum(outputs[name] * shares, axis=1)
-        return {
-            "return_low": tf.reduce_min(ends, axis=0),
-            "return_high": tf.reduce_max(ends, axis=0),
-        }
 
     def _unpack(self, state: tf.Tensor) -> Tensors:
         fields = self._model.carried

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrl.backend.devices import open_device
 from tfrl.calibration.monitor import Monitor, first_alarms
-from tfrl.calibration.transitions import MONITOR, Transitions
+from tfrl.calibration.transitions import MONITOR, Step, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -27,8 +27,6 @@ from tfrl.evaluation.episodes import (
     Move,
     Predictor,
     find_baseline,
-    is_whole,
-    steps_of,
 )
 from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces import masks
@@ -137,13 +135,13 @@ class Policy:
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         factory = self._factory(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
         recording = Recording(Path(record).expanduser(), self._interface) if record else None
-        played: dict[int, list[Move]] = collections.defaultdict(list)
+        played: dict[int, list[Step]] = collections.defaultdict(list)
 
         def on_step(move: Move) -> None:
             if recording:
                 recording.add(*move[:5])
             if MONITOR in self._signatures:
-                played[move.episode] += [move] * is_whole(move)
+                played[move.episode].append(Step.of(move))
 
         with (
             probe_for_a_policy(factory, self._interface, draws=on_frame is not None) as probed,
@@ -159,12 +157,11 @@ class Policy:
             result, baseline_returns=returns, alarm_steps=self._alarms(played)
         )
 
-    def _alarms(self, played: Mapping[int, list[Move]]) -> list[int | None] | None:
+    def _alarms(self, played: Mapping[int, list[Step]]) -> list[int | None] | None:
         if MONITOR not in self._signatures:
             return None
-        transitions = self._transitions()
-        episodes = [steps_of(transitions, played[i]) if played[i] else None for i in sorted(played)]
-        return first_alarms(self._signatures[MONITOR], transitions, episodes)
+        episodes = [played[index] for index in sorted(played)]
+        return first_alarms(self._signatures[MONITOR], self._transitions(), episodes)
 
     def _transitions(self) -> Transitions:
         return Transitions(self._interface, self._record[MONITOR]["evidence_size"])

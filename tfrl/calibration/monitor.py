@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.calibration.transitions import EVIDENCE, Transitions
+from tfrl.calibration.transitions import EVIDENCE, Step, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -25,7 +25,8 @@ class Monitor:
 
     def reset(self) -> None:
         """Starts an episode."""
-        self.alarm, self.surprise, self._evidence = False, 0.0, _no_evidence(self._transitions, 1)
+        self.alarm, self.surprise = False, 0.0
+        self._evidence = np.zeros((1, self._transitions.evidence.size), np.float32)
 
     def update(self, observation: Any, action: Any, next_observation: Any) -> bool:
         """Takes one step of the environment, and returns `alarm`."""
@@ -42,24 +43,17 @@ class Monitor:
 
 
 def first_alarms(
-    function: Callable[[Arrays], Arrays],
-    transitions: Transitions,
-    episodes: Sequence[Arrays | None],
+    function: Callable[[Arrays], Arrays], transitions: Transitions, played: Sequence[Sequence[Step]]
 ) -> list[int | None]:
-    """Follows whole episodes side by side."""
+    """Follows whole episodes side by side, and gives the step of each one's first alarm."""
+    episodes = [transitions.of_played(steps) for steps in played]
     found: list[int | None] = [None] * len(episodes)
-    evidence, step = _no_evidence(transitions, len(episodes)), 0
-    lengths = np.array([len(next(iter(x.values()))) if x else 0 for x in episodes])
+    evidence, step = np.zeros((len(episodes), transitions.evidence.size), np.float32), 0
+    lengths = np.array([len(next(iter(episode.values()), ())) for episode in episodes])
     while playing := np.flatnonzero(lengths > step).tolist():
-        inputs = arrays.stack(
-            [{k: x[step] for k, x in (episodes[i] or {}).items()} for i in playing]
-        )
+        inputs = arrays.stack([{k: x[step] for k, x in episodes[i].items()} for i in playing])
         outputs, step = function(inputs | {EVIDENCE: evidence[playing]}), step + 1
         evidence[playing] = outputs["next_evidence"]
         for index in itertools.compress(playing, outputs["alarm"]):
             found[index], lengths[index] = step, 0
     return found
-
-
-def _no_evidence(transitions: Transitions, rows: int) -> np.ndarray:
-    return np.zeros((rows, transitions.inputs[-1].size), np.float32)
