@@ -3,9 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import (
-    flip_a_byte,
-)
+from helpers import flip_a_byte
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
@@ -31,13 +29,23 @@ def test_damage_to_any_file_of_a_checkpoint_is_noticed(damage):
 
 def test_unchanged_blocks_are_written_once_and_each_checkpoint_stands_alone():
     saved, array = checkpoints.Checkpoints(Path("saved")), np.arange(1_000_000)
-    saved.save(1, {"replay": array}, keep=2)
+    saved.save(1, {"agent": {"replay": array}}, keep=2)
     array[-1] = 0
-    saved.save(2, {"replay": array}, keep=2)
+    saved.save(2, {"agent": {"replay": array}}, keep=2)
     links = sorted(path.stat().st_nlink for path in Path("saved/2").iterdir())
     assert links == [1, 1, 2, 2, 2]
     shutil.rmtree("saved/1")
-    assert_array_equal(checkpoints.read(Path("saved/2"))["replay"], array)
+    assert_array_equal(checkpoints.read(Path("saved/2"))["agent"]["replay"], array)
+
+
+def test_the_weights_are_read_whole_whatever_their_parts_are_called():
+    users = {name: {"logs": np.arange(3), "blocks": 2, "bytes": 1} for name in ("replay", "envs")}
+    kept = {"plan": {"record": users}, "agent": {"variables": users, "moments": users}}
+    beside = {"envs": [users], "logs": users, "agent": kept["agent"] | {"replay": users}}
+    for _ in range(2):  # The second replaces the first.
+        checkpoints.write(Path("saved"), kept | beside)
+    left_out = {"envs": None, "logs": None, "agent": kept["agent"] | {"replay": None}}
+    assert_equal(checkpoints.read_weights(Path("saved")), kept | left_out)
 
 
 def test_a_checkpoint_from_a_later_release_is_refused(monkeypatch):

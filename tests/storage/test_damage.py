@@ -100,7 +100,8 @@ def test_a_saved_agent_with_a_damaged_replay_keeps_its_weights():
 
 
 def test_a_damaged_block_is_not_linked_into_the_next_checkpoint():
-    saved, state = checkpoints.Checkpoints(Path("saved")), {"replay": np.arange(600_000)}
+    saved = checkpoints.Checkpoints(Path("saved"))
+    state = {"agent": {"replay": np.arange(600_000)}}
     saved.save(1, state, keep=2)
     block = max(Path("saved/1").iterdir(), key=lambda path: path.stat().st_size)
     block.write_bytes(block.read_bytes()[::-1])

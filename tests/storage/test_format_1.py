@@ -21,7 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 import tfrl
 from tfrl.config.files import read_config
 from tfrl.envs.vector import Step
-from tfrl.storage import checkpoints
+from tfrl.storage import checkpoints, migrations
 from tfrl.storage.log_reading import read_table
 from tfrl.training.config import SCHEMA
 
@@ -37,7 +37,7 @@ def copy_of(name):
 
 def unmigrated_replay(checkpoint):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoints, "from_format_1", lambda state: state)
+        patch.setattr(migrations, "checkpoint", lambda state, version: state)
         return checkpoints.read(checkpoint)["agent"]["replay"]
 
 

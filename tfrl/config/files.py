@@ -12,7 +12,7 @@ from tfrl.config import yaml_text
 from tfrl.config.schema import Schema
 from tfrl.config.values import parse_count
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # Of everything that a run stores.
 # What a run records about itself beside its settings.
 _NOTES = ("device_used", "fingerprints", "versions")
 

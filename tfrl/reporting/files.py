@@ -1,26 +1,21 @@
 """Writes a report's page and pictures, replacing only an earlier report's."""
 
-import base64
 import os
 import re
 from pathlib import Path
 
 from tfrl.reporting.curves import SOFTWARE
 from tfrl.reporting.page import TITLE
-from tfrl.storage import atomic
+from tfrl.storage import atomic, migrations
 
 _OWN_PAGE = atomic.file_if(lambda content: TITLE.encode() in content[:300])
 
 
 def write_report(output: Path, page: str, figures: dict[str, bytes]) -> list[Path]:
     atomic.refuse_unless_own(output, _OWN_PAGE, "a tfrl report")
-    # The first release's pictures carry no mark, but its page holds a copy of each.
-    earlier = output.read_bytes() if output.is_file() else b""
+    mark = f"Software\0{SOFTWARE}".encode()
     own_picture = atomic.file_if(
-        lambda png: (
-            f"Software\0{SOFTWARE}".encode() in png[:300]
-            or b"base64," + base64.b64encode(png) + b'"' in earlier
-        )
+        lambda png: mark in png[:300] or migrations.is_unmarked_picture(png, output)
     )
     pictures: list[Path] = []
     for task, png in figures.items():

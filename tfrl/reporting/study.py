@@ -23,7 +23,7 @@ class Record:
     settings: dict[str, Any]
     episodes: list[Row]
     evaluations: list[Row]
-    summary: dict[str, Any] | None  # A run that is still going has none, nor has one of format 1.
+    summary: dict[str, Any] | None  # A run that is still going has none.
 
     @property
     def task(self) -> str:

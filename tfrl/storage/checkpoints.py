@@ -23,16 +23,18 @@ from typing import Any
 import numpy as np
 
 from tfrl.common.errors import RunError, check_format
-from tfrl.storage import atomic
-from tfrl.storage.migrations.checkpoint import from_format_1
+from tfrl.config.files import FORMAT_VERSION
+from tfrl.storage import atomic, migrations
 
-FORMAT_VERSION = 2
 STATE_FILE = "state.json"
 _BLOCK_BYTES = 2 << 20
 _ARRAY = "__array__"
-_REPLAY = "replay"
 _BLOCK_NAME = re.compile("[0-9a-f]{64}")
-_BESIDE_THE_WEIGHTS = (_REPLAY, "envs", "logs")
+
+# The keys that lead from the root to a part. Deeper down, the same words may be the user's names.
+Place = tuple[str, ...]
+_REPLAY: Place = ("agent", "replay")
+_BESIDE_THE_WEIGHTS = (_REPLAY, ("envs",), ("logs",))
 
 
 class CorruptCheckpoint(RunError):
@@ -89,7 +91,7 @@ def own_files(path: Path) -> list[Path]:
         record = _read_record(path)
     except CorruptCheckpoint:
         return []
-    names = [name for name in _block_names(record) if _BLOCK_NAME.fullmatch(name)]
+    names = filter(_BLOCK_NAME.fullmatch, (*_block_names(record), *record["small"]["blocks"]))
     return [path / name for name in (*names, STATE_FILE)]
 
 
@@ -113,8 +115,8 @@ def read_what_is_sound(path: Path) -> dict[str, Any]:
         return state
 
 
-def read(path: Path, skipping: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Reads and verifies a checkpoint. Keys in `skipping` come back as None, unread."""
+def read(path: Path, skipping: tuple[Place, ...] = ()) -> dict[str, Any]:
+    """Reads and verifies a checkpoint. Parts in `skipping` come back as None, unread."""
     record = _read_record(path)
     check_format(f"The checkpoint {path}", record["format_version"], FORMAT_VERSION)
 
@@ -125,13 +127,15 @@ def read(path: Path, skipping: tuple[str, ...] = ()) -> dict[str, Any]:
         _read_blocks(path, [record["small"]["blocks"][index]], block)
         return block
 
-    def build(node: Any) -> Any:
+    def build(node: Any, place: Place = ()) -> Any:
+        if place in skipping:
+            return None
         if isinstance(node, list):
-            return [build(item) for item in node]
+            return [build(item, place) for item in node]
         if not isinstance(node, dict):
             return node
         if _ARRAY not in node:
-            return {key: None if key in skipping else build(item) for key, item in node.items()}
+            return {key: build(item, (*place, key)) for key, item in node.items()}
         dtype = np.dtype(node[_ARRAY])
         if dtype.kind not in "biuf":
             raise ValueError(f"it holds an array of {dtype}")
@@ -150,7 +154,7 @@ def read(path: Path, skipping: tuple[str, ...] = ()) -> dict[str, Any]:
         state = build(record["state"])
     except (OSError, ValueError) as error:
         raise _corrupt(path, error) from None
-    return from_format_1(state) if record["format_version"] == 1 else state
+    return migrations.checkpoint(state, record["format_version"])
 
 
 class _Writer:
@@ -166,14 +170,15 @@ class _Writer:
         record["sha256"] = _digest_of_record(record)
         (self._folder / STATE_FILE).write_text(json.dumps(record), encoding="utf-8")
 
-    def _describe(self, node: Any, in_replay: bool = False) -> Any:
+    def _describe(self, node: Any, place: Place = ()) -> Any:
         if isinstance(node, dict):
-            return {k: self._describe(item, in_replay or k == _REPLAY) for k, item in node.items()}
+            return {key: self._describe(item, (*place, key)) for key, item in node.items()}
         if isinstance(node, list | tuple):
-            return [self._describe(item, in_replay) for item in node]
+            return [self._describe(item, place) for item in node]
         if not isinstance(node, np.ndarray):
             return node.item() if isinstance(node, np.generic) else node
         header = {_ARRAY: node.dtype.str, "shape": list(node.shape)}
+        in_replay = place[: len(_REPLAY)] == _REPLAY
         if in_replay or node.nbytes >= _BLOCK_BYTES:
             return header | {"blocks": self._write_blocks(node, may_link=in_replay)}
         self._small += node.tobytes()
@@ -211,8 +216,8 @@ def _files_in_a_run(path: Path) -> list[Path]:
 
 
 def _block_names(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and "blocks" in node and (_ARRAY in node or "bytes" in node):
-        yield from node["blocks"]
+    if isinstance(node, dict) and _ARRAY in node:
+        yield from node.get("blocks", ())
     elif isinstance(node, dict | list):
         for item in node.values() if isinstance(node, dict) else node:
             yield from _block_names(item)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.common.errors import UsageError, check_format
-from tfrl.storage import atomic
+from tfrl.config.files import FORMAT_VERSION
+from tfrl.storage import atomic, migrations
 
-FORMAT_VERSION = 2
 RECORD = Path("assets.extra", "tfrl.json")
 EXPORT, BEST = "export", "best"
 # The graph goes first and the record last, so that half an export is no model but is still known.
@@ -66,7 +66,7 @@ def read_record(model: Path) -> dict[str, Any]:
             "folder, or write it again with tfrl.export."
         ) from None
     check_format(f"The export {model}", version, FORMAT_VERSION)
-    return record
+    return migrations.export_record(record)
 
 
 def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:

@@ -1,7 +1,6 @@
 """A run's folder: knowing it by what tfrl wrote there, and claiming it for one writer."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import itertools
 import json
@@ -16,16 +15,14 @@ from typing import Any
 import filelock
 
 from tfrl.common.errors import UsageError, check_format
-from tfrl.config.files import Layer, config_text, read_config
+from tfrl.config.files import FORMAT_VERSION, Layer, config_text, read_config
 from tfrl.config.schema import Schema
-from tfrl.storage import atomic, checkpoints, events, exports
+from tfrl.storage import atomic, checkpoints, events, exports, migrations
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, read_table
-from tfrl.storage.migrations.settings import completed
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoints"
-FORMAT_VERSION = 2
 _LOCK = ".lock"
-# Marks the folder as a run, and remembers that it had a checkpoint. Format 1 has no such file.
+# Marks the folder as a run, and remembers that it had a checkpoint.
 _RECORD = ".tfrl-run.json"
 _LIBRARIES = ("tfrl", "tensorflow", "tf-keras", "tensorflow-probability", "gymnasium", "ale-py")
 _OWN_SUMMARY = atomic.file_if(lambda text: b'"format_version"' in text and b'"stop_reason"' in text)
@@ -63,8 +60,7 @@ class RunFolder:
     def stored_config(self, schema: Schema) -> Layer | None:
         if not self.holds_a_run():
             return None
-        layer = read_config(self.path / CONFIG, schema)
-        return dataclasses.replace(layer, values=completed(layer.values, layer.format_version))
+        return migrations.config_file(read_config(self.path / CONFIG, schema), is_of_a_run=True)
 
     def refuse_unless_free(self) -> None:
         if self.holds_a_run():
@@ -122,7 +118,8 @@ class RunFolder:
         with contextlib.suppress(ValueError):
             for path in _OWN_SUMMARY(self.path / SUMMARY):
                 summary = json.loads(path.read_bytes())
-                return dict(summary) if summary["format_version"] <= FORMAT_VERSION else None
+                if summary["format_version"] <= FORMAT_VERSION:
+                    return migrations.summary(summary)
         return None
 
     def remove_summary(self) -> None:
@@ -155,19 +152,12 @@ class RunFolder:
             record = json.loads((self.path / _RECORD).read_bytes())
             check_format(f"The run {self.path}", record["format_version"], FORMAT_VERSION)
             return record["has_checkpoint"]
-        # Without the record, the run's outputs show whether it passed a checkpoint or ended.
         records = exports.exported_by_a_run(self.path / exports.EXPORT).values()
         exported = [record["step"] for record in records]
         logged = [
             row["step"] for log in (EPISODES, EVALUATIONS) for row in read_table(self.path / log)
         ]
-        period, evaluation_period = stored["checkpoint_every_steps"], stored["eval_every_steps"]
-        return (period > 0 and max([*exported, *logged], default=0) > period) or any(
-            step >= stored["steps"]
-            or not evaluation_period
-            or step % evaluation_period >= stored["num_envs"]
-            for step in exported
-        )
+        return migrations.passed_a_checkpoint(stored, exported, logged)
 
 
 def folder_name(*words: str) -> str:

@@ -10,11 +10,8 @@ from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.config.schema import Schema
-from tfrl.spaces.interface import Interface
-from tfrl.storage import atomic, checkpoints, exports
+from tfrl.storage import atomic, checkpoints, exports, migrations
 from tfrl.storage.folder import CHECKPOINTS, RunFolder
-from tfrl.storage.migrations.settings import added_since
-from tfrl.storage.migrations.variables import encoder_variables
 
 
 def find_weights(path: Path) -> dict[str, Any] | Path:
@@ -50,20 +47,14 @@ def settings_behind(path: Path, schema: Schema) -> dict[str, Any]:
         weights = find_weights(path)
     if not isinstance(weights, Path):
         return schema.parse_all(weights["plan"]["settings"])
-    if settings := exports.read_record(weights).get("settings"):
-        return schema.parse_all(settings)
-    stored = RunFolder(weights.parent.parent).stored_config(schema)  # An export of format 1.
-    return stored.values if stored else added_since(1)
+    record, run = exports.read_record(weights), RunFolder(weights.parent.parent)
+    return schema.parse_all(migrations.exported_settings(record, lambda: run.stored_config(schema)))
 
 
 def exported_variables(export: Path, device: Device) -> tuple[Arrays, list[np.ndarray]]:
-    """Those that have names, and the others in order. Format 1 recorded no names."""
+    """Those that have names, and the others in order."""
     from tfrl.backend.saved_models import variable_values
 
-    record, values = exports.read_record(export), variable_values(export, device)
-    if "variables" in record:
-        return dict(zip(record["variables"], values, strict=True)), []
-    observations = Interface.from_record(record).observations
-    if values[0].shape == (2, sum(leaf.size for leaf in observations.leaves)):
-        return encoder_variables(values[0], observations), values[1:]
-    return {}, values
+    return migrations.exported_variables(
+        exports.read_record(export), variable_values(export, device)
+    )

@@ -1,1 +1,78 @@
-"""Brings what an earlier release stored up to the current format, as it is read."""
+"""Brings what an earlier release stored up to the current format, as it is read.
+
+Each `format_N` module takes format N to the next one. No other package knows of old formats.
+"""
+
+import base64
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.common.arrays import Arrays
+from tfrl.config.files import Layer
+from tfrl.storage.migrations import format_1, format_2
+from tfrl.storage.migrations.format_1 import passed_a_checkpoint as passed_a_checkpoint
+
+State = dict[str, Any]
+
+
+def added_since(version: int) -> State:
+    """What a config file of this format implies, for settings that it could not name."""
+    return format_1.IMPLIED_SETTINGS if version < 2 else {}
+
+
+def config_file(layer: Layer, is_of_a_run: bool = False) -> Layer:
+    """A run's own file is completed by its release's defaults, so that today's may change."""
+    values, version = layer.values, layer.format_version
+    values = format_1.completed(values) if version < 2 and is_of_a_run else values
+    return dataclasses.replace(layer, values=format_2.settings(values) if version < 3 else values)
+
+
+def checkpoint(state: State, version: int) -> State:
+    """Parts that were not read are None, and stay so."""
+    if version < 2:
+        state = format_1.checkpoint(state)
+    if version < 3:
+        state = format_2.checkpoint(state)
+        plan = state["plan"]
+        plan["settings"] = format_2.settings(plan["settings"])
+        plan["record"] = _export_record(plan["record"])
+    return state
+
+
+def export_record(record: State) -> State:
+    """It keeps its `format_version`, since the graph beside it stays as it is."""
+    return _export_record(record) if record["format_version"] < 3 else record
+
+
+def summary(values: State) -> State:
+    return format_2.summary(values) if values["format_version"] < 3 else values
+
+
+def exported_settings(record: State, read_its_run: Callable[[], Layer | None]) -> State:
+    """Those on which an export's weights depend. Format 1 left them to the run's config file."""
+    if "settings" in record:
+        return record["settings"]
+    run = read_its_run()
+    return run.values if run else added_since(1)
+
+
+def exported_variables(record: State, values: list[np.ndarray]) -> tuple[Arrays, list[np.ndarray]]:
+    """Those that have names, and the others in order."""
+    if "variables" not in record:
+        return format_1.exported_variables(record, values)
+    return dict(zip(record["variables"], values, strict=True)), []
+
+
+def is_unmarked_picture(png: bytes, page: Path) -> bool:
+    """A report of format 1 did not mark its pictures, but its page holds a copy of each."""
+    return page.is_file() and b"base64," + base64.b64encode(png) + b'"' in page.read_bytes()
+
+
+def _export_record(record: State) -> State:
+    if "settings" in record:
+        record = record | {"settings": format_2.settings(record["settings"])}
+    return format_2.export_record(record)
