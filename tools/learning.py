@@ -24,7 +24,7 @@ from suite import SUITE
 from targets import OWN_LOOP, TABLES, Row
 
 import tfrl
-from tfrl.backend.settings import available_cores
+from tfrl.common.process import available_cores
 
 _EPISODES = 100
 _FIRST_SEED = 1001  # Lower seeds may be used for tuning.

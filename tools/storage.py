@@ -20,7 +20,7 @@ import psutil
 from common import print_header, print_row
 
 import tfrl
-from tfrl.cli import host
+from tfrl.backend import hosting
 from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
 from tfrl.storage.checkpoints import Checkpoints
@@ -62,7 +62,8 @@ class _Games:
 
 
 def replay() -> None:
-    host._keep_freed_memory()  # As `train` does. Page faults would swamp the first row.
+    hosting.take_over_the_process()
+    hosting.keep_freed_memory()  # As `train` does. Page faults would swamp the first row.
     plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None)
     empty, games = resident_bytes(), _Games(plan.config.num_envs)
     buffer = Replay(plan.agent.experience, plan.interface, {}, plan.config.num_envs, seed=0)

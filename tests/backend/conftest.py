@@ -5,9 +5,10 @@ import pytest
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Points `tf.config` at a TensorFlow that has not started yet, and that has found a GPU.
+    """Points `tf.config` at a TensorFlow that has not started yet, and that has found three GPUs.
 
-    Its rules for configuring devices are TensorFlow's own. The ops still run on the CPU.
+    The last is too old for bfloat16. The rules for configuring devices are TensorFlow's own, and
+    the ops still run on the CPU.
     """
     import tensorflow as tf
     from tensorflow.python import pywrap_tfe
@@ -24,7 +25,10 @@ def gpu(monkeypatch):
                 self.opened = self._compute_gpu_options()
                 self._context_handle, self._logical_devices = object(), []
 
-    names = [b"/physical_device:CPU:0", b"/physical_device:GPU:0"]
+    names = [b"/physical_device:CPU:0", *(b"/physical_device:GPU:%d" % i for i in range(3))]
+    cards = [("CPU", "0.0"), ("A100", "8.0"), ("H100", "9.0"), ("T4", "7.5")]
+    details = [{"device_name": name, "compute_capability": level} for name, level in cards]
+    monkeypatch.setattr(pywrap_tfe, "TF_GetDeviceDetails", lambda index: dict(details[index]))
     with monkeypatch.context() as patch:
         patch.setattr(pywrap_tfe, "TF_ListPhysicalDevices", lambda: names)
         stand_in = WithAGpu()

@@ -1,4 +1,4 @@
-"""Which device tfrl takes, and how much of it. The `gpu` fixture stands in for one."""
+"""Which device tfrl takes, and how much of it. The `gpu` fixture stands in for three."""
 
 import os
 import sys
@@ -12,6 +12,7 @@ from helpers import CHOICE, STORED, TINY, VECTOR, run_command, tiny_fit
 from tensorflow.python.eager import context
 
 import tfrl
+from tfrl.backend.devices import open_device
 
 MODEL = STORED / "1" / "run-sac"
 SHORT = dict(steps=24, eval_episodes=1)
@@ -42,7 +43,7 @@ ENTRIES = {
 
 
 @pytest.mark.parametrize("entry", ENTRIES)
-def test_the_gpus_memory_grows_as_it_is_needed(gpu, entry):
+def test_one_gpu_is_opened_and_its_memory_grows_as_it_is_needed(gpu, entry):
     ENTRIES[entry]()
     gpu.ensure_initialized()
     assert gpu.opened.visible_device_list == "0"
@@ -57,7 +58,8 @@ def test_device_cpu_never_opens_the_gpu(gpu, entry):
 
 
 def test_a_hosts_cap_stands(gpu):
-    (device,) = tf.config.list_physical_devices("GPU")
+    device = tf.config.list_physical_devices("GPU")[0]
+    tf.config.set_visible_devices(device, "GPU")
     tf.config.set_logical_device_configuration(device, [tf.config.LogicalDeviceConfiguration(512)])
     ENTRIES["Agent"](logdir="run")
     assert gpu.opened.experimental.virtual_devices[0].memory_limit_mb == [512]
@@ -65,10 +67,37 @@ def test_a_hosts_cap_stands(gpu):
 
 
 def test_a_hosts_wish_for_all_the_memory_stands(gpu):
-    tf.config.experimental.set_memory_growth(tf.config.list_physical_devices("GPU")[0], False)
+    for device in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(device, False)
     ENTRIES["Agent"]()
     gpu.ensure_initialized()
-    assert not gpu.opened.allow_growth
+    assert (gpu.opened.visible_device_list, gpu.opened.allow_growth) == ("0,1,2", False)
+
+
+def test_the_gpus_that_the_host_chose_stay_visible(gpu):
+    tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[1:], "GPU")
+    open_device("auto")
+    assert (gpu.opened.visible_device_list, gpu.opened.allow_growth) == ("1,2", True)
+
+
+def test_mixed_precision_is_refused_only_on_a_gpu_without_bfloat16(gpu):
+    tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[2], "GPU")
+    with pytest.raises(tfrl.UsageError, match=r"T4 has 7\.5\. Set mixed_precision=false"):
+        open_device("auto", mixed_precision=True)
+    assert open_device("auto").kind == "gpu"
+    assert open_device("cpu", mixed_precision=True).kind == "cpu"
+
+
+def test_mixed_precision_is_taken_on_the_first_gpu_with_bfloat16(gpu):
+    assert open_device("auto", mixed_precision=True).kind == "gpu"
+
+
+@pytest.mark.parametrize(("hosts_choice", "threads"), [(0, 3), (5, 5)])
+def test_a_loaded_policy_keeps_to_the_containers_cores(gpu, monkeypatch, hosts_choice, threads):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    tf.config.threading.set_intra_op_parallelism_threads(hosts_choice)
+    open_device("cpu")
+    assert gpu.config.intra_op_parallelism_threads == threads
 
 
 def test_a_gpu_that_the_host_hid_is_absent(gpu):

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfrl.backend import hosting
-from tfrl.backend.settings import available_cores
 from tfrl.common.errors import UsageError, how_to_install
+from tfrl.common.process import available_cores
 
 _GPU_EXTRA = f"On Linux or WSL2, the 'gpu' extra adds CUDA. {how_to_install('gpu')}"
+_FIRST_WITH_BFLOAT16 = (8, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +46,20 @@ def usual_execution(kind: str, has_convolutions: bool) -> str:
     return "graph" if has_convolutions and kind == "cpu" else "xla"
 
 
-def open_device(wanted: str, threads: int | None = None, has_convolutions: bool = False) -> Device:
-    """What the host program has chosen stands: its threads, and its GPUs with their caps."""
+def open_device(
+    wanted: str,
+    threads: int | None = None,
+    has_convolutions: bool = False,
+    mixed_precision: bool = False,
+) -> Device:
+    """What the host program has chosen stands: which GPUs are visible, and their memory."""
     if has_convolutions and "tensorflow" not in sys.modules:
         # Read at import. On a CPU, oneDNN's convolutions take two thirds of the time of XLA's.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-        if hosting.host.before_convolutions:
-            hosting.host.before_convolutions()
+        hosting.keep_freed_memory()
     from tfrl.backend.libraries import build_flags, eager_context, tf
 
-    with hosting.host.quietly():
+    with hosting.quietly():
         gpus = tf.config.get_visible_devices("GPU")
     if wanted == "gpu" and not gpus:
         raise UsageError(f"device=gpu, but TensorFlow finds no GPU. {_why_no_gpu(tf)}")
@@ -64,12 +69,14 @@ def open_device(wanted: str, threads: int | None = None, has_convolutions: bool 
             f"{_GPU_EXTRA} device=cpu silences this.",
             stacklevel=1,
         )
-    with hosting.host.quietly():
+    with hosting.quietly():
         _configure(tf, gpus, wanted, threads)
     scoped = eager_context.context().device_spec  # The host may have called us within tf.device.
     kind = "gpu" if gpus and wanted != "cpu" else "cpu"
     if wanted == "auto" and scoped.device_type:
         kind = scoped.device_type.lower()
+    if mixed_precision and kind == "gpu":
+        _require_bfloat16(tf, gpus[scoped.device_index or 0])
     name = f"/{kind.upper()}:0" if gpus else ""
     return Device(
         kind,
@@ -81,22 +88,38 @@ def open_device(wanted: str, threads: int | None = None, has_convolutions: bool 
 
 def _configure(tf: Any, gpus: list[Any], wanted: str, threads: int | None) -> None:
     """TensorFlow refuses each of these once it has started, as in a process's second run."""
-    with contextlib.suppress(RuntimeError):
-        if wanted == "cpu" and gpus:  # Starting would open every GPU that it can see.
+    with contextlib.suppress(RuntimeError):  # Starting opens every GPU that is visible.
+        if wanted == "cpu" and gpus:
             tf.config.set_visible_devices([], "GPU")
-        elif not any(_is_configured(tf, gpu) for gpu in gpus):
-            for gpu in gpus:
+        elif gpus and not any(_is_configured(tf, gpu) for gpu in gpus):
+            if gpus == tf.config.list_physical_devices("GPU"):
+                tf.config.set_visible_devices(gpus[0], "GPU")
+            for gpu in tf.config.get_visible_devices("GPU"):
                 tf.config.experimental.set_memory_growth(gpu, True)
     with contextlib.suppress(RuntimeError):
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(1)
+        elif not tf.config.threading.get_intra_op_parallelism_threads():
+            # TensorFlow's own count misses a container's quota.
+            tf.config.threading.set_intra_op_parallelism_threads(available_cores())
     tf.config.list_logical_devices()  # Starts it, while its notices are held back.
 
 
 def _is_configured(tf: Any, gpu: Any) -> bool:
     has_cap = tf.config.get_logical_device_configuration(gpu) is not None
     return has_cap or tf.config.experimental.get_memory_growth(gpu) is not None
+
+
+def _require_bfloat16(tf: Any, gpu: Any) -> None:
+    details = tf.config.experimental.get_device_details(gpu)
+    major, minor = details.get("compute_capability", _FIRST_WITH_BFLOAT16)
+    if (major, minor) < _FIRST_WITH_BFLOAT16:
+        raise UsageError(
+            f"mixed_precision needs bfloat16, which NVIDIA's GPUs have from compute capability "
+            f"8.0 on. This {details.get('device_name', 'GPU')} has {major}.{minor}. Set "
+            "mixed_precision=false."
+        )
 
 
 def _why_no_gpu(tf: Any) -> str:

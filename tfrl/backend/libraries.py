@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrl.backend import hosting
 
-with hosting.host.importing():
+with hosting.importing():
     import tensorflow as tf
     import tf_keras as keras
     from tensorflow.core.protobuf import saved_model_pb2
@@ -33,7 +33,7 @@ __all__ = [
 @functools.cache
 def distributions() -> Any:
     """TensorFlow Probability's distributions, imported only for the agents that need them."""
-    with hosting.host.quietly():
+    with hosting.quietly():
         import tensorflow_probability as tfp
 
         tfp.distributions.Normal  # noqa: B018 - the package loads on first use.

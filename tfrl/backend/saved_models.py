@@ -94,7 +94,7 @@ def signature_defs(folder: Path) -> dict[str, Any]:
 
 
 def to_lite(folder: Path) -> bytes:
-    with _reading(folder) as path, hosting.host.quietly(), contextlib.redirect_stdout(sys.stderr):
+    with _reading(folder) as path, hosting.quietly(), contextlib.redirect_stdout(sys.stderr):
         converter = tf.lite.TFLiteConverter.from_saved_model(path)
         try:
             return converter.convert()
@@ -120,7 +120,7 @@ class _Erfc:
 
 def to_onnx(folder: Path) -> dict[str, Any]:
     """An ONNX model for each signature."""
-    with hosting.host.quietly():
+    with hosting.quietly():
         convert = import_extra("tf2onnx.convert", "--format=onnx", "onnx")
     checker = import_extra("onnx.checker", "--format=onnx", "onnx")
 
@@ -133,7 +133,7 @@ def to_onnx(folder: Path) -> dict[str, Any]:
             lambda *x: signature(**dict(zip(inputs, x, strict=True))), autograph=False
         )
         try:
-            with hosting.host.quietly():
+            with hosting.quietly():
                 model, _ = convert.from_function(function, specs, opset=_ONNX_OPSET)
             checker.check_model(model)
         except Exception as error:  # The converter has no type of its own.

@@ -1,28 +1,19 @@
 """Where and how TensorFlow runs."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
+from tfrl.common.process import available_cores
 from tfrl.config.fields import POSITIVE, derived, setting
 
 # Multiply-adds in a forward pass below which a second thread costs more than it gains.
 _WORK_FOR_THREADS = 8_000_000
 
 
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def useful_threads(c: Any, networks: int = 1) -> int:
     work = c.batch_size * networks * max(c.hidden_sizes, default=1) ** 2
-    return (
-        1
-        if work < _WORK_FOR_THREADS and c.observation_kind in ("vector", "board")
-        else available_cores()
-    )
+    is_small = work < _WORK_FOR_THREADS and c.observation_kind in ("vector", "board")
+    return 1 if is_small else available_cores()
 
 
 # fmt: off

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from tfrl.cli import host
+from tfrl.backend import hosting
 from tfrl.common import terminal
 from tfrl.common.errors import RunError, UsageError, suggestion
 from tfrl.config.foreign_names import our_name_for
@@ -63,7 +63,7 @@ class Command:
                 with contextlib.suppress(BrokenPipeError):  # As in `--help | head`.
                     os.write(sys.stdout.fileno(), f"{text}\n".encode())
                 sys.exit(0)
-            host.take_over_the_process()
+            hosting.take_over_the_process()
             status = self._run(self._parse(arguments)) or 0
         except (UsageError, RunError) as error:
             status = 2 if isinstance(error, UsageError) else 1

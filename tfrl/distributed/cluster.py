@@ -13,14 +13,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from tfrl.backend import hosting
-from tfrl.common.environment import environment_variables
 from tfrl.common.errors import UsageError, import_extra
+from tfrl.common.process import available_cores, environment_variables, machine_bytes
 
 # Despite its name, this alone keeps Ray on loopback, and from probing a public address.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _REAL_HOME = "TFRL_REAL_HOME"
 _SECONDS_TO_ANSWER = 5
+_SHARE_OF_MEMORY = 0.7  # Ray keeps the rest for its object store.
 
 
 @contextlib.contextmanager
@@ -53,11 +56,11 @@ def private_home() -> Iterator[dict[str, str]]:
 
 def like_this_process(variables: dict[str, str]) -> Callable[[], None]:
     """Returns what a worker calls first, so that the user's code finds its files."""
-    return functools.partial(_set_up_worker, os.getcwd(), hosting.host, variables)
+    return functools.partial(_set_up_worker, os.getcwd(), hosting.owns_the_process, variables)
 
 
-def _set_up_worker(folder: str, host: hosting.Host, variables: dict[str, str]) -> None:
-    hosting.use(host)
+def _set_up_worker(folder: str, is_for_a_command: bool, variables: dict[str, str]) -> None:
+    hosting.owns_the_process = is_for_a_command
     os.environ.update(variables)
     if _REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ["USERPROFILE"] = os.environ[_REAL_HOME]
@@ -78,7 +81,10 @@ def _start(purpose: str, stack: contextlib.ExitStack) -> Any:
                 "Ray was imported before tfrl could keep it on loopback. Import it later, or "
                 "call ray.init() yourself first."
             )
-        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+        # Ray's own counts miss the process's affinity, and a limit on a nested cgroup.
+        memory = int(_SHARE_OF_MEMORY * min(machine_bytes(), psutil.virtual_memory().available))
+        limits = dict(num_cpus=available_cores(), _memory=memory)
+        ray.init("local", include_dashboard=False, logging_level=logging.ERROR, **limits)
     return ray
 
 

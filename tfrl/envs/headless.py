@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from tfrl.common.environment import environment_variables
+from tfrl.common.process import environment_variables
 
 _WITHOUT_A_SCREEN = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "MUJOCO_GL": "egl"}
 

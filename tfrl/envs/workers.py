@@ -15,7 +15,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
-from tfrl.common.environment import environment_variables
+from tfrl.common.process import environment_variables
 from tfrl.envs import waiting
 from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.validation import EnvFault

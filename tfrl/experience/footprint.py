@@ -1,18 +1,13 @@
 """How much memory a replay buffer takes, and whether the machine has it."""
 
-import contextlib
-from pathlib import Path
-
-import psutil
-
 from tfrl.common.errors import UsageError
+from tfrl.common.process import machine_bytes
 from tfrl.experience.frames import frames_in
 from tfrl.experience.replay import Extras, stored_fields
 from tfrl.experience.settings import ExperienceSettings
 from tfrl.experience.store import bytes_per_row
 from tfrl.spaces.interface import Interface
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _BYTES_PER_PRIORITY = 32
 _BYTES_BESIDE_A_LOGGED_ROW = 64
 MOST_LOGGED_ROWS = 50_000_000
@@ -32,14 +27,6 @@ def replay_bytes(
         is_stack = frames != 3 or is_known_stack or len(camera.shape) == 4
         row += camera.size * camera.stored_dtype.itemsize // (frames if is_stack else 1)
     return settings.replay_capacity * (row + _BYTES_PER_PRIORITY * settings.prioritized)
-
-
-def machine_bytes() -> int:
-    memory = psutil.virtual_memory().total
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            memory = min(memory, int(Path(path).read_text()))
-    return int(memory)
 
 
 def comfortable_capacity(capacity: int, needed: int) -> int:
