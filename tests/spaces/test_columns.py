@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 
+from tfrl.calibration.transitions import Transitions
 from tfrl.spaces.columns import Columns
 from tfrl.spaces.interface import Interface, Spaces
 from tfrl.spaces.leaves import BadValue
@@ -35,6 +36,12 @@ def test_actions_are_given_by_name():
     outputs = dict(action_ship=np.array([[1], [0]]), action_price=np.array([[2.5], [7]]))
     named = INTERFACE.columns.actions(INTERFACE.actions, outputs)
     assert {k: v.tolist() for k, v in named.items()} == dict(ship=["sea", "air"], price=[2.5, 7])
+    again = INTERFACE.columns.action_inputs(named, Transitions(INTERFACE).actions)
+    np.testing.assert_equal(again, outputs)
+
+
+def test_names_and_truth_may_be_spelt_as_in_the_log():
+    assert inputs({" Day ": "yes", "SKY": " rain", "stock": "2"})["observation_numbers"] == [[2, 1]]
 
 
 @pytest.mark.parametrize(
