@@ -1,13 +1,13 @@
-"""Writes tiny runs in today's formats, which the tests of every later release must open.
+"""Packs tiny runs in today's format into tests/stored/, for every later release's tests to open.
 
-python tools/store_fixtures.py tests/stored/VERSION
+python tools/store_fixtures.py
 """
 
 import contextlib
 import json
 import shutil
 import subprocess
-import sys
+import tarfile
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from common import command
 from gymnasium import spaces
 
 import tfrl
+from tfrl.config.files import FORMAT_VERSION
 
 _NETWORK = dict(batch_size=4, hidden_sizes=(4, 4), execution="graph", threads=1)
 _TINY = dict(_NETWORK, warmup_steps=16)
@@ -139,13 +140,23 @@ def write_sweep(folder: Path) -> None:
                 path.rmdir() if path.is_dir() else path.unlink()
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True)  # Refuses to add to fixtures that are there already.
-    for write in (write_runs, write_agents, write_sweep):
-        write(folder)
-    for lock in folder.rglob(".lock"):
-        lock.unlink()
+def main() -> None:
+    archive = Path(__file__).parent.parent / "tests" / "stored" / f"{FORMAT_VERSION}.tar.xz"
+    if archive.exists():
+        raise SystemExit(f"{archive} exists. Remove it only if no release wrote that format.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, str(FORMAT_VERSION))
+        folder.mkdir()
+        for write in (write_runs, write_agents, write_sweep):
+            write(folder)
+        with tarfile.open(archive, "x:xz") as packed:
+            packed.add(folder, folder.name, filter=without_locks_or_owners)
+
+
+def without_locks_or_owners(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    is_lock = Path(entry.name).name == ".lock"
+    return None if is_lock else entry.replace(mtime=0, uid=0, gid=0, uname="", gname="")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from helpers import config_for
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from tfrl import UsageError
 from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config import yaml_text
-from tfrl.config.files import read_config
+from tfrl.config.files import config_text, read_config
 from tfrl.training.config import SCHEMA
 
 CLEAN = "agent: dqn\nsteps: 1000000\nlearning_rate: 0.0001\nhidden_sizes: [64, 64]\ndouble: false\n"
@@ -150,6 +151,36 @@ def test_oversized_exploding_deep_and_circular_files_are_refused():
     for content, limit in files.items():
         with pytest.raises(UsageError, match=limit):
             read(content)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        *(("no", False), ("On", True), ("n", "n"), ("y", "y"), ("1e-4", 1e-4), ("-.5", -0.5)),
+        *(("007", "007"), ("08", "08"), ("12:30", "12:30"), ("2024-01-31", "2024-01-31")),
+        *(("0", 0), ("0.5", 0.5), ("1_000", 1000), ("'no'", "no"), ("null", None)),
+    ],
+)
+def test_a_scalar_inside_a_mapping_has_the_type_that_people_mean(typed, meant):
+    assert repr(read(f"env_kwargs:\n  n: {typed}").values["env_kwargs"]) == repr({"n": meant})
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+NUMERALS = st.sampled_from(["no", "n", "08", "0o7", "-.5", "1e3", "12:30", "2024-01-31", "~", "="])
+
+
+@given(st.lists(SCALARS | NUMERALS), st.sampled_from([1, 200]))
+def test_what_a_run_records_reads_back_here_and_in_other_readers(values, repeats):
+    settings = {"env_kwargs": {"values": values * repeats}, "learning_rate": 1e-7}
+    text = config_text(settings, {})
+    assert repr(read(text).values["env_kwargs"]) == repr(settings["env_kwargs"])
+    assert yaml.safe_load(text)["learning_rate"] == 1e-7
+    assert repeats > 1 or yaml.safe_load(text)["env_kwargs"] == settings["env_kwargs"]
+
+
+def test_a_long_list_that_an_earlier_release_recorded_is_read():
+    text = "format_version: 2\nenv_kwargs:\n  prices:\n" + "  - 100.123456\n" * 21_000
+    assert read(text).values["env_kwargs"] == {"prices": [100.123456] * 21_000}
 
 
 def test_python_values_of_other_types():

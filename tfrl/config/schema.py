@@ -2,7 +2,7 @@
 
 import dataclasses
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from tfrl.common.errors import UsageError, suggestion
@@ -15,9 +15,7 @@ Group = TypeVar("Group")
 
 class Schema:
     def __init__(self, groups: Iterable[type]) -> None:
-        self.groups: dict[
-            type, list[Setting]
-        ] = {}  # Nested groups too, each with its own settings.
+        self.groups: dict[type, list[Setting]] = {}  # Nested groups too.
         self.settings: dict[str, Setting] = {}
         for kind in dict.fromkeys(inner for outer in groups for inner, _ in _nested(outer)):
             self.groups[kind] = _own_settings(kind)
@@ -25,11 +23,13 @@ class Schema:
                 if self.settings.setdefault(setting.name, setting) is not setting:
                     raise TypeError(f"Two groups declare {setting.name}. Share one, or rename it.")
 
-    def name(self, typed: str) -> str:
+    def name(self, typed: str, taken: Container[str] = ()) -> str:
         name = values.normal_name(typed)
         if name not in self.settings:
             hint = our_name_for(name, {*self.settings, "logdir"}) or suggestion(name, self.settings)
             raise UsageError(f"Unknown setting {reprlib.repr(typed)}.{hint}")
+        if name in taken:
+            raise UsageError(f"{name} is set twice; keep one.")
         return name
 
     def parse(self, name: str, value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.common.importing import UNIMPORTABLE
-from tfrl.config import yaml_text
+from tfrl.config import python_data, yaml_text
 from tfrl.config.fields import Setting
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
@@ -57,22 +57,19 @@ def split_list(value: Any) -> list[Any]:
 
 
 def parse_mapping(name: str, value: Any) -> dict[str, Any]:
-    """Values become JSON data where they can. Any other, such as a DataFrame, stays as it is."""
+    """Values are encoded if `python_data.restored` can undo it. Other objects stay as they are."""
     mapping = yaml_text.load(value, name) if isinstance(value, str) else value
     if not isinstance(mapping, Mapping) or not all(isinstance(key, str) for key in mapping):
         raise _wrong(name, value, "a mapping such as '{g: 9.81}'")
     for key, item in mapping.items():
         if item is None and (":" in key or "=" in key):
             raise _wrong(name, value, "a mapping with a space after each colon: '{g: 9.81}'")
-    return {key: _as_json_data(item) for key, item in mapping.items()}
+    return {key: _encoded_or(item, item) for key, item in mapping.items()}
 
 
 def recordable(mapping: Mapping[str, Any]) -> dict[str, Any]:
     """A parsed mapping for config.yaml and the export, with a label for each Python object."""
-    return {
-        key: item if _is_json_data(item) else UNIMPORTABLE + type(item).__name__
-        for key, item in mapping.items()
-    }
+    return {key: _encoded_or(x, UNIMPORTABLE + type(x).__name__) for key, x in mapping.items()}
 
 
 def parse_count(name: str, value: Any) -> int:
@@ -97,9 +94,11 @@ def as_typed(value: Any) -> str:
     """A setting's value as a flag takes it."""
     if isinstance(value, list | tuple):
         return ",".join(map(as_typed, value))
-    return (
-        "" if value in (None, {}) else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    if value in (None, {}):
+        return ""
+    if isinstance(value, dict):
+        return python_data.shown(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def normal_name(text: str) -> str:
@@ -150,22 +149,11 @@ def _text(setting: Setting, value: Any) -> str:
     return normal_name(text)
 
 
-def _as_json_data(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _as_json_data(item) for key, item in value.items()}
-    return [_as_json_data(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _is_json_data(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(type(key) is str and _is_json_data(item) for key, item in value.items())
-    if isinstance(value, list):
-        return all(map(_is_json_data, value))
-    return value is None or type(value) in (str, int, float, bool)
+def _encoded_or(value: Any, otherwise: Any) -> Any:
+    try:
+        return python_data.encoded(value)
+    except (python_data.NotData, RecursionError):
+        return otherwise
 
 
 def _wrong(name: str, value: Any, expected: str) -> UsageError:

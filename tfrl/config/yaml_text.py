@@ -1,136 +1,178 @@
 """YAML as people save it, read within fixed limits."""
 
+import contextlib
+import io
+import json
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, composer, constructor, parser, reader, scanner
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
 
 from tfrl.common.errors import UsageError
 from tfrl.config.text import decode
 
-MAX_FILE_BYTES = 256 * 1024
-MAX_VALUES = 20_000  # With every alias expanded.
+MAX_FILE_BYTES = 256 * 1024  # Not for a file that tfrl wrote, which may hold an environment's data.
+MAX_REPEATED_VALUES = 20_000  # Through aliases.
 MAX_DEPTH = 20
 
-_EXPONENT = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+# A value this long is written as one line of JSON, which is YAML too and reads 100 times as fast.
+_LONG = 2_000
+_LONG_LINE = re.compile(rf"^(\w+): ([\[{{].{{{_LONG},}})$", re.MULTILINE)
+_SWITCH = re.compile("yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
+_CODE_OR_DATE = re.compile(r"[-+]?0[\do][\d_]*|\d{4}-\d.*")
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads 1e-4 as a number and a date as text, and stops at deep nesting."""
-
-    depth = 0
-    blanks = "\t\N{NO-BREAK SPACE}"
+class _Reader(reader.Reader):
+    """Takes tabs and no-break spaces as spaces in the layout. Values are copied as they are."""
 
     def peek(self, index: int = 0) -> str:
-        """The scanner finds the layout here, but copies values from the text as it is."""
         character = super().peek(index)
-        return " " if character in self.blanks else character
+        return " " if character in "\t\N{NO-BREAK SPACE}" else character
 
     def forward(self, length: int = 1) -> None:
         for _ in range(length):
             self.column += super().peek() == "\t"  # A tab indents as far as two spaces.
             super().forward()
 
-    def scan_flow_scalar(self, style: Any) -> Any:
-        self.blanks = "\N{NO-BREAK SPACE}"  # Between quotes, PyYAML reads tabs rightly.
-        token = super().scan_flow_scalar(style)
-        del self.blanks
-        return token
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise _problem(f"values are nested more than {MAX_DEPTH} deep", self.get_mark())
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
+class _Resolver(VersionedResolver):
+    """YAML 1.2, except that `no` is false, and that `007` and dates are text."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is ScalarNode and _CODE_OR_DATE.fullmatch(value):
+            value = "text"
+        elif kind is ScalarNode and _SWITCH.fullmatch(value):
+            value = "true"
+        return super().resolve(kind, value, implicit)
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number."""
-
+class _Representer(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-
-for _resolver in (_Loader, _Dumper):
-    _resolver.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES // 1024} KiB for settings.")
-    return re.sub(r"\r\n?", "\n", decode(data, path))
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        """Quotes the text that any version of YAML might take for a number."""
+        is_unclear = str(tag).endswith(":str") and re.match(r"[-+.\d]", value)
+        return super().represent_scalar(tag, value, "'" if is_unclear else style, anchor)
 
 
-def compose(text: str, source: object) -> yaml.Node | None:
-    """The document's nodes, which keep their lines and their text as it was typed."""
-    try:
-        root = yaml.compose(text, _Loader)
-        if root is not None:
-            _check(root)
-        return root
-    except yaml.YAMLError as error:
-        raise _usage_error(error, source) from None
+def entries(path: Path) -> list[tuple[str, Any, str]]:
+    """Each top-level key with its value, and its place for messages.
 
+    Scalars outside mappings stay text, so that a setting's type decides what `no` or `1e3` means.
+    """
+    long_values = {}
 
-def construct(node: yaml.Node, source: object) -> Any:
-    try:
-        return _Loader("").construct_document(node)
-    except (yaml.YAMLError, ValueError) as error:
-        raise _usage_error(error, source) from None
+    def set_aside(line: re.Match[str]) -> str:
+        with contextlib.suppress(ValueError, RecursionError):
+            long_values[line[1]] = json.loads(line[2])
+            return f"{line[1]}:"
+        return line[0]
+
+    def value_of(node: Node) -> Any:
+        if isinstance(node, MappingNode):
+            return yaml.constructor.construct_document(node)
+        return list(map(value_of, node.value)) if isinstance(node, SequenceNode) else node.value
+
+    text = _LONG_LINE.sub(set_aside, _read_text(path))
+    with _reading(text, path) as (yaml, root):
+        if root is not None and not isinstance(root, MappingNode):
+            problem = "expected one 'name: value' on each line, with a space after the colon"
+            raise MarkedYAMLError(problem=problem, problem_mark=root.start_mark)
+        return [
+            (key.value, long_values.get(key.value) or value_of(node), _place(path, key.start_mark))
+            for key, node in (root.value if root else ())
+        ]
 
 
 def load(text: str, source: object) -> Any:
-    root = compose(text, source)
-    return None if root is None else construct(root, source)
+    with _reading(text, source) as (yaml, root):
+        return root and yaml.constructor.construct_document(root)
 
 
-def dump(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=False)
+def dump(settings: Mapping[str, Any]) -> str:
+    """Readers of YAML 1.1 and 1.2 take it alike."""
+    texts = {name: json.dumps(x) for name, x in settings.items() if isinstance(x, dict | list)}
+    long = {name: text for name, text in texts.items() if len(text) > _LONG + 1}
+    yaml: Any = YAML(typ="safe", pure=True)
+    yaml.Representer, yaml.version, yaml.default_flow_style = _Representer, (1, 1), False
+    yaml.sort_base_mapping_type_on_output = yaml.allow_unicode = False
+    yaml.width = 1 << 30
+    stream = io.StringIO()
+    yaml.dump({name: value for name, value in settings.items() if name not in long}, stream)
+    lines = "".join(f"{name}: {text}\n" for name, text in long.items())
+    return stream.getvalue().removeprefix("%YAML 1.1\n---\n") + lines
 
 
-def _check(root: yaml.Node) -> None:
-    """Refuses repeated keys, and aliases that multiply or contain themselves."""
-    waiting, visited = [(root, 1)], 0
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+            if b"format_version" in data[:100].replace(b"\0", b""):
+                data += file.read()
+            elif len(data) > MAX_FILE_BYTES:
+                limit = f"{MAX_FILE_BYTES // 1024} KiB"
+                raise UsageError(f"{path} is over the limit of {limit} for settings.")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    return re.sub(r"\r\n?", "\n", decode(data, path))
+
+
+@contextlib.contextmanager
+def _reading(text: str, source: object) -> Iterator[tuple[YAML, Any]]:
+    """Gives the document's root, whose nodes keep their lines and their text as it was typed."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Reader, yaml.Resolver, yaml.max_depth = _Reader, _Resolver, MAX_DEPTH
+    try:
+        root = yaml.compose(text)
+        _check(root)
+        yield yaml, root
+    except reader.ReaderError:
+        raise UsageError(
+            f"{source} holds a control character. Save it as plain text in UTF-8."
+        ) from None
+    except MarkedYAMLError as error:
+        is_unclosed = isinstance(error, scanner.ScannerError) and error.context_mark
+        mark = error.context_mark if is_unclosed else error.problem_mark
+        raise UsageError(f"{_place(source, mark)}: {_cause(error)}.") from None
+    except (YAMLError, ValueError, LookupError, AssertionError) as error:  # As in `!!int x`.
+        raise UsageError(f"{source} is not YAML: {error!r:.100}.") from None
+
+
+def _check(root: Node | None) -> None:
+    """Refuses aliases that multiply or contain themselves, and names that are not scalars."""
+    waiting, seen, repeated = [(root, 1)] if root else [], set(), 0
     while waiting:
         node, depth = waiting.pop()
-        visited += 1
-        if visited + len(waiting) > MAX_VALUES or depth > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise _problem(f"with aliases expanded, this is over {limits}", node.start_mark)
-        if isinstance(node, yaml.SequenceNode):
-            waiting += [(item, depth + 1) for item in node.value]
-        elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, value in node.value:
-                if not isinstance(key, yaml.ScalarNode):
-                    raise _problem("a name must be plain text", key.start_mark)
-                if key.value in seen:
-                    raise _problem(f"{key.value} is set twice; keep one", key.start_mark)
-                seen.add(key.value)
-                waiting.append((value, depth + 1))
+        children = [] if isinstance(node, ScalarNode) else node.value
+        repeated += len(children) * (id(node) in seen)
+        seen.add(id(node))
+        if repeated > MAX_REPEATED_VALUES or depth > MAX_DEPTH:
+            problem = f"aliases repeat over {MAX_REPEATED_VALUES:,} values or {MAX_DEPTH} levels"
+            raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        if isinstance(node, MappingNode):
+            for key in (key for key, _ in children if not isinstance(key, ScalarNode)):
+                raise MarkedYAMLError(problem="a name must be text", problem_mark=key.start_mark)
+            children = [value for _, value in children]
+        waiting += [(child, depth + 1) for child in children]
 
 
-def _problem(text: str, mark: Any) -> yaml.YAMLError:
-    return yaml.MarkedYAMLError(problem=text, problem_mark=mark)
-
-
-def _usage_error(error: Exception, source: object) -> UsageError:
-    if isinstance(error, yaml.reader.ReaderError):
-        return UsageError(f"{source} holds a control character. Save it as plain text in UTF-8.")
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        return UsageError(f"{source} is not YAML: {str(error).splitlines()[0]}.")
-    mark = error.context_mark or error.problem_mark
+def _cause(error: MarkedYAMLError) -> str:
+    if isinstance(error, constructor.DuplicateKeyError):
+        return re.sub(r'(?s).*?"(.*?)" with value.*', r"\1 is set twice; keep one", error.problem)
+    if isinstance(error, composer.MaxDepthExceededError):
+        return f"values are nested more than {MAX_DEPTH} deep"
     cause = ", ".join(filter(None, (error.context, error.problem)))
-    if isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
+    if isinstance(error, scanner.ScannerError | parser.ParserError):
         cause += ". Write one 'name: value' on each line, with matching indents and brackets"
-        mark = mark if isinstance(error, yaml.scanner.ScannerError) else error.problem_mark
-    return UsageError(f"{source}, line {mark.line + 1}: {cause}.")
+    return cause
+
+
+def _place(source: object, mark: Any) -> str:
+    return f"{source}, line {mark.line + 1}"

@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.common import importing
 from tfrl.common.errors import RunError, UsageError, import_extra, missing_extra, suggestion
+from tfrl.config.python_data import restored, shown
 from tfrl.config.values import recordable
 from tfrl.envs import atari, headless
 from tfrl.envs import wrappers as wrapping
@@ -67,7 +68,7 @@ class EnvFactory:
                 importing.refuse_unimportable(value, f"The environment's argument {key}")
         frames = self.preprocessing
         draws = render or frames.pixels
-        kwargs = self.kwargs | ({"render_mode": "rgb_array"} if draws else {})
+        kwargs = restored(self.kwargs) | ({"render_mode": "rgb_array"} if draws else {})
         try:
             with Call(f"{self.name}, which is being made"), headless.drawing(draws):
                 env = self._build(kwargs, draws)
@@ -106,7 +107,7 @@ class EnvFactory:
             return gym.make(self.source, **{"disable_env_checker": True} | kwargs)
         parameters = inspect.signature(self.source).parameters.values()
         if not any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
-            kwargs = self.kwargs
+            kwargs = restored(self.kwargs)
         return self.source(**kwargs)
 
     def _explain(self, error: Exception) -> Exception:
@@ -121,7 +122,8 @@ class EnvFactory:
         if isinstance(error, TypeError | ValueError | KeyError) and (
             self.kwargs or "required" in cause
         ):
-            return UsageError(f"{self.name} refused env_kwargs={recordable(self.kwargs)}: {cause}.")
+            given = shown(recordable(self.kwargs))
+            return UsageError(f"{self.name} refused env_kwargs={given}: {cause}.")
         return RunError(f"Making {self.name} failed: {type(error).__name__}: {cause}")
 
 

@@ -10,6 +10,7 @@ import gymnasium as gym
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.config import yaml_text
+from tfrl.config.python_data import restored
 from tfrl.config.values import parse_mapping, recordable, split_list
 from tfrl.envs.adapters import with_modern_reset
 
@@ -37,7 +38,7 @@ def apply(wrappers: Sequence[Wrapper], env: gym.Env) -> gym.Env:
             importing.refuse_unimportable(str(value), f"The argument {key} of {name}")
         wrap = function if callable(function) else importing.import_callable(name, "A wrapper")
         try:
-            env = wrap(env, **arguments)
+            env = wrap(env, **restored(arguments))
         except (TypeError, ValueError, AssertionError) as error:
             raise UsageError(f"The wrapper {name} failed: {error}.") from error
         if not isinstance(env, gym.Env):

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfrl.common.errors import RunError, UsageError, import_extra
 from tfrl.common.seeding import derive_seed
-from tfrl.config import yaml_text
+from tfrl.config.files import config_text, read_config
 from tfrl.storage import atomic
 from tfrl.sweeping.grid import print_scores, run_name
 from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
@@ -119,15 +119,15 @@ class Search:
         def is_ours(content: bytes) -> bool:
             for earlier in self._sweep.candidates:
                 with contextlib.suppress(UsageError, RunError):
-                    settings = yaml_text.load(content.decode(errors="replace"), path)
-                    if b"#" not in content and settings == self._chosen(earlier):
+                    settings = read_config(path, SCHEMA).values
+                    if b"#" not in content and settings == SCHEMA.parse_all(self._chosen(earlier)):
                         return True
             return False
 
         path = runner.folder / WINNER_CONFIG
         try:
             atomic.write_file(
-                path, yaml_text.dump(self._chosen(candidate)).encode(), atomic.file_if(is_ours)
+                path, config_text(self._chosen(candidate), {}).encode(), atomic.file_if(is_ours)
             )
         except UsageError as error:
             warnings.warn(f"{error} Then resume, to have the winner's settings.", stacklevel=1)

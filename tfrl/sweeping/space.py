@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.config import yaml_text
-from tfrl.config.files import entries, typed_value
+from tfrl.config.files import naming
 from tfrl.config.values import parse_switch
 from tfrl.training.config import SCHEMA
 
@@ -19,16 +17,12 @@ _FORMS = "a list such as [32, 64], or a range such as {low: 1e-4, high: 1e-2, lo
 
 def read_space(path: Path) -> Space:
     space: Space = {}
-    for key, node, place in entries(path):
-        try:
-            name = SCHEMA.name(key)
-            if name in space:
-                raise UsageError(f"{name} is set twice; keep one.")
+    for key, value, place in yaml_text.entries(path):
+        with naming(place):
+            name = SCHEMA.name(key, taken=space)
             if name in _NOT_SEARCHED:
                 raise UsageError(f"{name} cannot be searched. Give it as a flag.")
-            space[name] = _dimension(name, node)
-        except UsageError as error:
-            raise UsageError(f"{place}: {error}") from None
+            space[name] = _dimension(name, value)
     if not space:
         raise UsageError(f"{path} is empty. Give each setting to search {_FORMS}.")
     return space
@@ -39,12 +33,12 @@ def corner(space: Space) -> dict[str, Any]:
     return {name: one[0] if isinstance(one, list) else one["high"] for name, one in space.items()}
 
 
-def _dimension(name: str, node: yaml.Node) -> Any:
-    if isinstance(node, yaml.SequenceNode) and node.value:
-        return [SCHEMA.parse(name, choice) for choice in typed_value(node, name)]
-    if not isinstance(node, yaml.MappingNode):
+def _dimension(name: str, typed: Any) -> Any:
+    if isinstance(typed, list) and typed:
+        return [SCHEMA.parse(name, choice) for choice in typed]
+    if not isinstance(typed, dict):
         raise UsageError(f"{name} needs {_FORMS}.")
-    given = {str(key).lower(): value for key, value in yaml_text.construct(node, name).items()}
+    given = {str(key).lower(): value for key, value in typed.items()}
     for key in given.keys() - set(_RANGE_KEYS):
         raise UsageError(f"Unknown key '{key}'.{suggestion(key, _RANGE_KEYS)} Write {_FORMS}.")
     if given.get("low") is None or given.get("high") is None:
