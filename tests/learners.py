@@ -7,7 +7,7 @@ from tfrl.agents.cycle import Cycle
 from tfrl.agents.model import Model
 from tfrl.agents.policy import PolicyGraph
 from tfrl.training.plan import Plan
-from tfrl.training.starting import start_device
+from tfrl.training.startup import start_device
 
 STATES = np.array([[0.1, 0.2, 0.3], [50, -80, 9], [-7, 0, 30]], np.float32)
 _SMALL = PLAIN | dict(

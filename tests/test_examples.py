@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT, run_command
 
 from tfrl.cli.setting_flags import settings_among
-from tfrl.training import opening
-from tfrl.training.request import plan_run
+from tfrl.training import run
+from tfrl.training.resolve import plan_run
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +51,7 @@ def follow(page, skipped=("serve",)):
 
 @pytest.fixture
 def cut_short(monkeypatch):
-    open_plan = opening.open_plan
+    open_plan = run.open_plan
 
     def briefly(settings, config, stored):
         sizes = {"ppo": dict(rollout_steps=4), "iql": {}}.get(
@@ -59,7 +59,7 @@ def cut_short(monkeypatch):
         )
         return open_plan(settings if stored else {**settings, **SHORT, **sizes}, config, stored)
 
-    monkeypatch.setattr(opening, "open_plan", briefly)
+    monkeypatch.setattr(run, "open_plan", briefly)
 
 
 @pytest.mark.filterwarnings("ignore:Evaluation cut")

@@ -12,11 +12,11 @@ from tfrl.envs import deep_sea
 
 if TYPE_CHECKING:
     from tfrl.api.agent import Agent
+    from tfrl.api.callbacks import Progress
     from tfrl.api.fit import Run, fit
     from tfrl.api.policy import Policy, load
     from tfrl.calibration.monitor import Monitor
     from tfrl.evaluation.scores import Evaluation
-    from tfrl.training.loop import Progress
 
 __version__ = "0.2.0"
 __all__ = [
@@ -37,7 +37,7 @@ _HOMES = {
     "Evaluation": "evaluation.scores",
     "Monitor": "calibration.monitor",
     "Policy": "api.policy",
-    "Progress": "training.loop",
+    "Progress": "api.callbacks",
     "Run": "api.fit",
     "fit": "api.fit",
     "load": "api.policy",

@@ -23,7 +23,7 @@ import tfrl
 
 _READ = """
 import re, sys, time, pandas
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1024
 before, began = peak(), time.perf_counter()
 plan_run(dict(agent="iql", dataset=sys.argv[1]), None)

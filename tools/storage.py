@@ -24,8 +24,9 @@ from tfrl.backend import hosting
 from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
 from tfrl.storage.checkpoints import Checkpoints
-from tfrl.training.loop import RunLoop
-from tfrl.training.request import plan_run
+from tfrl.training.callbacks.checkpoint import Checkpoint
+from tfrl.training.resolve import plan_run
+from tfrl.training.trainer import Trainer
 
 _EPISODE_STEPS = 200  # Short games, as in early Breakout, need the most frames.
 
@@ -93,19 +94,19 @@ def replay() -> None:
 
 def checkpoint_share() -> None:
     print_header("Run", "Seconds in the loop", "Of which checkpoints")
-    checkpoint = RunLoop._checkpoint
+    checkpoint = Checkpoint._save
     spent: list[float] = []
 
-    def timed(loop: RunLoop) -> None:
+    def timed(callback: Checkpoint, trainer: Trainer) -> None:
         began = time.monotonic()
-        checkpoint(loop)
+        checkpoint(callback, trainer)
         spent.append(time.monotonic() - began)
 
     for agent, env in (("ddpg", "Pendulum"), ("dqn", "CartPole")):
         spent.clear()
         with (
             tempfile.TemporaryDirectory(dir=".") as logdir,
-            mock.patch.object(RunLoop, "_checkpoint", timed),
+            mock.patch.object(Checkpoint, "_save", timed),
         ):
             seconds = tfrl.fit(agent, env, logdir=logdir).evaluations[-1]["wall_seconds"]
         print_row((f"{agent} on {env}", f"{seconds:.1f}", f"{sum(spent) / seconds:.1%}"))

@@ -3,8 +3,8 @@ import toys
 from helpers import PLAIN, TINY
 
 from tfrl.envs.vector import Step
-from tfrl.training.request import plan_run
-from tfrl.training.starting import start_agent
+from tfrl.training.resolve import plan_run
+from tfrl.training.startup import start_agent
 
 
 def test_with_overlap_a_slot_overwritten_before_its_priority_arrives_keeps_the_top_priority():

@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose
 
 from tfrl.common import arrays
 from tfrl.distributed.actor import Actor
-from tfrl.training.request import plan_run
-from tfrl.training.starting import start_agent
+from tfrl.training.resolve import plan_run
+from tfrl.training.startup import start_agent
 
 
 def test_actors_explore_at_their_own_rates_and_never_share_a_seed():

@@ -15,7 +15,7 @@ from tfrl.envs.vector import EnvsSpec
 from tfrl.envs.workers import open_envs
 from tfrl.evaluation.environments import open_arena
 from tfrl.spaces.interface import Interface
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):

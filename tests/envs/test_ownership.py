@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from simulators import Lamp, press_if_lit
 
 import tfrl
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 ALONE = dict(num_envs=1, baseline=press_if_lit, eval_every_steps=20)
 

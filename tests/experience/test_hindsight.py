@@ -11,7 +11,7 @@ import tfrl
 from tfrl.envs.goals import Goals
 from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 PLACE = spaces.Box(-999, 999, (1,))
 

@@ -17,7 +17,7 @@ from tfrl import UsageError
 from tfrl.envs.vector import Step
 from tfrl.experience.replay import Replay
 from tfrl.training.plan import Plan
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 ENDINGS = st.sampled_from(["", "", "", "terminated", "truncated"])
 

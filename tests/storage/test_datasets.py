@@ -14,7 +14,7 @@ from simulators import Lockers
 from tfrl import UsageError
 from tfrl.datasets import table
 from tfrl.experience import footprint
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 COLUMNS = dict(
     episode="store",

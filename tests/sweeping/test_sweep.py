@@ -21,7 +21,7 @@ from tfrl.sweeping.request import requested_sweep
 from tfrl.sweeping.runner import Interrupted, Runner
 from tfrl.sweeping.search import Search
 from tfrl.sweeping.trial import run_trial
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 from tfrl.training.signals import StopSignals
 
 SEARCH = {"agent": "dqn", "env": "CartPole", "search": "space.yaml"}

@@ -7,7 +7,7 @@ from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, is_continuous, tiny_f
 
 import tfrl
 from tfrl.algorithms import AGENTS
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 
 def settings_for(agent, env, **settings):

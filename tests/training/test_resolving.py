@@ -10,7 +10,7 @@ from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Task
 from tfrl.config.files import Layer, config_text, read_config
 from tfrl.training.config import SCHEMA, resolve
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 
 def read(text):

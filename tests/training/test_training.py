@@ -12,8 +12,6 @@ from helpers import PLAIN, TINY, curves, last_checkpoint, long, slow, tiny_fit, 
 from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
-from tfrl.training.opening import open_run
-from tfrl.training.signals import StopSignals
 
 ONE_STATE = PLAIN | dict(
     steps=4000,
@@ -135,15 +133,14 @@ def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
     targets = set()
 
     def note_the_target(progress):
+        agent = progress.agent._trainer.agent
         agent.cycle.wait()
         targets.add(agent.model.weights["target_q/trunk/hidden/0/kernel"].numpy().tobytes())
 
-    with open_run(dict(agent="dqn", env="CartPole", **settings)) as loop:
-        agent = loop.trainer.agent
-        loop.run(note_the_target, StopSignals())
-    assert (agent.schedule.updates, len(targets) - 1) == (500, 10)
+    run = tfrl.fit("dqn", "CartPole", callback=note_the_target, **settings)
+    assert (last_checkpoint(run.logdir)["agent"]["updates"], len(targets) - 1) == (500, 10)
     assert len(traces) == programs
-    points = curves(loop.folder.path)
+    points = curves(run.logdir)
     assert (len(points["evaluation/mean_return"]), len(points["train/loss"])) == (6, 10)
 
 

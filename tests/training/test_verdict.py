@@ -10,17 +10,16 @@ import toys
 from helpers import PLAIN, codes, long, run_command, tiny_fit
 
 import tfrl
-from tfrl.evaluation import findings
+from tfrl.evaluation import findings, verdict
 from tfrl.evaluation.scores import Evaluation
 from tfrl.evaluation.verdict import number
-from tfrl.training import concluding
 
 LEARNS = dict(steps=8_000, eval_every_steps=2_000)
 
 
 def scripted(*lengths):
     """An environment whose score in each evaluation of one episode is given."""
-    scores = iter(lengths)
+    scores = iter([*lengths, lengths[-1]])  # The verdict plays the last.
 
     class Scripted(toys.Counter):
         def reset(self, *, seed=None, options=None):
@@ -140,7 +139,7 @@ def test_a_lead_that_chance_could_explain_gets_a_second_look(steps, episodes, is
             return np.zeros(1, np.float32), reward, True, False, {}
 
     untrained = dict(steps=steps, warmup_steps=steps, eval_every_steps=steps, eval_episodes=4)
-    run = tiny_fit("ddpg", Gamble, baseline=lambda observation: np.ones(1), **untrained)
+    run = tiny_fit("ddpg", Gamble, seed=1, baseline=lambda observation: np.ones(1), **untrained)
     assert (run.summary["episodes"], run.summary["baseline_episodes"]) == (4, episodes)
     assert ("no_better_than_baseline" in codes(run)) == is_told
     assert ("on those and 36 more" in capsys.readouterr().err) != is_told
@@ -164,7 +163,7 @@ def test_a_slow_baseline_is_cut_off_and_the_verdict_says_so(monkeypatch, capsys)
         time.sleep(0.2)
         return 0
 
-    monkeypatch.setattr(concluding, "_BASELINE_SECONDS", 0.1)
+    monkeypatch.setattr(verdict, "_BASELINE_SECONDS", 0.1)
     run = tiny_fit("dqn", toys.Signpost, steps=8, baseline=ponder)
     assert (run.summary["baseline_episodes"], run.summary["baseline_mean_return"]) == (0, None)
     assert "The baseline finished no episode" in capsys.readouterr().err

@@ -23,11 +23,13 @@ from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 from tfrl.storage import atomic, checkpoints, exporting, exports
 from tfrl.storage.folder import CHECKPOINTS, RunFolder
-from tfrl.training.calibrating import calibrate
+from tfrl.training.callbacks.calibration import Calibration
+from tfrl.training.callbacks.curves import Curves
 from tfrl.training.config import Config
 from tfrl.training.own_loop import OwnLoop, as_one_stream
 from tfrl.training.plan import Plan
-from tfrl.training.request import plan_own_loop, plan_stored_agent, with_its_dataset
+from tfrl.training.resolve import plan_own_loop, plan_stored_agent, with_its_dataset
+from tfrl.training.startup import open_logs, start_agent
 from tfrl.training.trainer import Trainer
 
 PathLike = str | os.PathLike[str]
@@ -40,6 +42,7 @@ class Agent:
     """
 
     _trainer: Trainer
+    _loop: OwnLoop | None = None  # None for the agent of a run, which the run feeds.
     _policy_state: np.ndarray  # What `act(explore=False)` carries.
 
     @listing_keywords
@@ -91,6 +94,13 @@ class Agent:
         agent._begin(plan, logdir, state, progress)
         return agent
 
+    @classmethod
+    def _of_a_run(cls, trainer: Trainer) -> "Agent":
+        agent = cls.__new__(cls)
+        agent._trainer, agent._interface = trainer, trainer.plan.interface
+        agent.reset()
+        return agent
+
     @property
     def config(self) -> Config:
         return self._trainer.plan.config
@@ -105,15 +115,17 @@ class Agent:
         """The live Keras models, by name. They take observations that are already encoded."""
         return self._trainer.agent.model.keras_models()
 
-    def act(self, observation: Any, explore: bool = True, mask: Any = None) -> Any:
+    def act(self, observation: Any, explore: bool | None = None, mask: Any = None) -> Any:
         """An action from the action space. With `explore=False` it is the export's.
 
+        It explores by default, except in a callback, where that would disturb the run.
         With `action_mask=True` it needs `mask`, unless the observation has that key.
         """
         leaves = self._read(observation, "observation")
         leaves |= self._read_mask(observation, mask, "mask")
-        if explore:
-            return self._interface.actions.to_env(self._loop.act(leaves))[0]
+        if explore or (explore is None and self._loop):
+            return self._interface.actions.to_env(self._own_loop("explore").act(leaves))[0]
+        self._trainer.agent.cycle.wait()
         policy = self._trainer.agent.policy
         outputs = policy.predict(policy.interface.as_inputs(leaves | {STATE: self._policy_state}))
         self._policy_state = outputs.get(NEXT_STATE, self._policy_state)
@@ -135,6 +147,7 @@ class Agent:
         next_mask: Any = None,
     ) -> dict[str, float]:
         """Stores a transition, runs the updates that are due, and returns their metrics."""
+        loop, trainer = self._own_loop("observe"), self._trainer
         before = self._read(observation, "observation")
         is_missing = terminated and next_observation is None
         after = dict(before) if is_missing else self._read(next_observation, "next_observation")
@@ -147,39 +160,42 @@ class Agent:
             taken, reward = self._interface.actions.from_env(action)[None], checked_reward(reward)
         except BadValue as error:
             raise UsageError(f"At step {self.steps}, {error}. Nothing was stored.") from None
-        self._loop.observe(before, taken, reward, after, bool(terminated), bool(truncated))
+        trainer.store(loop.move(before, taken, reward, after, bool(terminated), bool(truncated)))
         if terminated or truncated:
             self.reset()
-        trainer = self._trainer
-        due = trainer.agent.cycles_due() * trainer.experience.ratio.updates_per_cycle
         if not learn:
             trainer.agent.schedule.skip_due_updates()
-        return self.learn(due) if learn and due else {}
+        cycles = trainer.learn(loop.cycles_due())
+        trainer.end_step()
+        return _mean_metrics(cycles, [1] * len(cycles))
 
     def learn(self, updates: int = 1) -> dict[str, float]:
         """Runs gradient updates now, and returns their mean metrics; none if replay is empty."""
         if (updates := parse_count("updates", updates)) < 0:
             raise UsageError(f"updates must be 0 or more, not {updates}.")
-        agent, per_call = self._trainer.agent, self._trainer.experience.ratio.updates_per_cycle
-        means: dict[str, float] = {}
+        self._own_loop("learn")
+        trainer, per_call = (
+            self._trainer,
+            self._trainer.plan.agent.experience.ratio.updates_per_cycle,
+        )
+        if not trainer.agent.replay.can_be_drawn:
+            return {}
         # Calls of two sizes only, since each size is compiled.
         sizes = [per_call] * (updates // per_call) + [1] * (updates % per_call)
-        for size in sizes if agent.replay.can_be_drawn else ():
-            for name, value in agent.learn(size).items():
-                means[name] = means.get(name, 0.0) + value * size / updates
-        self._trainer.log_learning(means)
-        return means
+        return _mean_metrics([trainer.learn(1, size)[0] for size in sizes], sizes)
 
     def save(self, path: PathLike) -> None:
         """Writes everything, replay included, to a folder; an earlier save there is replaced."""
         folder = Path(path).expanduser().resolve()
-        checkpoints.write(folder, self._trainer.state() | {"stream": self._loop.state})
+        checkpoints.write(folder, self._trainer.state())
 
     def export(self, path: PathLike) -> None:
         """Writes the policy as a SavedModel, for `tfrl.load` or TensorFlow Serving."""
         folder, trainer = Path(path).expanduser().resolve(), self._trainer
         atomic.refuse_unless_own(folder, exports.own_files, "a tfrl export")
-        calibrate(trainer, evaluator=None)
+        trainer.agent.prepare_policy()
+        if self._loop:  # A run calibrates its own last policy, on new episodes.
+            Calibration(evaluator=None).calibrate(trainer)
         exporting.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
 
     def _begin(
@@ -191,13 +207,24 @@ class Agent:
         continues_logs = folder is not None and any((folder.path / x).exists() for x in own_logs)
         if folder and not continues_logs:
             folder.refuse_unless_free()
-        self._trainer = Trainer(plan, state, continues_logs, say if progress else silence)
-        self._loop = OwnLoop(self._trainer, state["stream"] if state else None)
+        plan, agent = start_agent(plan, state)
+        logs = open_logs(
+            plan, agent.steps, folder, state["logs"] if state and continues_logs else None
+        )
+        weakref.finalize(self, logs.close)
+        tell = say if progress else silence
+        self._loop = OwnLoop(agent, plan, logs, state["stream"] if state else {})
+        self._trainer = Trainer(plan, agent, logs, self._loop, [Curves(tell)])
         self.reset()
-        self._trainer.say_what_was_chosen()
-        weakref.finalize(self, self._trainer.logs.close)
-        if folder:
-            self._trainer.write_to(folder)
+        tell("\n".join(plan.describe()))
+
+    def _own_loop(self, verb: str) -> OwnLoop:
+        if self._loop is None:
+            raise UsageError(
+                f"A callback cannot make the run's agent {verb}. For an agent of your own, use "
+                "progress.agent.save(path) and Agent.restore(path)."
+            )
+        return self._loop
 
     def _read(self, observation: Any, argument: str) -> Arrays:
         try:
@@ -216,3 +243,12 @@ class Agent:
             raise UsageError(
                 f"At step {self.steps}, in the argument {argument}: {error}."
             ) from None
+
+
+def _mean_metrics(cycles: list[dict[str, float]], sizes: list[int]) -> dict[str, float]:
+    means: dict[str, float] = {}
+    total = sum(sizes)
+    for metrics, size in zip(cycles, sizes, strict=True):
+        for name, value in metrics.items():
+            means[name] = means.get(name, 0.0) + value * size / total
+    return means

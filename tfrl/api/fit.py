@@ -1,28 +1,28 @@
 """`tfrl.fit`, and the finished run that it returns."""
 
-import contextlib
 import dataclasses
 import functools
 import html
 import importlib.util
 import os
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from tfrl.api.callbacks import UsersCallback, UsersCallbacks
 from tfrl.api.introspection import listing_keywords
 from tfrl.api.keywords import Keywords
 from tfrl.api.policy import Policy, load
 from tfrl.common.errors import RunError, import_extra
-from tfrl.common.terminal import say, silence
+from tfrl.common.terminal import say
 from tfrl.envs.factory import EnvLike
 from tfrl.evaluation.verdict import verdict
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import Config
-from tfrl.training.loop import Callback
-from tfrl.training.opening import open_run
-from tfrl.training.progress import ProgressDisplay
+from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
+from tfrl.training.trainer import CallbackError
 
 if TYPE_CHECKING:
     from tfrl.api.display import ShownFigure
@@ -75,35 +75,40 @@ def fit(
     logdir: str | os.PathLike[str] | None = None,
     config: str | Path | None = None,
     resume: bool = False,
-    callback: Callback | None = None,
+    callback: UsersCallback | Sequence[UsersCallback] | None = None,
     progress: bool = True,
     **settings: Unpack[Keywords],
 ) -> Run:
     """Trains as `python -m tfrl.train` does, with any setting as a keyword.
 
     `callback(progress)` is called after every step of the environments, and returns True to
-    stop. Ctrl-C and SIGTERM take their usual effect once the run is checkpointed and exported.
-    A progress bar, notes and the verdict go to stderr, unless `progress` is False.
+    stop. It may be a list of such functions. Ctrl-C and SIGTERM take their usual effect once the
+    run is checkpointed and exported. A progress bar, notes and the verdict go to stderr, unless
+    `progress` is False.
     """
     named = {name: value for name, value in (("agent", agent), ("env", env)) if value is not None}
-    run, tell = None, say if progress else silence
-    with (
-        StopSignals() as signals,
-        open_run({**named, **settings}, config, logdir, resume, say=tell) as loop,
-    ):
-        loop.announce(tell)
-        with contextlib.ExitStack() as parts:
-            watchers = [callback] if callback else []
-            if progress:
-                display = ProgressDisplay(loop.step, loop.trainer.plan.config.steps)
-                watchers.append(parts.enter_context(contextlib.closing(display)))
-            summary = loop.run(lambda news: any([watch(news) for watch in watchers]), signals)
-        tell("\n".join(verdict(summary)))
-        if not loop.is_finished:
-            tell(f"To go on, call fit again with logdir={str(loop.folder.path)!r} and resume=True.")
-        run = Run(loop.folder.path, loop.step, loop.trainer.plan.config, summary)
+    callbacks, result, raised = [UsersCallbacks(callback)] if callback else [], None, None
+    with StopSignals() as signals:
+        try:
+            result = train(
+                {**named, **settings},
+                config,
+                logdir,
+                resume,
+                signals,
+                progress=progress,
+                callbacks=callbacks,
+            )
+        except CallbackError as error:
+            raised = error.__cause__
+    if raised:
+        raise raised
+    if result and progress:
+        say("\n".join(verdict(result.summary)))
+        if not result.is_finished:
+            say(f"To go on, call fit again with logdir={str(result.logdir)!r} and resume=True.")
     if signals.received:
         signal.raise_signal(signals.received)
-    if run is None:
+    if result is None:
         raise RunError("A signal stopped the run before it could write a checkpoint.")
-    return run
+    return Run(result.logdir, result.summary["step"], result.config, result.summary)

@@ -9,7 +9,7 @@ from tfrl.config.fields import AUTO, Setting
 from tfrl.config.files import Layer
 from tfrl.config.values import as_typed
 from tfrl.training.config import SCHEMA, applies_to, resolve
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 _BRIEF = {
     "agent": ("NAME", f"auto chooses one. Or: {', '.join(AGENTS)}."),

@@ -5,15 +5,11 @@ python -m tfrl.train --agent=auto --env=my_code:MyEnv --steps=200000
 python -m tfrl.train --logdir=runs/my-run --resume
 """
 
-import contextlib
-
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
 from tfrl.cli.terminal import command_line
-from tfrl.common.terminal import say
 from tfrl.evaluation.verdict import verdict
-from tfrl.training.opening import open_run
-from tfrl.training.progress import ProgressDisplay
+from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 
 
@@ -25,12 +21,10 @@ def run(given: Flags) -> int:
 
 def _train(given: Flags, signals: StopSignals) -> None:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
-    with open_run(settings_among(given), *where, given.get("address"), say) as loop:
-        config, logdir = loop.trainer.plan.config, loop.folder.path
-        loop.announce(say)
-        with contextlib.closing(ProgressDisplay(loop.step, config.steps)) as display:
-            summary = loop.run(display, signals)
-
+    result = train(
+        settings_among(given), *where, signals, progress=True, address=given.get("address")
+    )
+    logdir, config, summary = result
     print("\n".join(verdict(summary)))
     print("  Inspect: ", command_line("tensorboard", f"--logdir={logdir}"))
     verb = "evaluate" if config.env else "serve"
@@ -38,7 +32,7 @@ def _train(given: Flags, signals: StopSignals) -> None:
         f"  {verb.title()}:".ljust(11),
         command_line("python", "-m", f"tfrl.{verb}", f"--model={logdir}"),
     )
-    if not loop.is_finished:
+    if not result.is_finished:
         flags = [
             f"--logdir={logdir}",
             *[f"--address={given.get('address')}"] * ("address" in given),

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.calibration.transitions import Transitions
 from tfrl.common import arrays, importing
 from tfrl.common.arrays import Arrays
-from tfrl.common.errors import suggestion
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
 from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
@@ -25,6 +23,7 @@ from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 
 # "random", or a function from an observation to an action.
 Baseline = str | Callable[[Any], Any]
+VALIDATION, TEST = "periodic evaluation", "test"  # These names seed the streams.
 _UNCERTAINTY = ("q_std", "noise_std", "novelty")
 
 
@@ -215,44 +214,20 @@ class _OutOfTime(Exception):
     pass
 
 
-class PeriodicEvaluation:
-    """A run's evaluations, which all play the same episodes."""
+class EpisodeStream:
+    """Episodes that are the same each time, and that no other stream of the run plays.
 
-    def __init__(self, evaluator: Evaluator, episodes: int, run_seed: int) -> None:
-        self.evaluator, self._episodes = evaluator, episodes
-        self._seed = derive_seed(run_seed, "periodic evaluation")
-        self._unseen_info_keys = set(evaluator.protocol.info_keys)
+    Every choice rests on `VALIDATION`. The verdict alone plays `TEST`, so no choice flatters it.
+    """
+
+    def __init__(self, evaluator: Evaluator, run_seed: int, name: str) -> None:
+        self.evaluator, self._seed = evaluator, derive_seed(run_seed, name)
+
+    def score(self, policy: Predictor, episodes: int) -> Evaluation:
+        return self.evaluator.run(policy, episodes, self._seed)
 
     def baseline_returns(self, baseline: Baseline, episodes: int, seconds: float) -> list[float]:
         return self.evaluator.baseline_returns(baseline, episodes, self._seed, seconds)
-
-    def note_info_keys(self, episodes: Sequence[dict[str, float]]) -> None:
-        for row in episodes if self._unseen_info_keys else ():
-            self._unseen_info_keys -= {key for key, value in row.items() if not math.isnan(value)}
-
-    def run(self, policy: Predictor, episodes: int | None = None) -> Evaluation:
-        result = self.evaluator.run(policy, episodes or self._episodes, self._seed)
-        seen = self.evaluator.info_keys_seen()
-        for key in sorted(self._unseen_info_keys):
-            if all(map(math.isnan, result.info[key])):
-                warnings.warn(
-                    f"info_keys: no episode so far had a value for '{key}'.{suggestion(key, seen)} "
-                    f"The keys of info are: {', '.join(seen) or 'none'}.",
-                    stacklevel=1,
-                )
-        self._unseen_info_keys.clear()
-        return result
-
-
-def steps_of(transitions: Transitions, moves: Sequence[Move]) -> Arrays:
-    before = arrays.stack([move.observation for move in moves])
-    after = arrays.stack([move.outcome.next_observation for move in moves])
-    return transitions.of_stored(before, [move.action for move in moves], after)
-
-
-def is_whole(move: Move) -> bool:
-    """False for a terminal step that gave no observation."""
-    return move.outcome.next_observation is not move.observation
 
 
 def find_baseline(given: Baseline) -> Baseline | None:

@@ -1,13 +1,22 @@
-"""How a run ended, as `summary.json` and as a few plain lines."""
+"""How a run ended: against its baseline, as `summary.json`, and as a few plain lines."""
 
 import dataclasses
+import statistics
+import time
+import warnings
 from typing import Any
 
+from tfrl.envs.validation import EnvFault
+from tfrl.evaluation.episodes import Baseline, EpisodeStream, Predictor
 from tfrl.evaluation.findings import Finding
 from tfrl.evaluation.scores import Evaluation
 
 Summary = dict[str, Any]
 
+# The baseline may take this share of the run's time, or these seconds if that is more. For a second
+# look, the policy may take the same share of the steps.
+_BASELINE_SHARE, _BASELINE_SECONDS = 0.05, 2.0
+_SECOND_LOOK = 10  # Times as many episodes, at most.
 _REASONS = {
     "steps": "Finished at step {step:,}.",
     "stop_at_return": "Finished at step {step:,}, when an evaluation reached stop_at_return.",
@@ -18,6 +27,33 @@ _REASONS = {
 }
 
 
+def compare(
+    stream: EpisodeStream,
+    policy: Predictor,
+    scores: Evaluation,
+    baseline: Baseline,
+    run_steps: int,
+    run_seconds: float,
+) -> Evaluation:
+    """Looks a second time, at more episodes, if chance could explain the first result."""
+    seconds = max(_BASELINE_SECONDS, _BASELINE_SHARE * run_seconds)
+    deadline, compared = time.monotonic() + seconds, scores
+    affordable = int(_BASELINE_SHARE * run_steps / statistics.fmean(scores.lengths))
+    try:
+        returns = stream.baseline_returns(baseline, scores.episodes, seconds)
+        compared = dataclasses.replace(scores, baseline_returns=returns)
+        low, high = compared.advantage_interval or (0, 0)
+        if low < 0 < high and len(returns) == scores.episodes < affordable / 2:
+            episodes = min(affordable, _SECOND_LOOK * scores.episodes)
+            returns = stream.baseline_returns(baseline, episodes, deadline - time.monotonic())
+            if len(returns) > scores.episodes:
+                longer = stream.score(policy, len(returns))
+                compared = dataclasses.replace(longer, baseline_returns=returns)
+    except EnvFault as fault:  # The run itself is sound, so this must not fail it.
+        warnings.warn(f"The baseline could not be played: {fault}", stacklevel=1)
+    return compared
+
+
 def summarize(
     facts: dict[str, Any],
     stop_reason: str,
@@ -26,6 +62,7 @@ def summarize(
     findings: list[Finding],
 ) -> Summary:
     """`facts` are the run's `agent`, `env`, `device`, `step` and `baseline`."""
+    first_of_each = {finding.code: finding for finding in reversed(findings)}
     scores = ("mean_return", "std_return", "episodes", "confidence_interval")
     lead = ("baseline_mean_return", "mean_advantage", "advantage_interval")
     return {
@@ -34,7 +71,7 @@ def summarize(
         **{name: last and getattr(last, name) for name in scores},
         **{name: compared and getattr(compared, name) for name in lead},
         "baseline_episodes": len(compared.baseline_returns) if compared else 0,
-        "findings": [dataclasses.asdict(finding) for finding in findings],
+        "findings": [dataclasses.asdict(finding) for finding in reversed(first_of_each.values())],
     }
 
 

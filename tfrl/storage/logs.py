@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.storage.events import Events
-from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row
+from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.storage.tables import Table, check_table
 
 _MOST_ACTION_CURVES = 32
@@ -29,6 +29,7 @@ class Logs:
         self._last_point: tuple[float, int, int] | None = None
         self._tables: dict[str, Table] = {}
         self._events: Events | None = None
+        self.last_evaluation: Row | None = None
 
     def open(
         self, folder: Path, info_keys: Sequence[str], hyperparameters: Mapping[str, Any], step: int
@@ -42,6 +43,7 @@ class Logs:
                 folder / name, info_keys, rows, step if self._state else None
             )
         self._events = Events(folder, hyperparameters, self._state.get("events", {}))
+        self.last_evaluation = next(reversed(read_table(folder / EVALUATIONS)), None)
 
     @property
     def wall_seconds(self) -> float:
@@ -54,10 +56,17 @@ class Logs:
         return self._append(EPISODES, step, episodes)
 
     def evaluation(self, step: int, scores: Row) -> Row:
+        self.scalars(step, {f"evaluation/{k}": x for k, x in scores.items() if not math.isnan(x)})
+        self.last_evaluation = self._append(EVALUATIONS, step, [scores])[0]
+        return self.last_evaluation
+
+    def evaluation_at(self, step: int) -> Row | None:
+        last = self.last_evaluation
+        return last if last and last["step"] == step else None
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
         if self._events:
-            tags = {f"evaluation/{name}": x for name, x in scores.items() if not math.isnan(x)}
-            self._events.scalars(step, tags)
-        return self._append(EVALUATIONS, step, [scores])[0]
+            self._events.scalars(step, values)
 
     def learning(self, metrics: Mapping[str, float]) -> None:
         self._add("train/", metrics)
@@ -77,8 +86,7 @@ class Logs:
             then, earlier_step, earlier_updates = self._last_point
             values["speed/steps_per_second"] = (step - earlier_step) / (now - then)
             values["speed/updates_per_second"] = (updates - earlier_updates) / (now - then)
-        if self._events:
-            self._events.scalars(step, values)
+        self.scalars(step, values)
         self._last_point = now, step, updates
         self._sums = {}
         self._action_counts[:] = 0

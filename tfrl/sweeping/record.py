@@ -11,7 +11,7 @@ from tfrl.storage import atomic
 from tfrl.sweeping.space import Space
 from tfrl.training.config import SCHEMA
 from tfrl.training.plan import Plan
-from tfrl.training.request import plan_run
+from tfrl.training.resolve import plan_run
 
 FORMAT_VERSION = 1
 FILE = "sweep.json"

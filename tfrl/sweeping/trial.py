@@ -12,7 +12,7 @@ from tfrl.common.errors import UsageError
 from tfrl.storage import atomic
 from tfrl.storage.folder import RunFolder
 from tfrl.sweeping.record import FAILED, FINISHED, STOPPED
-from tfrl.training.opening import open_run
+from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 
 STOP_FILE = ".tfrl-stop"  # The sweep's request to checkpoint and end.
@@ -32,9 +32,8 @@ def run_trial(settings: dict[str, Any], logdir: Path) -> tuple[str, str]:
             folder = RunFolder(logdir)
             with folder.claimed(_SECONDS_FOR_A_LOST_PROCESS_TO_END):
                 has_begun = folder.holds_a_run()
-            with open_run({} if has_begun else settings, None, logdir, resume=True) as loop:
-                loop.run(None, signals)
-            return FINISHED if loop.is_finished or not signals.received else STOPPED, ""
+            result = train({} if has_begun else settings, None, logdir, True, signals)
+            return FINISHED if result.is_finished or not signals.received else STOPPED, ""
         return STOPPED, ""
     except Exception as error:
         try:

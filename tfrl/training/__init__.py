@@ -1,1 +1,1 @@
-"""A run from start to end: check the request, open the run, loop and evaluate."""
+"""A run from start to end: a request becomes a plan, and a trainer carries it out."""

@@ -16,8 +16,7 @@ from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
 from tfrl.envs.random_play import RandomPlayer, global_generators_kept
 from tfrl.evaluation import findings
 from tfrl.evaluation.findings import Finding
-from tfrl.training.matching import fitting_agents
-from tfrl.training.request import open_plan
+from tfrl.training.resolve import fitting_agents, open_plan
 
 _SECONDS, _MOST_EPISODES = 2.0, 100
 _STEPS_TO_JUDGE_AN_ENDING = 1_000

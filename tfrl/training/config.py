@@ -23,7 +23,7 @@ from tfrl.envs.settings import EnvironmentSettings
 from tfrl.experience.settings import ReplaySettings
 from tfrl.networks.settings import InputSettings
 from tfrl.spaces.settings import SpaceSettings
-from tfrl.storage.migrations.settings import added_since
+from tfrl.storage.migrations import added_since
 from tfrl.training.settings import USUAL_STEPS, EvaluationSettings, LoopSettings, RunSettings
 
 _FOR_EVERY_AGENT = (

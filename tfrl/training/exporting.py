@@ -6,7 +6,7 @@ from tfrl.backend.devices import open_device
 from tfrl.common.errors import RunError
 from tfrl.storage import atomic, exporting, exports, portable
 from tfrl.storage.weights import find_weights
-from tfrl.training.request import plan_stored_agent
+from tfrl.training.resolve import plan_stored_agent
 
 
 def export_weights(source: Path, output: Path, kind: str, torso: str | None) -> int:

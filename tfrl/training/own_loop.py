@@ -1,6 +1,6 @@
 """Follows the one stream of experience in a user's own loop, whose calls may come in any order."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,7 +8,12 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.envs.vector import Step
 from tfrl.spaces.masks import MASK, allowing_all
-from tfrl.training.trainer import Trainer
+from tfrl.storage.logs import Logs
+from tfrl.training.collectors import Collector, Move
+from tfrl.training.plan import Plan
+
+if TYPE_CHECKING:
+    from tfrl.agents.replay_agent import ReplayAgent
 
 _THE_STREAM = np.array([True])
 _NEW_STREAM: dict[str, Any] = {
@@ -21,24 +26,30 @@ _NEW_STREAM: dict[str, Any] = {
 }
 
 
-class OwnLoop:
+class OwnLoop(Collector):
     """Observations and actions are batches of one."""
 
-    def __init__(self, trainer: Trainer, state: dict[str, Any] | None) -> None:
-        self._trainer, self._agent = trainer, trainer.agent
-        self._interface = trainer.plan.interface
-        self.state = _NEW_STREAM | (state or {})
+    def __init__(
+        self, agent: "ReplayAgent", plan: Plan, logs: Logs, stream: dict[str, Any]
+    ) -> None:
+        super().__init__(agent)
+        self._interface, self._logs = plan.interface, logs
+        self._is_on_policy = plan.agent.experience.is_on_policy
+        self._stream = _NEW_STREAM | stream
+
+    def state(self) -> dict[str, Any]:
+        return {"stream": self._stream}
 
     def act(self, observation: Arrays) -> np.ndarray:
         # With an action still to be observed, a caller is acting ahead, and no break shows yet.
-        if not self.state["unobserved_actions"] and self._breaks_off(observation):
+        if not self._stream["unobserved_actions"] and self._breaks_off(observation):
             self._start_afresh()
         action = self._agent.act(observation)
-        self.state["unobserved_actions"] += 1
-        self.state["choice"] = {"observation": observation, "action": action}
+        self._stream["unobserved_actions"] += 1
+        self._stream["choice"] = {"observation": observation, "action": action}
         return action
 
-    def observe(
+    def move(
         self,
         before: Arrays,
         action: np.ndarray,
@@ -46,35 +57,35 @@ class OwnLoop:
         after: Arrays,
         terminated: bool,
         truncated: bool,
-    ) -> None:
+    ) -> Move:
         if self._breaks_off(before):
             self._start_afresh()
             self._agent.break_episodes(_THE_STREAM)
-            self._trainer.logs.episodes(self._agent.steps, [self._finished_episode()])
+            self._logs.episodes(self._agent.steps, [self._finished_episode()])
         before, action = self._as_chosen(before, action)
-        state, ended = self.state, terminated or truncated
+        state, ended = self._stream, terminated or truncated
         state |= {"observation": after, "noise_restarted": False, "choice": None}
         state["return"] += reward
         state["length"] += 1
         state["unobserved_actions"] = max(0, state["unobserved_actions"] - 1)
         episodes = [self._finished_episode()] if ended else []
         flags = np.array([terminated]), np.array([ended])
-        self._trainer.observe(
-            before, action, Step(after, np.array([reward]), *flags, after, episodes)
-        )
+        return Move(before, action, Step(after, np.array([reward]), *flags, after, episodes))
 
     def _as_chosen(self, observation: Arrays, action: np.ndarray) -> tuple[Arrays, np.ndarray]:
         """Adds what only `act` knew: the mask, and an action before it was clipped or rounded."""
-        choice, actions = self.state["choice"], self._interface.actions
+        choice, actions = self._stream["choice"], self._interface.actions
         if choice and arrays.equal(observation, choice["observation"]):
             is_as_chosen = np.array_equal(
                 actions.from_env(actions.to_env(choice["action"])[0]), action[0]
             )
-            is_exact = is_as_chosen and self._trainer.experience.is_on_policy
+            is_exact = is_as_chosen and self._is_on_policy
             return choice["observation"], choice["action"] if is_exact else action
         if self._interface.is_masked:
             every = {MASK: allowing_all(actions)[None]}
-            observation = self.state["observation"] if self.state["length"] else observation | every
+            observation = (
+                self._stream["observation"] if self._stream["length"] else observation | every
+            )
         if self._agent.model.memory_width:
             self._agent.act(observation)  # For the memory after it.
         return observation, action
@@ -82,16 +93,16 @@ class OwnLoop:
     def _breaks_off(self, observation: Arrays) -> bool:
         """Whether a new episode has begun with no flag to say so."""
         leaves = {name: values for name, values in observation.items() if name != MASK}
-        return self.state["length"] > 0 and not arrays.equal(leaves, self.state["observation"])
+        return self._stream["length"] > 0 and not arrays.equal(leaves, self._stream["observation"])
 
     def _start_afresh(self) -> None:
-        if not self.state["noise_restarted"]:
-            self.state["noise_restarted"] = True
+        if not self._stream["noise_restarted"]:
+            self._stream["noise_restarted"] = True
             self._agent.acting.end_episodes(_THE_STREAM)
 
     def _finished_episode(self) -> dict[str, float]:
-        episode = {name: self.state[name] for name in ("return", "length")}
-        self.state |= {name: _NEW_STREAM[name] for name in episode}
+        episode = {name: self._stream[name] for name in ("return", "length")}
+        self._stream |= {name: _NEW_STREAM[name] for name in episode}
         return episode
 
 

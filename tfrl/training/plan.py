@@ -16,6 +16,7 @@ from tfrl.backend.settings import DeviceSettings
 from tfrl.calibration.transitions import Transitions
 from tfrl.common.errors import UsageError
 from tfrl.common.seeding import derive_seed, generator
+from tfrl.config.values import as_typed
 from tfrl.datasets.dataset import Dataset
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.factory import EnvFactory
@@ -74,7 +75,7 @@ class Plan:
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))
 
-    @property
+    @functools.cached_property
     def agent(self) -> AgentSpec:
         config, algorithm = self.config, AGENTS[self.config.agent]
         return AgentSpec(
@@ -126,6 +127,20 @@ class Plan:
             mixed_precision=False,
         )
         return plan.agent, plan.environments
+
+    def describe(self) -> list[str]:
+        """How the task was read, and what was chosen for it."""
+        lines = []
+        if self.traits.why_lone and not self.agent.experience.is_offline:
+            lines.append(
+                "There is one copy of the environment in this process, because "
+                f"{self.traits.why_lone}. Evaluation waits for an episode's end."
+            )
+        read = [*(self.dataset.describe() if self.dataset else []), *self.interface.describe()]
+        lines += [f"  {line}" for line in read]
+        if pairs := [f"{name}={as_typed(value)}" for name, value in self.chosen.items()]:
+            lines.append(f"Chosen for this task: {' '.join(pairs)}")
+        return lines
 
     def record(self) -> dict[str, Any]:
         """What an export says about itself."""

@@ -1,132 +1,166 @@
-"""An agent with its logs: what the run loop and the user's own loop have in common."""
+"""The training loop: act, step, store, learn, and tell the callbacks."""
 
-import warnings
-from typing import Any
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfrl.common.arrays import Arrays
-from tfrl.common.schedules import is_due
-from tfrl.common.terminal import Say
-from tfrl.config.values import as_typed
-from tfrl.envs.vector import Step
-from tfrl.evaluation.findings import (
-    Finding,
-    about_rewards,
-    about_the_simulator,
-    about_values,
-    no_updates,
-)
-from tfrl.spaces.actions import DiscreteActions
-from tfrl.storage.folder import RunFolder
+from tfrl.envs.probe import LONGEST_EPISODE
+from tfrl.evaluation.episodes import Predictor
 from tfrl.storage.log_reading import Row
 from tfrl.storage.logs import Logs
+from tfrl.training.collectors import Collector, Move
 from tfrl.training.plan import Plan
-from tfrl.training.starting import start_agent
+from tfrl.training.signals import StopSignals
 
-# The share of categorical targets outside the value range that earns a warning.
-_MANY_CLIPPED_TARGETS = 0.2
+if TYPE_CHECKING:
+    from tfrl.agents.replay_agent import ReplayAgent
+
+
+class Callback:
+    """Does one job beside the loop. At each hook, a trainer's callbacks are called in order."""
+
+    def on_start(self, trainer: "Trainer") -> None:
+        """Before the first step."""
+
+    def on_step(self, trainer: "Trainer") -> None:
+        """After a step of all environments, and its updates."""
+
+    def on_stop(self, trainer: "Trainer") -> None:
+        """After the last step. A resumed run goes on from the state that this leaves."""
+
+    def on_end(self, trainer: "Trainer") -> None:
+        """For what only a run that ends here does, and a resumed run must not remember."""
+
+    def on_error(self, trainer: "Trainer", error: BaseException) -> None:
+        """In place of the hooks that are left."""
+
+    def state(self) -> dict[str, Any]:
+        """Its entries in a checkpoint."""
+        return {}
+
+
+class CallbackError(Exception):
+    """Carries what a user's callback raised, so that it is not taken for a fault of the run."""
 
 
 class Trainer:
     def __init__(
-        self, plan: Plan, state: dict[str, Any] | None, continues_logs: bool, say: Say
+        self,
+        plan: Plan,
+        agent: "ReplayAgent",
+        logs: Logs,
+        collector: Collector,
+        callbacks: Sequence[Callback],
+        signals: StopSignals | None = None,
     ) -> None:
-        """Starts TensorFlow and builds the agent, from a checkpoint's `state` if there is one."""
-        self.plan, self.agent = start_agent(plan, state)
-        self.experience, actions = plan.agent.experience, plan.interface.actions
-        choices = actions.size if isinstance(actions, DiscreteActions) else 0
-        self.logs = Logs(choices, state["logs"] if state and continues_logs else None)
-        self._log_every_steps = plan.config.log_every_steps
-        self._say, self._said = say, set[str]()
-        self._mean_value = 0.0  # In the latest updates.
-        # Sparse rewards take a while to find, so their absence is no news before this.
-        self._patient_until_step = max(self.experience.ratio.warmup_steps, plan.config.steps // 5)
+        self.plan, self.agent, self.logs, self.collector = plan, agent, logs, collector
+        self.callbacks, self._signals = callbacks, signals or StopSignals()
+        self._updates_per_cycle = plan.agent.experience.ratio.updates_per_cycle
+        self._stop_reason: str | None = None
+        self._give_up_at = math.inf
+        self.previous_step = agent.steps
+        self.episodes: list[Row] = []  # Those that this step ended.
+        self.evaluation: Row | None = None  # If one ran at this step.
+        self.metrics: dict[str, float] = {}  # Of the latest updates.
 
-    def say_what_was_chosen(self) -> None:
-        dataset = self.plan.dataset
-        read = [*(dataset.describe() if dataset else []), *self.plan.interface.describe()]
-        if self.plan.traits.why_lone and not self.experience.is_offline:
-            self._say(
-                f"There is one copy of the environment in this process, because "
-                f"{self.plan.traits.why_lone}. Evaluation waits for an episode's end."
-            )
-        self._say("\n".join(f"  {line}" for line in read))
-        if pairs := [f"{name}={as_typed(value)}" for name, value in self.plan.chosen.items()]:
-            self._say(f"Chosen for this task: {' '.join(pairs)}")
+    def train(self) -> None:
+        try:
+            self._tell("on_start")
+            while not self.is_stopping:
+                move = self.collector.next_move(self.act)  # Acts, and steps the environments.
+                if move:
+                    self.store(move)
+                self.learn(self.collector.cycles_due())
+                if move and move.step.fault:
+                    raise move.step.fault
+                self.end_step()
+            self._tell("on_stop")
+            self._tell("on_end")
+        except BaseException as error:
+            with contextlib.ExitStack() as hooks:  # Each is called, even if an earlier one raises.
+                for callback in reversed(self.callbacks):
+                    hooks.callback(callback.on_error, self, error)
+            raise
 
-    def say_what_is_known_already(self) -> None:
-        config = self.plan.config
-        for finding in about_the_simulator(self.plan.traits, self.plan.interface):
-            self._warn_early(finding)
-        ratio, learns_at_once = (
-            self.experience.ratio,
-            self.experience.is_on_policy or self.experience.is_offline,
-        )
-        last_cycle_at = config.steps - (
-            0 if config.num_actors or learns_at_once else config.num_envs
-        )
-        if ratio.updates_until(last_cycle_at) + 1e-9 < ratio.updates_per_cycle:
-            self._warn_early(no_updates(config.steps, self.experience))
+    def act(self, observations: Arrays) -> np.ndarray:
+        """Runs the updates that are due in the same compiled call."""
+        actions, metrics = self.agent.learn_and_act(observations)
+        self._note(metrics)
+        return actions
 
-    def hint_about_the_mask(self) -> str:
-        is_unused = self.plan.traits.offers_mask and not self.plan.interface.is_masked
-        return "If the action was illegal, start a new run with action_mask=true. " * is_unused
+    def store(self, move: Move) -> None:
+        self.agent.observe(*move)
+        stepped = move.step.stepped
+        self.logs.actions(move.actions if stepped is None else move.actions[stepped])
+        self.episodes = self.logs.episodes(self.step, move.step.episodes)
 
-    def findings(self) -> list[Finding]:
-        """What training alone shows."""
-        agent, rewards = self.agent, self.agent.replay.rewards
-        return [
-            *about_the_simulator(self.plan.traits, self.plan.interface),
-            *(about_rewards(rewards, agent.steps) if self.experience.needs_outcomes else ()),
-            *about_values(self._mean_value, rewards, agent.gradient_steps),
-        ]
+    def learn(self, cycles: int, updates: int | None = None) -> list[dict[str, float]]:
+        """Returns the metrics of each cycle, which has `updates` if that is given."""
+        size = updates or self._updates_per_cycle
+        return [self._note(self.collector.learn(size)) for _ in range(cycles)]
 
-    def write_to(self, folder: RunFolder) -> None:
-        settings = self.plan.config.as_dict()
-        folder.write_config(settings, self.plan.notes())
-        self.logs.open(folder.path, settings["info_keys"], settings, self.agent.steps)
+    def end_step(self) -> None:
+        for callback in self.callbacks:
+            callback.on_step(self)
+        self.previous_step, self.episodes, self.evaluation = self.step, [], None
 
-    def observe(
-        self, observations: Arrays, actions: np.ndarray, step: Step, actor: int | None = None
-    ) -> list[Row]:
-        """Stores and logs a step, and returns the rows of the episodes that it ended."""
-        agent, before = self.agent, self.agent.steps
-        agent.observe(observations, actions, step, actor)
-        self.logs.actions(actions if step.stepped is None else actions[step.stepped])
-        rows = self.logs.episodes(agent.steps, step.episodes)
-        self.log_progress(before)
-        return rows
+    @property
+    def step(self) -> int:
+        return self.agent.steps
 
-    def log_progress(self, since_step: int) -> None:
-        agent = self.agent
-        if is_due(self._log_every_steps, since_step, agent.steps):
-            self.logs.point(agent.steps, agent.gradient_steps, agent.metrics())
-            for finding in self.findings():
-                if finding.code != "no_reward" or agent.steps >= self._patient_until_step:
-                    self._warn_early(finding)
+    def stop(self, reason: str) -> None:
+        """Asks the loop to end. The first reason stands."""
+        if self._stop_reason is None:
+            longest = self.plan.config.eval_max_episode_steps or LONGEST_EPISODE
+            self._stop_reason, self._give_up_at = reason, self.step + longest
 
-    def log_learning(self, metrics: dict[str, float]) -> None:
-        self.logs.learning(metrics)
-        self._mean_value = metrics.get("q_mean", self._mean_value)
-        if metrics.get("clipped_targets", 0) > _MANY_CLIPPED_TARGETS:
-            warnings.warn(
-                "Many targets lie outside the atoms' range. Widen value_min and value_max, or "
-                "leave them and reward_scale on auto.",
-                stacklevel=1,
-            )
+    @property
+    def stop_reason(self) -> str | None:
+        return self._stop_reason or ("signal" if self.is_interrupted else None)
+
+    @property
+    def is_interrupted(self) -> bool:
+        """A signal leaves time to keep the work, and none to play episodes."""
+        return self._signals.received is not None
+
+    @property
+    def is_stopping(self) -> bool:
+        """An environment that may not be reset in mid-episode plays on, unless it never ends."""
+        if self._stop_reason is None or self.is_interrupted:
+            return self.is_interrupted
+        return not self.collector.steps_into_episode or self.step >= self._give_up_at
+
+    @property
+    def revision(self) -> tuple[int, Any]:
+        """Changes whenever the policy does: with a step, and when it is calibrated."""
+        return self.step, self.agent.policy.calibration.moment
+
+    def frozen_policy(self) -> Predictor:
+        """The policy as it would be exported now, with the environment free for it to play in."""
+        self.agent.prepare_policy()
+        self.collector.free_the_environment()
+        return Predictor(self.agent.policy.interface, self.agent.policy.predict)
 
     def export_record(self) -> dict[str, Any]:
-        return self.plan.record() | {"step": self.agent.steps}
+        return self.plan.record() | {"step": self.step}
 
     def state(self) -> dict[str, Any]:
-        return {
-            "plan": self.plan.description(),
-            "agent": self.agent.state(),
-            "logs": self.logs.state(),
-        }
+        state = {"plan": self.plan.description(), "agent": self.agent.state()}
+        state |= {"logs": self.logs.state(), **self.collector.state()}
+        for callback in self.callbacks:
+            state |= callback.state()
+        return state
 
-    def _warn_early(self, finding: Finding) -> None:
-        if finding.code not in self._said:
-            self._said.add(finding.code)
-            self._say(f"{finding.code}: {finding.message}")
+    def _note(self, metrics: dict[str, float]) -> dict[str, float]:
+        if metrics:
+            self.metrics = metrics
+            self.logs.learning(metrics)
+        return metrics
+
+    def _tell(self, hook: str) -> None:
+        for callback in self.callbacks:
+            getattr(callback, hook)(self)

@@ -9,14 +9,18 @@ from typing import Any
 
 from tfrl.common.terminal import say
 from tfrl.evaluation.verdict import number
+from tfrl.training.trainer import Callback, Trainer
 
 _SECONDS_PER_LINE = 30
 _RECENT_EPISODES = 20
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
-class ProgressDisplay:
-    def __init__(self, start: int, total: int) -> None:
+class ProgressBar(Callback):
+    _bar: Any = None
+
+    def on_start(self, trainer: Trainer) -> None:
+        start, total = trainer.step, trainer.plan.config.steps
         self._returns: collections.deque[float] = collections.deque(maxlen=_RECENT_EPISODES)
         self._score = ""
         self._total = total
@@ -32,19 +36,25 @@ class ProgressDisplay:
             bar_format=_BAR,
         )
 
-    def __call__(self, progress: Any) -> None:
-        self._returns.extend(episode["return"] for episode in progress.episodes)
-        if progress.evaluation:
-            self._score = f"evaluation {number(progress.evaluation['mean_return'])}"
+    def on_step(self, trainer: Trainer) -> None:
+        self._returns.extend(episode["return"] for episode in trainer.episodes)
+        if trainer.evaluation:
+            self._score = f"evaluation {number(trainer.evaluation['mean_return'])}"
         if not self._bar.disable:
-            if progress.episodes or progress.evaluation:
+            if trainer.episodes or trainer.evaluation:
                 self._bar.set_postfix_str(", ".join(self._results()), refresh=False)
-            self._bar.update(progress.step - self._bar.n)
-        elif progress.evaluation or time.monotonic() - self._last_line > _SECONDS_PER_LINE:
-            self._print_line(progress.step)
+            self._bar.update(trainer.step - self._bar.n)
+        elif trainer.evaluation or time.monotonic() - self._last_line > _SECONDS_PER_LINE:
+            self._print_line(trainer.step)
 
-    def close(self) -> None:
+    def on_end(self, trainer: Trainer) -> None:
+        if trainer.evaluation:
+            self.on_step(trainer)
         self._bar.close()
+
+    def on_error(self, trainer: Trainer, error: BaseException) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
     def _results(self) -> list[str]:
         recent = f"return {number(statistics.fmean(self._returns))}" if self._returns else ""

@@ -1,29 +1,35 @@
-"""Checks what a user asks for, and makes a plan of it, before TensorFlow is imported."""
+"""Resolves what a user asks for into a plan, before TensorFlow is imported."""
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gymnasium import Space
 
 from tfrl.algorithms import AGENTS
+from tfrl.algorithms.declaration import Task
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.common.fingerprints import fingerprint
 from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer, merged, read_config
 from tfrl.config.values import parse_mapping
-from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.dataset import Dataset, Wanted
+from tfrl.datasets.reading import read_dataset
 from tfrl.envs.factory import EnvFactory, env_name, find_env, find_env_like, without_state
 from tfrl.envs.probe import ProbedEnv, Traits, probe_env, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.episodes import find_baseline
+from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.networks.settings import BUILT_IN_TORSOS
+from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
 from tfrl.spaces.settings import SpaceSettings
+from tfrl.storage import migrations
 from tfrl.storage.log_reading import COLUMNS
 from tfrl.storage.weights import settings_behind
 from tfrl.training.config import (
@@ -34,21 +40,13 @@ from tfrl.training.config import (
     resolve_resumed,
     resolve_spaces,
 )
-from tfrl.training.matching import (
-    agent_for_the_sources,
-    copies_of,
-    dataset_for,
-    fitting_agent,
-    fitting_in_memory,
-    interface_for,
-    task_of,
-)
 from tfrl.training.plan import Plan
 
 ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso", "baseline")
 _MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
+_COPIES_OF_A_ROLLOUT = 10  # In the store, on its way to the device, and as floats.
 
 
 class _Request(NamedTuple):
@@ -83,11 +81,11 @@ def open_plan(
     reading = resolve_spaces([stored] if stored else layers, source)
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
-    wanted = agent_for_the_sources(wanted, given)
+    wanted = _agent_for_the_sources(wanted, given)
     given |= objects
 
     def interface_of(env: Any) -> Interface:
-        return interface_for(env, fitting_agent(wanted, spaces_of(env)[1]), reading, given)
+        return _interface_for(env, _fitting_agent(wanted, spaces_of(env)[1]), reading, given)
 
     with contextlib.ExitStack() as parts:
         factory = eval_factory = probed = for_evaluation = interface = None
@@ -96,15 +94,15 @@ def open_plan(
             factory, wants_one = factory_for(given), given.get("num_envs") == 1
             probed = parts.enter_context(probe_env(factory, interface_of, wants_one))
             interface = probed.interface
-            found |= {"env": factory.name, "agent": fitting_agent(wanted, interface.actions.space)}
-            found |= copies_of(probed, given, stored)
+            found |= {"env": factory.name, "agent": _fitting_agent(wanted, interface.actions.space)}
+            found |= _copies_of(probed, given, stored)
             if factory.is_atari:
                 found["sticky_actions"] = factory.preprocessing.sticky_actions
-        if dataset := dataset_for(found["agent"], given, reading, interface):
+        if dataset := _dataset_for(found["agent"], given, reading, interface):
             interface = dataset.interface
             fingerprints = _with_the_dataset(fingerprints, dataset, is_resumed=bool(stored))
         assert interface
-        task = task_of(
+        task = _task_of(
             interface, bool(factory and factory.is_atari), probed.time_limit if probed else None
         )
         if stored:
@@ -135,7 +133,7 @@ def open_plan(
             probed.traits if probed else Traits(),
             dataset,
         )
-        yield fitting_in_memory(plan, given), probed, for_evaluation
+        yield _fitting_in_memory(plan, given), probed, for_evaluation
 
 
 def factory_for(given: Mapping[str, Any]) -> EnvFactory:
@@ -154,14 +152,14 @@ def plan_own_loop(
     given = merged(layers)
     if given.get("num_envs", 1) != 1:
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
-    agent, source = fitting_agent(given["agent"], actions), _warm_start_settings(given)
+    agent, source = _fitting_agent(given["agent"], actions), _warm_start_settings(given)
     if AGENTS[agent].experience.is_offline:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
     spaces = Spaces(observations, actions)
-    interface = interface_for(spaces, agent, resolve_spaces(layers, source), given)
-    config = resolve(layers, task_of(interface), source, agent=agent, num_envs=1)
+    interface = _interface_for(spaces, agent, resolve_spaces(layers, source), given)
+    config = resolve(layers, _task_of(interface), source, agent=agent, num_envs=1)
     plan = Plan(config, interface, _own_torso(config, objects), chosen=_chosen(config, given))
-    return with_its_dataset(fitting_in_memory(plan, given))
+    return with_its_dataset(_fitting_in_memory(plan, given))
 
 
 def with_its_dataset(plan: Plan, had_only_a_dataset: bool = False) -> Plan:
@@ -169,7 +167,7 @@ def with_its_dataset(plan: Plan, had_only_a_dataset: bool = False) -> Plan:
     config = plan.config
     # An agent that had no environment took its spaces from the data.
     interface = None if had_only_a_dataset else plan.interface
-    dataset = dataset_for(config.agent, config.as_dict(), config.take(SpaceSettings), interface)
+    dataset = _dataset_for(config.agent, config.as_dict(), config.take(SpaceSettings), interface)
     return dataclasses.replace(plan, dataset=dataset)
 
 
@@ -180,15 +178,146 @@ def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
     if torso is not None:
         is_named = isinstance(torso, str)
         objects["torso"] = importing.import_callable(torso, "The torso") if is_named else torso
-    config = stored_config(description, layers)
+    config = _stored_config(description, layers)
     interface = Interface.from_record(description["record"], config.take(SpaceSettings))
     device_used = _device_used(description["device_used"], layers)
     return Plan(config, interface, _own_torso(config, objects), device_used=device_used)
 
 
-def stored_config(description: dict[str, Any], changes: list[Layer]) -> Config:
+def _stored_config(description: dict[str, Any], changes: list[Layer]) -> Config:
     stored = SCHEMA.parse_all(description["settings"])
     return resolve_resumed(stored, changes, description["observation_kind"])
+
+
+def check_resume(saved: dict[str, Any], plan: Plan) -> None:
+    config, step = plan.config, saved["agent"]["steps"]
+    # The checkpoint has its own copy of the settings, which catches an edited config.yaml.
+    _stored_config(saved["plan"], [Layer(SCHEMA.parse_all(config.as_dict()))])
+    if not plan.interface.record().items() <= saved["plan"]["record"].items():
+        raise UsageError(
+            f"The spaces of {plan.task_name} have changed since this run began. Change them back, "
+            "or start a new run."
+        )
+    # A lone environment plays its last episode to the end, beyond `steps`.
+    if config.steps < min(step, saved["plan"]["settings"]["steps"]):
+        raise UsageError(
+            f"steps is {config.steps}, but this run is already at step {step}. Give a larger "
+            "--steps to extend it."
+        )
+    if saved["agent"]["replay"] is None and config.steps > step:
+        steps = plan.agent.experience.ratio.warmup_steps
+        pause = f" for {steps:,} steps" if steps else ""
+        warnings.warn(
+            f"The checkpoint holds no replay, so learning pauses while it refills{pause}.",
+            stacklevel=1,
+        )
+
+
+def fitting_agents(space: Space, is_offline: bool = False) -> list[str]:
+    actions_for(space)  # Explains a space that no agent can act in.
+    return [
+        name
+        for name, algorithm in AGENTS.items()
+        if algorithm.actions.cover(space) and algorithm.experience.is_offline == is_offline
+    ]
+
+
+def _fitting_agent(agent: str, space: Space) -> str:
+    fitting = fitting_agents(space, agent != AUTO and AGENTS[agent].experience.is_offline)
+    if agent == AUTO:
+        return next(name for name in fitting if name == AGENTS[name].recommended)
+    if agent not in fitting:
+        raise UsageError(f"{agent} cannot act in {space}. These agents can: {', '.join(fitting)}.")
+    return agent
+
+
+def _agent_for_the_sources(agent: str, given: Mapping[str, Any]) -> str:
+    """Refuses an agent that lacks what it learns from. On a dataset alone, `auto` is settled."""
+    offline = [name for name, algorithm in AGENTS.items() if algorithm.experience.is_offline]
+    if agent in offline and not given.get("dataset"):
+        raise UsageError(f"{agent} learns from logged episodes. Name them with --dataset.")
+    if given.get("env") or agent in offline:
+        return agent
+    if not given.get("dataset"):
+        raise UsageError("Name an environment with --env, such as --env=Pendulum.")
+    if agent != AUTO:
+        raise UsageError(
+            f"{agent} needs --env, since on a log alone it overrates actions that were never "
+            f"tried. Use {' or '.join(offline)}."
+        )
+    return next(name for name in offline if name == AGENTS[name].recommended)
+
+
+def _dataset_for(
+    agent: str, given: Mapping[str, Any], reading: SpaceSettings, interface: Interface | None
+) -> Dataset | None:
+    """`interface` is the environment's, if there is one."""
+    experience = AGENTS[agent].experience
+    if not given.get("dataset") or experience.is_on_policy:
+        return None
+
+    def of_the_data(observations: Space, actions: Space, choice: Sequence[str]) -> Interface:
+        spaces = Spaces(observations, actions)
+        return _interface_for(spaces, agent, reading, {"actions": given.get("actions") or choice})
+
+    wanted = Wanted(interface, of_the_data, experience.needs_outcomes)
+    return read_dataset(given["dataset"], given.get("dataset_columns", {}), wanted)
+
+
+def _interface_for(
+    env: Any, agent: str, reading: SpaceSettings, given: Mapping[str, Any]
+) -> Interface:
+    return Interface.of(env, reading, AGENTS[agent].actions, given.get("actions", ()))
+
+
+def _copies_of(probed: ProbedEnv, given: Mapping[str, Any], stored: Layer | None) -> dict[str, Any]:
+    """The `num_envs` that the simulator dictates, if it does."""
+    name, why, vector = probed.factory.name, probed.traits.why_lone, probed.vector
+    workers, asked = given.get("env_workers", 0), given.get("num_envs")
+    if probed.factory.is_instance and (workers or given.get("num_actors")):
+        raise UsageError(
+            "env_workers and num_actors make their own copies, so they need an id or a function "
+            "that makes an environment, and not one that is already made."
+        )
+    if vector is not None and asked not in (None, vector.num_envs):
+        raise UsageError(f"The VectorEnv has {vector.num_envs} environments. Remove num_envs.")
+    if vector is not None:
+        return {"num_envs": vector.num_envs}
+    if not why:
+        return {}
+    possible = stored.values["num_envs"] if stored else workers or 1
+    if asked not in (None, possible) and not stored:
+        fix = "" if probed.factory.is_instance else f" env_workers={asked} gives each a process."
+        warnings.warn(
+            f"num_envs is {possible}, not {asked}: a process can have only one {name}, because "
+            f"{why}.{fix}",
+            stacklevel=1,
+        )
+    return {"num_envs": possible}
+
+
+def _task_of(interface: Interface, is_atari: bool = False, limit: int | None = None) -> Task:
+    observations = interface.observations
+    has_only_categories = all(leaf.categories for leaf in observations.leaves)
+    kind = "atari" if is_atari and observations.kind == "image" else observations.kind
+    return Task(kind, has_only_categories, interface.actions.size, limit)
+
+
+def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
+    capacity, needed = plan.config.replay_capacity, plan.replay_bytes
+    if plan.agent.experience.is_on_policy:
+        copies = 1 if plan.config.monitor else _COPIES_OF_A_ROLLOUT
+        refuse_if_too_large("rollout_steps", plan.config.rollout_steps, copies * needed)
+    elif "replay_capacity" in given:
+        refuse_if_too_large("replay_capacity", capacity, needed)
+    elif (smaller := comfortable_capacity(capacity, needed)) < capacity:
+        warnings.warn(
+            f"The default replay_capacity of {capacity:,} would take {needed / 1e9:,.1f} GB, over "
+            f"half of this machine's memory, so it is {smaller:,}.",
+            stacklevel=1,
+        )
+        return plan.with_settings(replay_capacity=smaller)
+    return plan
 
 
 def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
@@ -208,7 +337,7 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
         if isinstance(settings.get(name), Mapping):
             objects[name] = parse_mapping(name, settings[name])
     if isinstance(config_file, str | os.PathLike):
-        config_file = read_config(Path(config_file).expanduser(), SCHEMA)
+        config_file = migrations.config_file(read_config(Path(config_file).expanduser(), SCHEMA))
     keywords = Layer(SCHEMA.parse_all({**settings, **names}))
     return _Request([config_file, keywords] if config_file else [keywords], objects)
 

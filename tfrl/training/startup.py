@@ -1,4 +1,4 @@
-"""Starts TensorFlow for a plan, and builds its agent."""
+"""Starts TensorFlow for a plan, builds its agent, and opens its logs."""
 
 import dataclasses
 import warnings
@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrl.backend.devices import Device, open_device, usual_execution
+from tfrl.envs.goals import Goals
+from tfrl.spaces.actions import DiscreteActions
+from tfrl.storage.folder import RunFolder
+from tfrl.storage.logs import Logs
 from tfrl.storage.weights import exported_variables, find_weights
 from tfrl.training.plan import Plan
 
@@ -16,7 +20,9 @@ if TYPE_CHECKING:
 def start_device(plan: Plan) -> tuple[Plan, Device]:
     """Returns the plan with the device, threads and execution mode that are really in use."""
     settings, has_convolutions = plan.agent.device, plan.agent.inputs.has_convolutions
-    device = open_device(settings.device, settings.threads, has_convolutions)
+    device = open_device(
+        settings.device, settings.threads, has_convolutions, settings.mixed_precision
+    )
     execution, usual = settings.execution, usual_execution(device.kind, has_convolutions)
     if (
         plan.device_used
@@ -32,7 +38,9 @@ def start_device(plan: Plan) -> tuple[Plan, Device]:
     return dataclasses.replace(plan, device_used=device.kind), device
 
 
-def start_agent(plan: Plan, state: dict[str, Any] | None) -> tuple[Plan, "ReplayAgent"]:
+def start_agent(
+    plan: Plan, state: dict[str, Any] | None, goals: Goals | None = None
+) -> tuple[Plan, "ReplayAgent"]:
     """From a checkpoint's `state` if there is one, or else from `init_from` or from scratch."""
     source = plan.config.init_from
     initial = find_weights(Path(source).expanduser()) if source and not state else None
@@ -41,6 +49,7 @@ def start_agent(plan: Plan, state: dict[str, Any] | None) -> tuple[Plan, "Replay
     from tfrl.agents.replay_agent import ReplayAgent
 
     agent = ReplayAgent(plan.agent, device)
+    agent.replay.goals = goals
     if plan.dataset:
         agent.add_dataset(plan.dataset.episodes, plan.logged_rows[0])
     if state:
@@ -50,3 +59,15 @@ def start_agent(plan: Plan, state: dict[str, Any] | None) -> tuple[Plan, "Replay
     elif initial:
         warm_start.from_checkpoint(agent, initial["agent"])
     return plan, agent
+
+
+def open_logs(
+    plan: Plan, step: int, folder: RunFolder | None, state: dict[str, Any] | None
+) -> Logs:
+    """Records the settings too. With no `folder`, nothing is written."""
+    actions, settings = plan.interface.actions, plan.config.as_dict()
+    logs = Logs(actions.size if isinstance(actions, DiscreteActions) else 0, state)
+    if folder:
+        folder.write_config(settings, plan.notes())
+        logs.open(folder.path, settings["info_keys"], settings, step)
+    return logs

@@ -1,0 +1,1 @@
+"""What a run does beside training, one job each. `run.py` puts them in order."""

@@ -1,0 +1,136 @@
+"""Where a run's experience comes from: this process's environments, actors, or a dataset."""
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tfrl.common.arrays import Arrays
+from tfrl.distributed.pool import ActorPool
+from tfrl.envs.validation import EnvFault
+from tfrl.envs.vector import Envs, Step, UsersVectorEnvs, between_episodes
+from tfrl.storage.logs import Logs
+from tfrl.training.plan import Plan
+
+if TYPE_CHECKING:
+    from tfrl.agents.replay_agent import ReplayAgent
+
+Act = Callable[[Arrays], np.ndarray]
+
+
+class Move(NamedTuple):
+    """What the agent saw and did in each environment, and what came of it."""
+
+    observations: Arrays
+    actions: np.ndarray
+    step: Step
+    actor: int | None = None
+
+
+class Collector:
+    # Of an environment that evaluation also needs, and that may not be reset in mid-episode.
+    steps_into_episode = 0
+
+    def __init__(self, agent: "ReplayAgent") -> None:
+        self._agent = agent
+
+    def next_move(self, act: Act) -> Move | None:
+        """None if there is nothing to store now."""
+        return None
+
+    def cycles_due(self) -> int:
+        """Those that cannot wait for the next `act`."""
+        return self._agent.cycles_due()
+
+    def learn(self, updates: int) -> dict[str, float]:
+        return self._agent.learn(updates)
+
+    def free_the_environment(self) -> None:
+        """Ends the episodes that an evaluation is about to disturb."""
+
+    def state(self) -> dict[str, Any]:
+        return {"envs": []}
+
+
+class LocalCollector(Collector):
+    def __init__(self, agent: "ReplayAgent", plan: Plan, envs: Envs, is_shared: bool) -> None:
+        """`is_shared` says that evaluation plays in the same simulator."""
+        super().__init__(agent)
+        self._envs, self._is_shared, self._num_envs = envs, is_shared, plan.config.num_envs
+        # So that no evaluation or export is a whole rollout behind.
+        self._learns_at_once = plan.agent.experience.is_on_policy
+        self._ends_its_episodes = is_shared and not isinstance(envs, UsersVectorEnvs)
+        self._observations: Arrays | None = None
+
+    def next_move(self, act: Act) -> Move:
+        observations = self._observations or self._envs.begin()
+        actions = act(observations)
+        step = self._envs.step(actions)
+        self._observations = step.observations
+        if self._ends_its_episodes:
+            self.steps_into_episode = 0 if step.ended[0] else self.steps_into_episode + 1
+        return Move(observations, actions, step)
+
+    def cycles_due(self) -> int:
+        return min(1, self._agent.cycles_due()) if self._learns_at_once else 0
+
+    def free_the_environment(self) -> None:
+        if self._is_shared and self._observations:
+            places = self.state()["envs"]
+            self._envs.restore([between_episodes(one["seeds_used"]) for one in places])
+            self._break(np.ones(self._num_envs, bool))
+            self._observations, self.steps_into_episode = None, 0
+
+    def state(self) -> dict[str, Any]:
+        try:
+            return {"envs": self._envs.state()}
+        except EnvFault:  # A worker has died. No environment has used more seeds than this.
+            return {"envs": [between_episodes(self._agent.steps + 1)] * self._num_envs}
+
+    def restore(self, places: list[dict[str, Any]], logs: Logs) -> None:
+        closed = self._envs.restore(places)
+        broken = np.array([episode is not None for episode in closed])
+        if self._ends_its_episodes and not broken[0]:
+            self.steps_into_episode = places[0].get("length", 0)
+        if broken.any():
+            self._break(broken)
+            logs.episodes(self._agent.steps, [one for one in closed if one and one["length"]])
+            warnings.warn(
+                f"{broken.sum()} of {len(broken)} environments did not return to their place, so "
+                "their episodes were closed as truncated. The run goes on, but not bit for bit as "
+                "an unbroken one would.",
+                stacklevel=1,
+            )
+
+    def _break(self, broken: np.ndarray) -> None:
+        self._agent.break_episodes(broken)
+        self._agent.acting.end_episodes(broken)
+
+
+class ActorCollector(Collector):
+    """The updates that a step earns are done before the next is taken, so the ratio holds."""
+
+    def __init__(self, agent: "ReplayAgent", pool: ActorPool) -> None:
+        super().__init__(agent)
+        self._pool = pool
+
+    def next_move(self, act: Act) -> Move | None:
+        move = self._pool.next_move()
+        return Move(*move) if move else None
+
+    def state(self) -> dict[str, Any]:
+        """A checkpoint never waits for an actor, so a resume starts new episodes."""
+        return {"envs": [{"actors_started": self._pool.actors_started}]}
+
+
+class DatasetCollector(Collector):
+    """For an agent that learns from its dataset alone, and counts each update as a step."""
+
+    def cycles_due(self) -> int:
+        return 1
+
+    def learn(self, updates: int) -> dict[str, float]:
+        metrics = self._agent.learn(updates)
+        self._agent.schedule.steps += updates
+        return metrics

@@ -1,0 +1,208 @@
+"""Puts a run together, and carries it out. Nothing is written until nothing can be refused."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfrl.common.errors import Diverged, RunError, UsageError
+from tfrl.common.terminal import say, silence
+from tfrl.config.files import Layer
+from tfrl.distributed.cluster import connected
+from tfrl.distributed.pool import ActorPool
+from tfrl.envs.goals import Goals
+from tfrl.envs.probe import ProbedEnv
+from tfrl.envs.random_play import RandomPlayer
+from tfrl.envs.validation import EnvFault
+from tfrl.envs.vector import Envs
+from tfrl.envs.workers import open_envs
+from tfrl.evaluation.episodes import TEST, VALIDATION, EpisodeStream, Evaluator
+from tfrl.evaluation.verdict import Summary
+from tfrl.storage.exporting import RunExports
+from tfrl.storage.folder import RunFolder
+from tfrl.training.callbacks.calibration import Calibration
+from tfrl.training.callbacks.checkpoint import Checkpoint
+from tfrl.training.callbacks.curves import Curves
+from tfrl.training.callbacks.export import Export
+from tfrl.training.callbacks.profiler import Profiler
+from tfrl.training.callbacks.progress_bar import ProgressBar
+from tfrl.training.callbacks.stopping import Stopping
+from tfrl.training.callbacks.validation import Validation
+from tfrl.training.callbacks.verdict import Verdict
+from tfrl.training.collectors import ActorCollector, Collector, DatasetCollector, LocalCollector
+from tfrl.training.config import SCHEMA, Config
+from tfrl.training.plan import Plan
+from tfrl.training.resolve import check_resume, open_plan
+from tfrl.training.settings import LoopSettings
+from tfrl.training.signals import StopSignals
+from tfrl.training.startup import open_logs, start_agent
+from tfrl.training.trainer import Callback, Trainer
+
+if TYPE_CHECKING:
+    from tfrl.agents.replay_agent import ReplayAgent
+
+
+class Result(NamedTuple):
+    logdir: Path
+    config: Config
+    summary: Summary
+
+    @property
+    def is_finished(self) -> bool:
+        return self.summary["stop_reason"] in ("steps", "stop_at_return")
+
+
+def train(
+    settings: Mapping[str, Any],
+    config_file: str | Path | None,
+    logdir: str | os.PathLike[str] | None,
+    resume: bool,
+    signals: StopSignals,
+    *,
+    progress: bool = False,
+    callbacks: Sequence[Callback] = (),
+    address: str | None = None,
+) -> Result:
+    """Starts or resumes a run, and trains until it is finished or stopped."""
+    folder, stored = _find_run(logdir, resume, is_described=bool(settings or config_file))
+    with contextlib.ExitStack() as parts:
+        plan, probed, for_evaluation = parts.enter_context(open_plan(settings, config_file, stored))
+        if address and not plan.config.num_actors:
+            raise UsageError("--address has no effect without --num_actors. Remove it.")
+        saved = None
+        if folder and stored:
+            saved = parts.enter_context(folder.claimed()).checkpoint_to_resume(stored.values)
+        if saved:
+            check_resume(saved, plan)
+
+        # These may be refused, so they come before TensorFlow's slow import.
+        ray = envs = goals = evaluator = None
+        if probed and plan.config.num_actors:
+            ray = parts.enter_context(connected(address, "num_actors"))
+        elif probed and not plan.agent.experience.is_offline:
+            envs = parts.enter_context(contextlib.closing(_open_envs(plan, probed)))
+        if probed and plan.config.hindsight:
+            goals = _goals(plan, probed, parts)
+        if for_evaluation:
+            evaluator = Evaluator(for_evaluation, plan.evaluation)
+            parts.callback(evaluator.close)
+            evaluator.failed += (saved or {}).get("failed_evaluation_episodes", [])
+
+        plan, agent = start_agent(plan, saved, goals)
+        folder = folder or RunFolder.new(plan.config.agent, plan.task_name)
+        if not stored:  # Another run may have come and gone meanwhile.
+            parts.enter_context(folder.claimed()).refuse_unless_free()
+        parts.enter_context(_explaining_faults(agent, plan.config.env))
+        logs = open_logs(plan, agent.steps, folder, saved and saved["logs"])
+        parts.callback(logs.close)
+
+        collector: Collector = DatasetCollector(agent)
+        if ray:
+            started = saved["envs"][0]["actors_started"] if saved else 0
+            pool = ActorPool(ray, agent, plan.config.num_actors, plan.actor, started)
+            collector = ActorCollector(agent, parts.enter_context(contextlib.closing(pool)))
+        elif envs and probed:
+            collector = LocalCollector(agent, plan, envs, _is_shared(plan, probed))
+            if saved:
+                collector.restore(saved["envs"], logs)
+
+        if progress:
+            say(_announcement(plan, agent.steps, folder))
+        every, verdict = in_order(plan, folder, evaluator, callbacks, bool(saved), progress)
+        signals.defer()
+        with agent.model.device.scope():
+            Trainer(plan, agent, logs, collector, every, signals).train()
+        return Result(folder.path, plan.config, verdict.summary)
+
+
+def in_order(
+    plan: Plan,
+    folder: RunFolder,
+    evaluator: Evaluator | None,
+    users: Sequence[Callback],
+    is_resumed: bool,
+    progress: bool,
+) -> tuple[list[Callback], Verdict]:
+    """A run's callbacks. Each sees what those above it have done at the same step."""
+    settings, seed = plan.config.take(LoopSettings), plan.config.seed
+    exports = RunExports(folder.path, settings.keep_exports)
+    verdict = Verdict(folder, evaluator and EpisodeStream(evaluator, seed, TEST))
+    callbacks = [
+        Curves(say if progress else silence),
+        evaluator and Validation(EpisodeStream(evaluator, seed, VALIDATION)),
+        Stopping(settings),
+        Calibration(evaluator),
+        Export(exports, 0 if evaluator else settings.eval_every_steps),
+        *users,
+        Checkpoint(folder, settings, is_resumed),
+        Profiler(folder.path) if settings.profile else None,
+        ProgressBar() if progress else None,
+        verdict,
+    ]
+    return [callback for callback in callbacks if callback], verdict
+
+
+def _find_run(
+    logdir: str | os.PathLike[str] | None, resume: bool, is_described: bool
+) -> tuple[RunFolder | None, Layer | None]:
+    """The folder, if one is named, and the settings of the run to resume, if it holds one."""
+    if not logdir:
+        if resume:
+            raise UsageError("--resume needs the --logdir of the run to continue.")
+        return None, None
+    folder = RunFolder(Path(logdir).expanduser())
+    stored = folder.stored_config(SCHEMA) if resume else None
+    if not stored:
+        folder.refuse_unless_free()
+        if resume and not is_described:
+            raise UsageError(f"{folder.path} holds no run to resume. Check --logdir.")
+    return folder, stored
+
+
+def _announcement(plan: Plan, step: int, folder: RunFolder) -> str:
+    doing = f"Resuming at step {step:,}:" if step else "Training"
+    task = f"{plan.config.agent} on {plan.task_name} for {plan.config.steps:,} steps"
+    where = f"on the {str(plan.device_used).upper()}, in {folder.path}"
+    return "\n".join([f"{doing} {task}, {where}", *plan.describe()])
+
+
+def _open_envs(plan: Plan, probed: ProbedEnv) -> Envs:
+    config = plan.config
+    if config.num_envs > 1:  # Then each is made anew, even if a process can have only one.
+        probed = dataclasses.replace(probed, lone=None)
+    return open_envs(plan.environments, config.num_envs, config.env_workers, probed)
+
+
+def _is_shared(plan: Plan, probed: ProbedEnv) -> bool:
+    """Whether evaluation plays in training's simulator. Another lone environment may drive it."""
+    if probed.vector is not None:
+        return plan.eval_factory is plan.factory
+    return probed.lone is not None and plan.config.num_envs == 1 and not plan.config.env_workers
+
+
+def _goals(plan: Plan, probed: ProbedEnv, parts: contextlib.ExitStack) -> Goals:
+    """From a copy of their own, so that training's may be in other processes."""
+    env: Any = probed.vector
+    if env is None:
+        env = parts.enter_context(contextlib.closing(probed.make()))
+    goals = Goals(env, plan.interface.observations, plan.config.env)
+    if probed.vector is None and probed.lone is None:  # Its rules may need a first reset.
+        RandomPlayer(env, plan.interface, plan.config.env).next_move()
+    return goals
+
+
+@contextlib.contextmanager
+def _explaining_faults(agent: "ReplayAgent", env: str) -> Iterator[None]:
+    try:
+        yield
+    except EnvFault as fault:
+        raise RunError(f"At step {agent.steps}, {fault}") from fault.__cause__
+    except Diverged as error:
+        raise Diverged(error.args[0], error.args[1], env) from None
+    except OSError as error:
+        raise RunError(
+            f"At step {agent.steps}, the run could not be written: {error}. Its last checkpoint "
+            "is whole. Free some space or mend the folder, then resume."
+        ) from None
