@@ -1,8 +1,9 @@
+import configparser
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PLAIN, cli, config_for
+from helpers import PLAIN, ROOT, STORED, config_for, run_command
 
 from tfrl.config.files import config_text
 from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability_of_improvement
@@ -29,7 +30,6 @@ def test_the_bootstrap_draws_within_each_task():
     assert bootstrap(interquartile_mean, [np.array([0, 2])]) == (1, 0, 2)
 
 
-@pytest.mark.slow
 def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
     for env in ("A-v0", "<script>$x_$"):
         for seed, score in enumerate([1, 3]):
@@ -40,9 +40,9 @@ def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
         facts | {"findings": [dict(code="collapsed", message="It fell.")]}
     )
     write_run("young", None, env="A-v0")
-    done = cli("report", "runs", "runs/A-v0", "--output=out/r.html")
+    with pytest.warns(UserWarning, match="young has no evaluation yet"):
+        run_command("report", folders=["runs", "runs/A-v0"], output="out/r.html")
     page = Path("out/r.html").read_text()
-    assert "young has no evaluation yet" in done.stderr
     assert "<td>dqn gamma=0.99</td><td>2.0 [1.0, 3.0]</td><td>2</td>" in page
     assert "<td>1</td><td>10</td><td>3.0</td><td></td><td>The run has not ended.</td>" in page
     assert "<td>1.5 (rules:&lt;b&gt;)</td><td>collapsed: It fell.</td>" in page
@@ -51,3 +51,22 @@ def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
     assert "All tasks" in page
     assert "<script>" not in page
     assert len(list(Path("out").glob("r-*.png"))) == page.count("data:image/png") == 2
+
+
+def test_a_finished_run_from_a_log_is_reported_with_its_verdict():
+    run_command("report", folders=[STORED / "2/run-iql"])
+    page = Path("report.html").read_text()
+    assert "<td>run-iql</td><td>log.csv #4f939aded3d780a3</td><td>iql</td><td>Finished" in page
+    assert "makes 100% of the logged choices" in page
+    assert "little_variety: " in page
+
+
+def test_every_file_of_the_package_that_is_not_code_is_installed():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg", encoding="utf-8")
+    listed = {
+        ROOT.joinpath(*package.split("."), name)
+        for package, names in setup["options.package_data"].items()
+        for name in names.split()
+    }
+    assert listed == {*ROOT.glob("tfrl/**/*.html"), ROOT / "tfrl/py.typed"}

@@ -17,13 +17,12 @@ def run(given: Flags) -> None:
     if output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--output needs a file name that ends in .html, not '{output}'.")
     study = read_study([Path(folder).expanduser() for folder in given["folders"]])
-    import_extra("matplotlib", "A report", "report")
-    from tfrl.reporting import curves, page
-    from tfrl.reporting.files import write_report
+    for library in ("jinja2", "matplotlib"):
+        import_extra(library, "A report", "report")
+    from tfrl.reporting.page import write_report
 
-    figures = {task: curves.draw(study, task) for task in study}
     try:
-        for path in write_report(output, page.render(study, figures), figures):
+        for path in write_report(study, output):
             print(f"Wrote {path}")
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.") from None

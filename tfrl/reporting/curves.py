@@ -11,7 +11,7 @@ from tfrl.reporting.statistics import mean_band
 from tfrl.reporting.study import Study
 from tfrl.storage.log_reading import Row
 
-SOFTWARE = "tfrl report"  # Marks a picture as one that a later report may replace.
+MARK = b"Software\0tfrl report"  # Of a picture that a later report may replace.
 _POINTS = 60
 _AXES = {"step": "environment steps", "wall_seconds": "wall time (s)"}
 _STYLES = ("-", "--", ":")
@@ -19,9 +19,9 @@ _STYLES = ("-", "--", ":")
 
 def draw(study: Study, task: str) -> bytes:
     """A PNG. Each line is a mean over runs, and its band a 95% interval."""
-    groups = study[task]
+    groups = study.tasks[task]
     # An agent has one colour in all tasks.
-    labels = list(dict.fromkeys(label for some in study.values() for label in some))
+    labels = list(dict.fromkeys(label for some in study.tasks.values() for label in some))
     figure = Figure(figsize=(10, 5.6), layout="constrained")
     figure.suptitle(_literal(task))
     training, evaluation = figure.subplots(2, 2, sharex="col", sharey="row")
@@ -41,7 +41,7 @@ def draw(study: Study, task: str) -> bytes:
         axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=min(len(groups), 4), frameon=False)
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=90, metadata={"Software": SOFTWARE})
+    figure.savefig(png, format="png", dpi=90, metadata={"Software": "tfrl report"})
     return png.getvalue()
 
 

@@ -6,12 +6,13 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrl.common.errors import UsageError
 from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import read_config
 from tfrl.config.values import as_typed
+from tfrl.storage import migrations
 from tfrl.storage.folder import CONFIG, RunFolder
 from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import SCHEMA
@@ -28,7 +29,8 @@ class Record:
     @property
     def task(self) -> str:
         changes = filter(None, map(self.settings.get, ("env_kwargs", "wrappers")))
-        return " ".join([self.settings["env"], *map(as_typed, changes)])
+        name = self.settings.get("env") or Path(self.settings.get("dataset") or "").name
+        return " ".join([name, *map(as_typed, changes)])
 
     @property
     def score(self) -> float:
@@ -36,21 +38,27 @@ class Record:
         return self.evaluations[-1]["mean_return"]
 
 
-Study = dict[str, dict[str, list[Record]]]  # By task, then by label.
+Groups = dict[str, list[Record]]  # By label, and in the order of their seeds.
+
+
+class Study(NamedTuple):
+    tasks: dict[str, Groups]
+    unscored: list[Record]  # They have ended, with a verdict and no evaluation.
 
 
 def read_study(folders: Sequence[Path]) -> Study:
-    by_agent = collections.defaultdict(list)
+    study, by_agent = Study({}, []), collections.defaultdict(list)
     for path in sorted({run.resolve() for folder in folders for run in _runs_in(folder)}):
         logs = read_table(path / EPISODES), read_table(path / EVALUATIONS)
         record = Record(path, _settings(path), *logs, RunFolder(path).summary())
         if record.evaluations:
             by_agent[record.task, record.settings["agent"]].append(record)
+        elif record.summary:
+            study.unscored.append(record)
         else:
             warnings.warn(f"{path} has no evaluation yet, and is left out.", stacklevel=1)
-    if not by_agent:
-        raise UsageError("None of these runs has an evaluation yet.")
-    study: Study = {}
+    if not by_agent and not study.unscored:
+        raise UsageError("None of these runs has an evaluation yet, and none has ended.")
     for (task, agent), records in sorted(by_agent.items()):
         # What may change on a resume, such as threads, does not make a different method.
         names = [
@@ -58,11 +66,10 @@ def read_study(folders: Sequence[Path]) -> Study:
             for name in differing(records)
             if not SCHEMA.settings[name].resumable or name in ("steps", "dataset")
         ]
-        for record in records:
-            label = " ".join(
-                [agent, *(f"{name}={as_typed(record.settings.get(name))}" for name in names)]
-            )
-            study.setdefault(task, {}).setdefault(label, []).append(record)
+        for record in sorted(records, key=lambda record: record.settings["seed"]):
+            pairs = [f"{name}={as_typed(record.settings.get(name))}" for name in names]
+            groups = study.tasks.setdefault(task, {})
+            groups.setdefault(" ".join([agent, *pairs]), []).append(record)
     return study
 
 
@@ -75,7 +82,7 @@ def differing(records: Iterable[Record]) -> list[str]:
 
 def _settings(run: Path) -> dict[str, Any]:
     """A Python object's label gets its fingerprint, since two lambdas have one name."""
-    recorded = read_config(run / CONFIG, SCHEMA)
+    recorded = migrations.config_file(read_config(run / CONFIG, SCHEMA))
     settings, fingerprints = recorded.values, recorded.notes.get("fingerprints", {})
     if not fingerprints and UNIMPORTABLE in settings.get("env", ""):
         warnings.warn(
@@ -83,7 +90,7 @@ def _settings(run: Path) -> dict[str, Any]:
             f"every such run on {settings['env']}.",
             stacklevel=1,
         )
-    return settings | {name: f"{settings.get(name)} #{x}" for name, x in fingerprints.items()}
+    return settings | {n: f"{as_typed(settings.get(n))} #{x}" for n, x in fingerprints.items()}
 
 
 def _runs_in(folder: Path) -> Iterator[Path]:
