@@ -19,7 +19,7 @@ import numpy as np
 from common import command, print_header, print_row, run
 
 import tfrl
-from tfrl.storage import atomic, checkpoints, log_reading
+from tfrl.storage import atomic, checkpoints, exports, log_reading
 
 _SHORT = dict(steps=9_600, eval_every_steps=2_400, checkpoint_every_steps=640, eval_episodes=2)
 CASES: dict[str, dict[str, Any]] = {
@@ -80,7 +80,7 @@ def _results(logdir: Path) -> dict[str, Any]:
         policy = tfrl.load(logdir / name)
         policy.observation_space.seed(0)
         outputs = policy.predict([policy.observation_space.sample() for _ in range(8)])
-        results[name] = [[path.name for path in atomic.numbered(logdir / name)], outputs]
+        results[name] = [exports.read_record(exports.find_model(logdir / name))["step"], outputs]
     events = EventAccumulator(str(logdir), {"scalars": 0}, purge_orphaned_data=False).Reload()
     results["TensorBoard"] = {
         tag: [(point.step, point.value) for point in events.Scalars(tag)]

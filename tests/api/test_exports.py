@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfrl
 from tfrl.backend import tf
 from tfrl.networks.encoder import Observed
-from tfrl.storage.exports import RECORD, find_model
+from tfrl.storage import exporting
+from tfrl.storage.exports import FORMAT_VERSION, RECORD, find_model, read_record
 
 OFFSET = spaces.Discrete(3, start=-1)
 NESTED = spaces.Dict(
@@ -155,19 +157,12 @@ def test_an_atari_export_maps_its_actions_back_and_records_its_protocol():
     env = json.loads((find_model(run.logdir) / RECORD).read_text())["env"]
     assert (env["id"], env["preprocessing"]["sticky_actions"]) == ("Pong", 0.25)
     assert [
-        run.policy._recipe(name, {}, None).preprocessing.sticky_actions
+        run.policy._factory(name, {}, None).preprocessing.sticky_actions
         for name in ("Pong", "Pong-v4")
     ] == [
         0.25,
         0,
     ]
-
-
-def test_loading_never_imports_a_recorded_module(dropout_run, tmp_path):
-    model = shutil.copytree(find_model(dropout_run.logdir), tmp_path / "copy")
-    (tmp_path / "trap.py").write_text("raise SystemExit('imported')")
-    (model / RECORD).write_text((model / RECORD).read_text().replace("CartPole-v1", "trap:make"))
-    assert tfrl.load(model).evaluate("CartPole", episodes=1).episodes == 1
 
 
 @pytest.mark.parametrize(
@@ -187,12 +182,33 @@ def test_mistakes_with_a_policy_are_named(dropout_run, call, message):
 
 def test_inputs_reach_their_own_tensors_whatever_their_names():
     space = spaces.Dict({key: spaces.Box(-1, 1, (1,)) for key in ("b", "C", "a_", "aa", "Z")})
-    agent = tfrl.Agent("dqn", space, spaces.Discrete(2), execution="graph")
+    agent = tfrl.Agent("dqn", space, CHOICE, execution="graph", output_initializer="he")
     agent.export("model")
     values = {key: np.float32([[index]]) for index, key in enumerate(space)}
     named = {f"observation_{key}": tf.constant(value) for key, value in values.items()}
     model = tf.saved_model.load("model")
     expected = model.signatures["serving_default"](**named)["q_values"]
-    assert tfrl.load("model").predict(values)["q_values"].tolist() == expected.numpy().tolist()
+    policy, swapped = tfrl.load("model"), values | {"a_": values["aa"], "aa": values["a_"]}
+    assert policy.predict(values)["q_values"].tolist() == expected.numpy().tolist()
+    assert policy.predict(swapped)["q_values"].tolist() != expected.numpy().tolist()
     with pytest.raises(tfrl.UsageError, match="distinct names"):
         tfrl.Agent("dqn", spaces.Dict(b=VECTOR, B=VECTOR), CHOICE)
+
+
+def test_a_run_never_writes_a_version_twice_and_its_newest_is_the_highest(monkeypatch):
+    def write(policy, path, record):
+        assert not path.exists()
+        (path / RECORD).parent.mkdir(parents=True)
+        (path / RECORD).write_text(json.dumps(record | {"format_version": FORMAT_VERSION}))
+
+    def steps_in(folder):
+        return {int(x.name): read_record(x)["step"] for x in Path(folder).glob("*/") if x != mine}
+
+    monkeypatch.setattr(exporting, "write_saved_model", write)
+    (mine := Path("export/83")).mkdir(parents=True)
+    for step, score in (40, 1), (80, 5), (80, 5), (40, 2), (60, 3), (120, 4):
+        versions = exporting.RunExports(Path(), keep=4)  # As after a resume.
+        newest = versions.add(None, {"step": step, "mean_return": score})
+        assert (int(newest.name), versions.has(step)) == (max(steps_in("export")), True)
+    assert steps_in("export") == {81: 80, 82: 40, 84: 60, 120: 120}
+    assert (steps_in("best"), versions.has(80), mine.exists()) == ({81: 80}, False, True)

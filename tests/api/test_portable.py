@@ -1,5 +1,6 @@
 """ONNX and Lite files answer as the SavedModel does, and load without TensorFlow."""
 
+import concurrent.futures
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,7 @@ RIG = spaces.Dict(
 PARTS = spaces.MultiDiscrete([70, 80], start=[-5, 0])
 CASES = {
     "sac": ("sac", VECTOR, spaces.Box(0, 9, (2,), np.int64), dict(history=3)),
+    "embedded": ("dqn", spaces.Discrete(2_000, start=3), CHOICE, dict(history=3)),
     "td3": (
         "td3",
         VECTOR,
@@ -91,6 +93,19 @@ assert "tensorflow" not in sys.modules
     )
     expected = tfrl.load(source).evaluate(episodes=1).mean_return
     assert_allclose(list(map(float, printed.stdout.split())), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("output", ["saved", "policy.onnx", "policy.tflite"])
+def test_threads_get_their_own_answers(output):
+    run_command("export", logdir=STORED / "1" / "run-ddpg" / "best", output=output)
+    policy, rng = tfrl.load(output), np.random.default_rng(0)
+    batches = [rng.normal(size=(1 + index % 3, 3)) for index in range(1_500)]
+
+    def actions(batch):
+        return policy.predict(batch)["action"].tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(actions, batches)) == list(map(actions, batches))
 
 
 def test_another_file_is_neither_loaded_nor_replaced():

@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import dataclasses
+import json
 import os
 from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
 from typing import Any, cast
 
+import gymnasium as gym
 import numpy as np
 
 from tfrl.backend.devices import open_device
@@ -16,8 +18,10 @@ from tfrl.calibration.transitions import MONITOR, Step, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
+from tfrl.common.importing import check_recorded
 from tfrl.config.values import parse_mapping
 from tfrl.datasets.recording import Recording
+from tfrl.envs import wrappers as wrapping
 from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
 from tfrl.envs.probe import probe_for_a_policy
 from tfrl.evaluation.episodes import (
@@ -41,7 +45,10 @@ from tfrl.training.config import SCHEMA
 class Policy:
     """Deterministic and frozen. Get one from `tfrl.load` or `Run.policy`."""
 
-    def __init__(self, signatures: Signatures, record: Mapping[str, Any]) -> None:
+    def __init__(
+        self, signatures: Signatures, record: Mapping[str, Any], folder: Path | None = None
+    ) -> None:
+        self._folder = folder
         self._signatures, self._function, self._record = signatures, signatures[SIGNATURE], record
         self._interface = Interface.from_record(dict(record))
         self._is_masked = self._interface.is_masked
@@ -190,8 +197,12 @@ class Policy:
             if env is None:
                 raise UsageError("This policy was trained without an environment. Name one.")
             return find_env(env, kwargs, wrappers or ())
-        wrappers = recorded.get("wrappers", ()) if wrappers is None else wrappers
+        if wrappers is None:
+            wrappers = wrapping.recorded(recorded.get("wrappers", ()))
+            for name in (x if isinstance(x, str) else next(iter(x)) for x in wrappers):
+                check_recorded(name, "wrappers", json.dumps(wrappers), self._folder, gym.Wrapper)
         if env is None:
+            check_recorded(recorded["id"], "env", recorded["id"], self._folder, gym.Env)
             factory = find_env(recorded["id"], None, wrappers, **recorded["preprocessing"])
         else:
             factory = find_env_like(env, recorded["preprocessing"], wrappers)
@@ -211,8 +222,8 @@ def load(model: str | os.PathLike[str], device: str = "auto") -> Policy:
         if device == "gpu":
             raise UsageError(f"{path} runs on the CPU. For a GPU, load the SavedModel.")
         return Policy(*portable.load(path))
-    path = exports.find_model(path)
-    record, opened = exports.read_record(path), open_device(device)
+    found = exports.find_model(path)
+    record, opened = exports.read_record(found), open_device(device)
     from tfrl.backend import saved_models
 
-    return Policy(dict(saved_models.load(path, opened)), record)
+    return Policy(dict(saved_models.load(found, opened)), record, exports.whole_folder(path))

@@ -130,6 +130,8 @@ class Encoder:
         def side_by_side(encode: Callable[[tf.Tensor], tf.Tensor], name: str) -> tf.Tensor:
             x = encode(tf.reshape(leaves[name], [-1, *leaves[name].shape[2:]]))
             x *= tf.cast(tf.reshape(is_real, [-1] + [1] * (x.shape.rank - 1)), x.dtype)
+            if x.shape.rank == 2:  # Lite cannot unstack the int64 indices of an embedding.
+                return tf.reshape(x, [-1, self._past_steps * x.shape[1]])
             steps = tf.unstack(tf.reshape(x, [-1, self._past_steps, *x.shape[1:]]), axis=1)
             return tf.concat(steps, axis=-1)
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.client
 import json
+import threading
 import urllib.parse
 from typing import Any
 
@@ -17,7 +18,7 @@ from tfrl.envs.factory import find_env
 from tfrl.spaces.actions import CompositeActions, output_names
 from tfrl.spaces.interface import SIGNATURE, STATE, Interface
 from tfrl.spaces.masks import MASK
-from tfrl.storage import exports
+from tfrl.storage import exports, migrations
 
 _TIMEOUT_SECONDS = 60
 
@@ -34,6 +35,7 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
         ) from None
     if record:
         check_format(f"The model at {url}", record["format_version"], exports.FORMAT_VERSION)
+        record = migrations.export_record(record)
     elif env is None:
         raise UsageError(f"{url} does not say which environment its model plays. Add --env.")
     else:
@@ -72,7 +74,7 @@ def _further_inputs(metadata: dict[str, Any]) -> dict[str, Any]:
 
 class _ServedModel:
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url, self._lock = url, threading.Lock()
         try:
             parts = urllib.parse.urlsplit(url)
             kind = (
@@ -90,11 +92,12 @@ class _ServedModel:
             ("GET", None) if document is None else ("POST", json.dumps(document).encode())
         )
         try:
-            self._connection.request(
-                method, self._path + verb, body, {"Content-Type": "application/json"}
-            )
-            response = self._connection.getresponse()
-            text = response.read().decode(errors="replace")
+            with self._lock:  # A connection carries one request at a time.
+                self._connection.request(
+                    method, self._path + verb, body, {"Content-Type": "application/json"}
+                )
+                response = self._connection.getresponse()
+                text = response.read().decode(errors="replace")
             if response.status == 200:
                 return json.loads(text)
         except (OSError, ValueError, http.client.HTTPException) as error:

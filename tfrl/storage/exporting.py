@@ -44,34 +44,42 @@ def convert(model: Path, path: Path, kind: str) -> None:
 
 
 class RunExports:
-    """A run's `export/` and `best/`."""
+    """A run's `export/` and `best/`.
+
+    TensorFlow Serving serves the highest version and never reads one twice. So a version is
+    written once, and each has a higher number than the last: its step, unless that would not do.
+    """
 
     def __init__(self, run: Path, keep: int) -> None:
         self._latest, self._best, self._keep = run / exports.EXPORT, run / exports.BEST, keep
         self._best_score: float | None = None
         # The best export carries its own score, so a resume needs no other memory of it.
-        records = exports.exported_by_a_run(self._best).values()
-        if scored := [(x["mean_return"], x["step"]) for x in records if "mean_return" in x]:
+        records = exports.exported_by_a_run(self._best).items()
+        if scored := [(x["mean_return"], int(p.name)) for p, x in records if "mean_return" in x]:
             self._keep_as_best(*max(scored))
 
-    def add(self, policy: "PolicyGraph", record: dict[str, Any]) -> None:
-        step, score = record["step"], record.get("mean_return")
-        path = self._latest / str(step)
-        write_saved_model(policy, path, record)
-        versions = list(exports.exported_by_a_run(self._latest))
-        at = versions.index(path)
-        # Higher versions come from steps that a crash undid.
-        for stale in versions[: max(0, at + 1 - self._keep)] + versions[at + 1 :]:
+    def add(self, policy: "PolicyGraph", record: dict[str, Any]) -> Path:
+        older = list(exports.exported_by_a_run(self._latest))
+        used = [int(path.name) for path in (*older, *exports.exported_by_a_run(self._best))]
+        number = max(record["step"], max(used, default=-1) + 1)
+        while (path := self._latest / str(number)).exists():  # Something of the user's.
+            number += 1
+        renumbered = {} if number == record["step"] else {"version": number}
+        write_saved_model(policy, path, record | renumbered)
+        for stale in [*older, path][: -self._keep]:
             atomic.remove(stale, exports.own_files)
+        score = record.get("mean_return")
         if score is not None and (self._best_score is None or score >= self._best_score):
             exports.copy_export(path, self._best / path.name)
-            self._keep_as_best(score, step)
+            self._keep_as_best(score, number)
+        return path
 
     def has(self, step: int) -> bool:
-        return list(exports.exported_by_a_run(self._latest))[-1:] == [self._latest / str(step)]
+        """Whether the highest version is of this step."""
+        return [x["step"] for x in exports.exported_by_a_run(self._latest).values()][-1:] == [step]
 
-    def _keep_as_best(self, score: float, step: int) -> None:
+    def _keep_as_best(self, score: float, number: int) -> None:
         self._best_score = score
         for path in exports.exported_by_a_run(self._best):
-            if path.name != str(step):
+            if path.name != str(number):
                 atomic.remove(path, exports.own_files)

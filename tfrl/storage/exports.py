@@ -36,6 +36,15 @@ def is_run(path: Path) -> bool:
     return (path / EXPORT).is_dir() or (path / "config.yaml").is_file()
 
 
+def whole_folder(path: Path) -> Path:
+    """The run that `path` is a part of, or else `path`: all that may have come with a model."""
+    path = path.resolve()
+    for folder in (path, path.parent):
+        if folder.name in (EXPORT, BEST, "checkpoints") and is_run(folder.parent):
+            return folder.parent
+    return path
+
+
 def versions_folder(path: Path) -> Path:
     """Where the numbered versions of a run, or of a folder of versions, are."""
     return path / EXPORT if is_run(path) else path
@@ -72,7 +81,7 @@ def read_record(model: Path) -> dict[str, Any]:
 def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
     """The records of the versions that a run wrote in `folder`, lowest first."""
     records = {path: read_record(path) for path in atomic.numbered(folder) if own_files(path)}
-    return {path: record for path, record in records.items() if str(record["step"]) == path.name}
+    return {path: x for path, x in records.items() if str(x.get("version", x["step"])) == path.name}
 
 
 def copy_export(model: Path, path: Path) -> None:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import threading
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, check_format, import_extra
+from tfrl.common.process import available_cores
 from tfrl.spaces.interface import SIGNATURE
-from tfrl.storage import atomic, exports
+from tfrl.storage import exports, migrations
 
 Signatures = dict[str, Callable[[Arrays], Arrays]]
 _RECORD = (
@@ -37,12 +39,9 @@ def lite_bytes(model: bytes, record: dict[str, Any]) -> bytes:
 
 
 def own_file(path: Path) -> list[Path]:
-    """A Lite file of format 1 has no record, but has the names of tfrl's signature."""
-    marks = (
-        (b"TFL3", b"serving_default_observation", b"action"),
-        (_RECORD.encode(), b'"format_version"'),
-    )
-    return list(atomic.file_if(lambda x: any(all(m in x for m in some) for some in marks))(path))
+    content = path.read_bytes() if path.is_file() else b""
+    has_a_record = _RECORD.encode() in content and b'"format_version"' in content
+    return [path] if has_a_record or migrations.is_unmarked_lite_file(content) else []
 
 
 def load(path: Path) -> tuple[Signatures, dict[str, Any]]:
@@ -58,14 +57,17 @@ def load(path: Path) -> tuple[Signatures, dict[str, Any]]:
             "Write it again with tfrl.export."
         ) from None
     check_format(f"The export {path}", record.get("format_version"), exports.FORMAT_VERSION)
-    return signatures, record
+    return signatures, migrations.export_record(record)
 
 
 def _load_onnx(content: bytes) -> tuple[Signatures, str]:
     runtime = import_extra("onnxruntime", "Loading an ONNX file", "onnx")
 
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = available_cores()  # It would count the host's.
+
     def open_session(model: bytes) -> Any:
-        return runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def as_function(session: Any) -> Callable[[Arrays], Arrays]:
         names = [output.name for output in session.get_outputs()]
@@ -84,10 +86,14 @@ def _load_onnx(content: bytes) -> tuple[Signatures, str]:
 def _load_lite(content: bytes) -> tuple[Signatures, str]:
     lite = import_extra("ai_edge_litert.interpreter", "Loading a Lite file", "lite")
     record = zipfile.ZipFile(io.BytesIO(content)).read(_RECORD).decode()
-    interpreter = lite.Interpreter(model_content=content)
+    interpreter, lock = lite.Interpreter(model_content=content), threading.Lock()
 
     def as_function(runner: Any) -> Callable[[Arrays], Arrays]:
-        return lambda inputs: dict(runner(**inputs))
+        def call(inputs: Arrays) -> Arrays:
+            with lock:  # An interpreter has one set of tensors for all its callers.
+                return dict(runner(**inputs))
+
+        return call
 
     names = interpreter.get_signature_list()
     return {name: as_function(interpreter.get_signature_runner(name)) for name in names}, record

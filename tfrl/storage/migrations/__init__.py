@@ -72,6 +72,11 @@ def is_unmarked_picture(png: bytes, page: Path) -> bool:
     return page.is_file() and b"base64," + base64.b64encode(png) + b'"' in page.read_bytes()
 
 
+def is_unmarked_lite_file(content: bytes) -> bool:
+    """A Lite file of format 1 has no record, but has the names of tfrl's signature."""
+    return all(mark in content for mark in (b"TFL3", b"serving_default_observation", b"action"))
+
+
 def _export_record(record: State) -> State:
     if "settings" in record:
         record = record | {"settings": format_2.settings(record["settings"])}
