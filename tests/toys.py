@@ -224,3 +224,20 @@ def small_torso(spec):
 
 
 gym.register("Toy-v3", entry_point=Counter)
+
+
+class Market(gym.Env):
+    """Pays twice the last price, which it would not if a list stood in for an array."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, prices, demand=None, goal=(1, 2)):
+        self.prices = prices
+        self.pay = float((prices * 2)[-1]) * (goal == (1, 2))
+        self.pay += 0 if demand is None else (demand * 2)["south"]
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.pay, True, False, {}

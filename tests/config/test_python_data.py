@@ -7,37 +7,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from gymnasium import Env, spaces
-from helpers import tiny_fit
+from helpers import config_for, tiny_fit
 from numpy.testing import assert_array_equal
+from toys import Market
 
 import tfrl
 from tfrl.common.importing import UNIMPORTABLE
-from tfrl.config.files import config_text, read_config
+from tfrl.config.files import Layer, config_text, read_config
 from tfrl.config.python_data import MAX_ARRAY_BYTES, is_same, restored
 from tfrl.config.values import as_typed, parse_mapping
 from tfrl.envs.factory import find_env
-from tfrl.training.config import SCHEMA
+from tfrl.training.config import SCHEMA, resolve_resumed
 
 DAYS = pd.date_range("2024-03-30", periods=3, tz="Europe/Oslo", name="day")
 PRICES = np.linspace(1, 2, 25_000, dtype=np.float32)
-
-
-class Market(Env):
-    """Pays twice the last price, which it would not if a list stood in for an array."""
-
-    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
-
-    def __init__(self, prices, demand=None, goal=(1, 2)):
-        self.prices = prices
-        self.pay = float((prices * 2)[-1]) * (goal == (1, 2))
-        self.pay += 0 if demand is None else (demand * 2)["south"]
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        return np.zeros(1, np.float32), self.pay, True, False, {}
 
 
 def assert_as_given(found, given):
@@ -135,3 +118,12 @@ def test_an_array_reaches_workers_a_resume_and_the_evaluation_of_the_export():
     assert {row["return"] for row in rows} == {14}
     assert rows[-1]["step"] == 12
     assert tfrl.load("run").evaluate(episodes=1).mean_return == 14
+    with pytest.raises(tfrl.UsageError, match=r"cannot change.*<ndarray #"):
+        tfrl.fit(logdir="run", resume=True, env_kwargs=given | {"prices": PRICES + 1})
+
+
+def test_a_run_that_recorded_a_list_resumes_with_the_array_that_it_was_given():
+    prices = np.array([np.nan, 2.0])
+    stored = config_for(env_kwargs={"prices": prices.tolist()}).as_dict()
+    again = Layer(SCHEMA.parse_all({"env_kwargs": {"prices": prices}, "steps": 10**6}))
+    assert resolve_resumed(SCHEMA.parse_all(stored), [again], "vector").steps == 10**6

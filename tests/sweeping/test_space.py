@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import tfrl
-from tfrl.sweeping.space import read_space
+from tfrl.sweeping.sweep import read_space
 
 
 def test_a_search_space_is_read_as_a_config_is():

@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import toys
 from helpers import STORED, TINY, as_flags, cli, command, last_checkpoint
@@ -15,12 +16,12 @@ from numpy.testing import assert_equal
 
 import tfrl
 from tfrl.cli.sweep import run as run_sweep
-from tfrl.sweeping.grid import Grid
-from tfrl.sweeping.record import Sweep
-from tfrl.sweeping.request import requested_sweep
+from tfrl.config.files import config_text
 from tfrl.sweeping.runner import Interrupted, Runner
-from tfrl.sweeping.search import Search
+from tfrl.sweeping.strategies import Grid, Search
+from tfrl.sweeping.sweep import Sweep, requested_sweep
 from tfrl.sweeping.trial import run_trial
+from tfrl.training.config import SCHEMA
 from tfrl.training.resolve import plan_run
 from tfrl.training.signals import StopSignals
 
@@ -272,6 +273,13 @@ class TasksInThisProcess(ScriptedTasks):
 
     def wait(self, seconds):
         return self.running.pop(0) if self.running else {}
+
+
+def test_an_array_in_a_runs_config_reaches_the_runs_of_a_sweep():
+    given = TINY | dict(steps=8, env_kwargs={"prices": np.linspace(1, 2, 25_000)})
+    Path("market.yaml").write_text(config_text(SCHEMA.parse_all(given), {}))
+    outcomes, said = grid_on(TasksInThisProcess(), envs="toys:Market", config="market.yaml")
+    assert (outcomes, said[-1][-11:]) == (["finished"], "scores 4.0.")
 
 
 FOREIGN_NAMES = ("notes.txt", "error.txt", ".stop", "sweep.json.bak", "7/readme", "winner.yml")

@@ -18,11 +18,9 @@ from tfrl.common.terminal import say
 from tfrl.distributed.cluster import connected
 from tfrl.distributed.tasks import Tasks
 from tfrl.storage.folder import RunFolder
-from tfrl.sweeping.grid import Grid
-from tfrl.sweeping.record import Sweep
-from tfrl.sweeping.request import positive_count, requested_sweep
 from tfrl.sweeping.runner import Interrupted, Runner
-from tfrl.sweeping.search import WINNER_CONFIG, WINNER_FOLDER, Search
+from tfrl.sweeping.strategies import WINNER_CONFIG, WINNER_FOLDER, Grid, Search
+from tfrl.sweeping.sweep import Sweep, positive_count, requested_sweep
 from tfrl.training.signals import StopSignals
 
 

@@ -69,6 +69,8 @@ def shown(value: Any) -> str:
     """For people. A long argument is named by its type and its digest."""
     if type(value) is dict and not _is_tagged(value):
         return "{" + ", ".join(f"{key!r}: {shown(item)}" for key, item in value.items()) + "}"
+    if type(value) is tuple and any(type(item) is dict for item in value):  # The wrappers.
+        return f"({', '.join(map(shown, value))})"
     given, text = restored(value), json.dumps(value, default=repr)
     if len(text) <= _LONGEST_SHOWN or not (_is_tagged(value) or type(value) is list):
         return repr(given)

@@ -98,7 +98,7 @@ def load(text: str, source: object) -> Any:
 
 def dump(settings: Mapping[str, Any]) -> str:
     """Readers of YAML 1.1 and 1.2 take it alike."""
-    texts = {name: json.dumps(x) for name, x in settings.items() if isinstance(x, dict | list)}
+    texts = {name: json.dumps(x) for name, x in settings.items() if not isinstance(x, str)}
     long = {name: text for name, text in texts.items() if len(text) > _LONG + 1}
     yaml: Any = YAML(typ="safe", pure=True)
     yaml.Representer, yaml.version, yaml.default_flow_style = _Representer, (1, 1), False

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfrl.distributed.tasks import Share, Tasks, share_out
 from tfrl.storage.log_reading import EVALUATIONS, read_table
-from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
+from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, Sweep
 from tfrl.sweeping.trial import ask_to_stop, run_trial, withdraw_stop
 from tfrl.training.plan import Plan
 from tfrl.training.signals import StopSignals

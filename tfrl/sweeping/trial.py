@@ -11,7 +11,7 @@ from typing import Any
 from tfrl.common.errors import UsageError
 from tfrl.storage import atomic
 from tfrl.storage.folder import RunFolder
-from tfrl.sweeping.record import FAILED, FINISHED, STOPPED
+from tfrl.sweeping.sweep import FAILED, FINISHED, STOPPED
 from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 

@@ -16,8 +16,8 @@ from tfrl.backend.settings import DeviceSettings
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO, Condition
 from tfrl.config.files import Layer, merged
-from tfrl.config.resolution import Resolution
-from tfrl.config.schema import Group, Schema, take_group
+from tfrl.config.python_data import is_same, shown
+from tfrl.config.schema import Group, Resolution, Schema, take_group
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.settings import EnvironmentSettings
 from tfrl.experience.settings import ReplaySettings
@@ -108,13 +108,14 @@ def resolve_resumed(
     for name, value in (merged(layers) | found).items():
         if not before.applies(name):
             continue
+        had = getattr(before, name)
         if SCHEMA.settings[name].resumable:
             changes[name] = value
-        elif getattr(_resolution({**stored, name: value}), name) != getattr(before, name):
+        elif not is_same(getattr(_resolution({**stored, name: value}), name), had):
             raise UsageError(
-                f"{name} cannot change when a run is resumed: the run has "
-                f"{getattr(before, name)!r}, not {value!r}. Leave it out, or start a new run "
-                "from this one's weights with --init_from."
+                f"{name} cannot change when a run is resumed: the run has {shown(had)}, not "
+                f"{shown(value)}. Leave it out, or start a new run from this one's weights with "
+                "--init_from."
             )
     return _checked({**stored, **changes})
 

@@ -1,9 +1,7 @@
-"""A search with Optuna, which ends by training its winner on seeds that it has not seen.
-
-The study lives in memory. A resume rebuilds it from `sweep.json` and the runs' own logs.
-"""
+"""Which runs a sweep makes: a whole grid, or those that a search proposes."""
 
 import contextlib
+import itertools
 import json
 import statistics
 import warnings
@@ -12,11 +10,11 @@ from typing import Any
 from tfrl.common.errors import RunError, UsageError, import_extra
 from tfrl.common.seeding import derive_seed
 from tfrl.config.files import config_text, read_config
+from tfrl.envs.factory import find_env
 from tfrl.storage import atomic
-from tfrl.sweeping.grid import print_scores, run_name
-from tfrl.sweeping.record import FAILED, FINISHED, PRUNED, Sweep
+from tfrl.storage.folder import folder_name
 from tfrl.sweeping.runner import Runner
-from tfrl.sweeping.space import corner
+from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, Sweep
 from tfrl.training.config import SCHEMA
 from tfrl.training.plan import Plan
 
@@ -25,10 +23,48 @@ _TRIALS_BEFORE_PRUNING = 3
 _TRIALS_AT_RANDOM = 6
 
 
+class Grid:
+    """Every agent on every environment with every seed."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        """A pair that cannot run fails alone, unless no pair can."""
+        self._seeds = sweep.seeds
+        self._pairs: dict[str, Plan | Exception] = {}
+        for env, agent in itertools.product(sweep.envs, sweep.agents):
+            name = folder_name(agent, find_env(env).name)
+            if name in self._pairs:
+                raise UsageError(f"--envs names {env} twice. Remove the repeat.")
+            try:
+                self._pairs[name] = sweep.plan(agent=agent, env=env)
+            except (UsageError, RunError) as error:
+                self._pairs[name] = error
+        faults = [pair for pair in self._pairs.values() if isinstance(pair, Exception)]
+        if len(faults) == len(self._pairs):
+            raise faults[0]
+
+    def run(self, runner: Runner) -> bool:
+        """Returns whether every run finished."""
+        among = len(self._seeds) * sum(isinstance(pair, Plan) for pair in self._pairs.values())
+        # Seed by seed, so that a sweep that is cut short still compares like with like.
+        for seed, (name, pair) in itertools.product(self._seeds, self._pairs.items()):
+            if isinstance(pair, Plan):
+                runner.add(_run_name(name, seed), pair.with_settings(seed=seed), among)
+            else:
+                runner.record(_run_name(name, seed), FAILED, str(pair))
+        runner.finish()
+        return all([_print_scores(runner, name, self._seeds) for name in self._pairs])
+
+
 class Search:
+    """A search with Optuna, which ends by training its winner on seeds that it has not seen.
+
+    The study lives in memory. A resume rebuilds it from `sweep.json` and the runs' own logs.
+    """
+
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._plan(corner(sweep.space))
+        # One point of the space checks the other settings at the start.
+        self._plan({n: x[0] if isinstance(x, list) else x["high"] for n, x in sweep.space.items()})
         self._optuna = optuna = import_extra("optuna", "A search", "cluster")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._distributions = {name: self._distribution(one) for name, one in sweep.space.items()}
@@ -109,9 +145,9 @@ class Search:
         group = f"{WINNER_FOLDER}/{_group(best.number)}"
         for seed in sweep.final_seeds:
             own = plan.with_settings(seed=seed)
-            runner.add(run_name(group, seed), own, len(sweep.final_seeds))
+            runner.add(_run_name(group, seed), own, len(sweep.final_seeds))
         runner.finish()
-        return print_scores(runner, group, sweep.final_seeds)
+        return _print_scores(runner, group, sweep.final_seeds)
 
     def _write_winner(self, runner: Runner, candidate: dict[str, Any]) -> None:
         """A file with a comment, or with no candidate's settings, has been edited by its user."""
@@ -144,7 +180,7 @@ class Search:
         return sweep.plan(**named | SCHEMA.parse_all(candidate))
 
     def _runs(self, trial: Any) -> list[str]:
-        return [run_name(_group(trial.number), seed) for seed in self._sweep.seeds]
+        return [_run_name(_group(trial.number), seed) for seed in self._sweep.seeds]
 
     def _distribution(self, dimension: Any) -> Any:
         kinds = self._optuna.distributions
@@ -167,3 +203,19 @@ def _group(number: int) -> str:
 def _shown(candidate: dict[str, Any]) -> str:
     values = {name: f"{v:.3g}" if isinstance(v, float) else v for name, v in candidate.items()}
     return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _run_name(group: str, seed: int) -> str:
+    return f"{group}-seed{seed}"
+
+
+def _print_scores(runner: Runner, group: str, seeds: list[int]) -> bool:
+    """Returns whether every seed has a score."""
+    names = [_run_name(group, seed) for seed in seeds]
+    outcomes = runner.sweep.outcomes
+    scores = {name: runner.scores(name)[-1:] for name in names if outcomes[name] == FINISHED}
+    shown = [f"{scores[name][0]:.1f}" if scores.get(name) else outcomes[name] for name in names]
+    found = list(itertools.chain(*scores.values()))
+    mean = f" (mean {statistics.fmean(found):.1f})" if len(found) == len(names) else ""
+    print(f"{group}, last policy by seed: {', '.join(shown)}{mean}")
+    return bool(mean)

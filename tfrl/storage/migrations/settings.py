@@ -1,3 +1,0 @@
-"""What an old config file implies."""
-
-from tfrl.storage.migrations import added_since as added_since
