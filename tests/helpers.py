@@ -16,7 +16,9 @@ import tfrl
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Task
 from tfrl.config.files import Layer
-from tfrl.experience.replay import Replay
+from tfrl.experience.buffer import Buffer
+from tfrl.experience.rollouts import Rollouts
+from tfrl.experience.transitions import StoredView
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import Observations
@@ -54,7 +56,7 @@ def config_for(agent="dqn", kind="vector", **settings):
     return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], Task(kind))
 
 
-ONLINE_AGENTS = [name for name, algorithm in AGENTS.items() if not algorithm.experience.is_offline]
+ONLINE_AGENTS = [name for name, algorithm in AGENTS.items() if "env" in algorithm.sampler.sources]
 
 
 def is_continuous(agent):
@@ -63,7 +65,7 @@ def is_continuous(agent):
 
 def fitting(agent, settings):
     """`settings` for an agent with replay, turned into their like for one with rollouts."""
-    if agent not in AGENTS or not AGENTS[agent].experience.is_on_policy:
+    if agent not in AGENTS or AGENTS[agent].sampler is not Rollouts:
         return settings
     kept = {name: x for name, x in settings.items() if name not in _OF_REPLAY}
     return dict(rollout_steps=8, epochs=2) | kept
@@ -159,14 +161,18 @@ def replay_of(logdir):
     state = last_checkpoint(logdir)
     spec = plan_stored_agent(state["plan"]).agent
     extras, streams = spec.algorithm.extras(spec.settings), spec.sources * spec.num_envs
-    replay = Replay(spec.experience, spec.interface, extras, streams, spec.seed)
+    replay = Buffer(spec.sampler, spec.interface, extras, streams, spec.seed)
     replay.restore(state["agent"]["replay"])
     return replay
 
 
+def batches_at(replay, slots):
+    return replay.sampler.batches_at(replay, StoredView(replay.store, replay.rewards.scale), slots)
+
+
 def transitions(replay):
     """Every row as it would be drawn, by slot, for observations that have one leaf."""
-    rows = replay.transitions(np.arange(len(replay)))
+    rows = batches_at(replay, np.arange(len(replay)))
     return rows | {side: rows[side]["observation"] for side in ("observation", "next_observation")}
 
 

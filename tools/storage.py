@@ -22,7 +22,7 @@ from common import print_header, print_row
 import tfrl
 from tfrl.backend import hosting
 from tfrl.envs.vector import Step
-from tfrl.experience.replay import Replay
+from tfrl.experience.buffer import Buffer
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.training.callbacks.checkpoint import Checkpoint
 from tfrl.training.resolve import plan_run
@@ -43,7 +43,7 @@ class _Games:
         self._rng = np.random.default_rng(0)
         self._advance()
 
-    def fill(self, replay: Replay, steps: int) -> None:
+    def fill(self, replay: Buffer, steps: int) -> None:
         count = len(self._stacks)
         for _ in range(steps // count):
             before = self._stacks
@@ -67,7 +67,7 @@ def replay() -> None:
     hosting.keep_freed_memory()  # As `train` does. Page faults would swamp the first row.
     plan = plan_run(dict(agent="rainbow", env="Pong", replay_capacity=1_000_000), None)
     empty, games = resident_bytes(), _Games(plan.config.num_envs)
-    buffer = Replay(plan.agent.experience, plan.interface, {}, plan.config.num_envs, seed=0)
+    buffer = Buffer(plan.agent.sampler, plan.interface, {}, plan.config.num_envs, seed=0)
     print_header("Steps", "GB", "Microseconds to sample 32 and update their priorities")
     for steps in (100_000, 1_000_000):
         games.fill(buffer, steps - len(buffer))

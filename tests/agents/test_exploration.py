@@ -8,7 +8,7 @@ from helpers import (
 )
 from numpy.testing import assert_allclose
 
-from tfrl.agents.exploration import Explorer
+from tfrl.agents.acting import Explorer
 from tfrl.training.plan import Plan
 
 STILL = np.zeros((4, 3), np.float32)

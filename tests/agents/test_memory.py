@@ -22,8 +22,8 @@ from simulators import Glimpse
 import tfrl
 from tfrl.backend import tf
 from tfrl.experience.carried import as_state
-from tfrl.networks.recurrent import Recurrent
 from tfrl.networks.settings import MemorySettings
+from tfrl.networks.torsos import Recurrent
 
 SENSORS = spaces.Dict(speed=VECTOR, gear=spaces.Discrete(3, start=4))
 KINDS = {

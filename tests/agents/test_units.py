@@ -67,10 +67,25 @@ def test_under_auto_a_given_value_is_in_the_environments_units(name, settings):
     assert not np.allclose(outputs["q_values"], trained(name)[1]["q_values"])
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("c51", dict(value_min=-2, value_max=9, reward_clip=0.5)),
+        ("ensemble_dqn", dict(min_noise_std=0.5, prior_scale=2)),
+    ],
+)
+def test_under_a_fixed_scale_too_a_given_value_is_in_the_environments_units(name, settings):
+    scaled = {key: value * 64 for key, value in settings.items()}
+    _, outputs = trained(name, steps=20, reward_scale=1, **settings)
+    _, other_outputs = trained(name, steps=20, task=dict(prize=64), reward_scale=1 / 64, **scaled)
+    assert_array_equal(outputs["q_values"] * 64, other_outputs["q_values"])
+
+
 @pytest.mark.slow
-def test_a_given_temperature_is_logged_as_it_was_given():
+@pytest.mark.parametrize("scale", ["auto", 0.01])
+def test_a_given_temperature_is_logged_as_it_was_given(scale):
     task = dict(continuous=True, prize=100)
-    settings = dict(temperature=3, learn_temperature=False, log_every_steps=32)
+    settings = dict(temperature=3, learn_temperature=False, reward_scale=scale, log_every_steps=32)
     points = curves(tiny_fit("sac", toys.Signpost, env_kwargs=task, **settings).logdir)
     assert points["train/reward_scale"][-1][1] < 0.1
     assert points["train/temperature"][-1][1] == pytest.approx(3)

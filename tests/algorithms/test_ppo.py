@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
-from tfrl.algorithms.shared.distribution import ActionDistribution
+from tfrl.algorithms.shared.policies import ActionDistribution
 from tfrl.backend import tf
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages
 from tfrl.networks.seeds import Seed
@@ -85,7 +85,7 @@ ADVANTAGES = np.array([0.75, -1, 1.75, 7, -1.25, -1])
 
 def test_advantages_stop_at_a_termination_and_bootstrap_through_a_truncation():
     agent = linear_agent()._trainer.agent
-    batch = tf.nest.map_structure(lambda x: tf.constant(x[0]), agent.replay.sample(1, 0).batches)
+    batch = tf.nest.map_structure(lambda x: tf.constant(x[0]), agent.buffer.sample(1, 0).batches)
     batch = agent.model.encode(batch)
     advantages, targets = agent.model.learner.advantages_and_targets(batch, batch.observation)
     assert_allclose(advantages, ADVANTAGES)
@@ -131,7 +131,7 @@ def test_a_mixed_distribution_with_a_mask():
 @pytest.mark.slow
 def test_a_run_learns_once_a_rollout_in_one_traced_call_and_exports_values(traces):
     run = tiny_fit("ppo", "CartPole", log_every_steps=16)
-    assert sorted(map(tuple, traces)) == [("actions",), ("metrics",)]
+    assert sorted(map(tuple, traces)) == [("actions", "log_probability"), ("metrics",)]
     tags = {f"train/{name}" for name in ("approximate_kl", "clipped_share", "explained_variance")}
     assert tags <= curves(run.logdir).keys()
     outputs = run.policy.predict(np.ones((3, 4)))
@@ -143,9 +143,52 @@ def test_an_own_loop_learns_from_the_action_before_it_was_clipped():
     agent = tfrl.Agent("ppo", VECTOR, TORQUE, initial_std=50, execution="graph")
     action = agent.act([0, 0, 0])
     agent.observe([0, 0, 0], action, 0, [0, 0, 0], False)
-    stored = agent._trainer.agent.replay.store.columns["action"][0]
+    stored = agent._trainer.agent.buffer.store.columns["action"][0]
     assert_array_equal(np.sign(stored), action)
     assert np.abs(stored).min() > 1
+
+
+def shifting_agent(**settings):
+    """Its policy depends strongly on observations, whose moments move at the first update."""
+    sizes = dict(rollout_steps=8, epochs=1, hidden_sizes=(), output_initializer="he")
+    return tfrl.Agent("ppo", NUMBER, NUMBER, execution="graph", **sizes | settings)
+
+
+def log_probabilities(agent):
+    return agent._trainer.agent.buffer.store.columns["log_probability"][: agent.steps]
+
+
+def test_an_update_compares_with_the_probabilities_that_it_acted_with():
+    agent, means, actions = shifting_agent(initial_std=0.05), [], []
+    for x in np.linspace(0.1, 0.3, 8):
+        means.append(agent.act([x], explore=False)[0] / 99)
+        actions.append(agent.act([x])[0] / 99)
+        metrics = agent.observe([x], [99 * actions[-1]], 1, [x], True)
+    z = (np.array(actions) - means) / 0.05
+    assert_allclose(
+        log_probabilities(agent), -z * z / 2 - math.log(0.05 * math.tau**0.5), 1e-3, 1e-3
+    )
+    # Its one gradient step met the weights that acted, but behind new moments.
+    assert metrics["approximate_kl"] > 1
+
+
+def test_an_action_that_it_did_not_choose_counts_as_the_present_policys():
+    agent = shifting_agent()
+    for x in np.linspace(0.1, 0.3, 8):
+        agent.act([x])
+        metrics = agent.observe([x], [50], 1, [x], True)
+    assert np.isnan(log_probabilities(agent)).all()
+    assert metrics["approximate_kl"] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_recurrent_policy_is_unchanged_when_its_update_begins():
+    """Seven steps are no multiple of the sequence, and end in mid-episode."""
+    sizes = dict(rollout_steps=7, sequence_steps=3, memory_size=4, learning_rate=1e-12)
+    agent = shifting_agent(recurrent="gru", normalize_observations=False, **sizes)
+    for x in range(7):
+        metrics = agent.observe([x], agent.act([x]), 1, [x + 1], x == 3)
+    assert np.isfinite(log_probabilities(agent)).all()
+    assert metrics["approximate_kl"] == pytest.approx(0, abs=1e-6)
 
 
 def test_actors_and_settings_of_replay_are_refused_with_the_reason():

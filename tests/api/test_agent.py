@@ -85,7 +85,7 @@ def test_no_transition_spans_a_break_in_the_stream():
     )
     for position in (0, 1, 100):
         agent.observe([position], 0, 1, [position + 1], False, False)
-    rows = transitions(agent._trainer.agent.replay)
+    rows = transitions(agent._trainer.agent.buffer)
     assert (rows["next_observation"].tolist(), rows["discount"].tolist()) == (
         [[2], [2], [101]],
         [0.25, 0.5, 0.5],

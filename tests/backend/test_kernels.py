@@ -10,6 +10,7 @@ from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, fitting, is_continuou
 from tensorflow.python.framework import kernels
 
 import tfrl
+from tfrl.algorithms.declaration import Acted
 from tfrl.backend import calls
 from tfrl.envs.vector import Step
 
@@ -85,7 +86,8 @@ def obstacles(function, devices=("GPU", "XLA_GPU_JIT")):
 def one_step(agent, observation, mask):
     leaves = agent._read(observation, "") | agent._read_mask(observation, mask, "")
     action = agent._interface.actions.random(np.random.default_rng(0), 1)
-    return leaves, action, Step(leaves, np.ones(1), np.array([True]), np.array([True]), leaves, [])
+    ended = np.array([True])
+    return leaves, Acted(action), Step(leaves, np.ones(1), ended, ended, leaves, [])
 
 
 def traces(monkeypatch, agent, observations, **settings):

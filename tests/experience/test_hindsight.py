@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_equal
 import tfrl
 from tfrl.envs.goals import Goals
 from tfrl.envs.vector import Step
-from tfrl.experience.replay import Replay
+from tfrl.experience.buffer import Buffer
 from tfrl.training.resolve import plan_run
 
 PLACE = spaces.Box(-999, 999, (1,))
@@ -73,7 +73,7 @@ def walked(rules=Corridor, door=-7, ends_there=True, **settings):
         ),
         None,
     )
-    replay = Replay(plan.agent.experience, plan.interface, {}, 2, 0)
+    replay = Buffer(plan.agent.sampler, plan.interface, {}, 2, 0)
     replay.goals = Goals(rules(), plan.interface.observations, "corridor")
 
     def seen(places):

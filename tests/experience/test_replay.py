@@ -15,7 +15,7 @@ from numpy.testing import assert_equal
 
 from tfrl import UsageError
 from tfrl.envs.vector import Step
-from tfrl.experience.replay import Replay
+from tfrl.experience.buffer import Buffer
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import plan_run
 
@@ -27,7 +27,7 @@ NUMBER = spaces.Box(-np.inf, np.inf, (1,))
 
 def replay_for(space=NUMBER, agent="dqn", streams=1, **settings):
     spec = Plan(config_for(agent, **PLAIN | settings), interface_for(space), None).agent
-    return Replay(spec.experience, spec.interface, spec.algorithm.extras(spec.settings), streams, 0)
+    return Buffer(spec.sampler, spec.interface, spec.algorithm.extras(spec.settings), streams, 0)
 
 
 def add(replay, observations, rewards, next_observations, endings, first_stream=0):
@@ -109,7 +109,7 @@ def test_replay_equals_a_naive_twin_across_a_restore(
             if is_broken and steps:
                 steps[-1][2] = steps[-1][2] or "truncated"
             arrivals.append((steps, len(steps)))
-            steps.append([position, np.clip(reward * scale, -limit, limit), ending])
+            steps.append([position, np.clip(reward, -limit, limit) * scale, ending])
         expected = {
             number % capacity: naive_transition(steps[start:], n, 0.5)
             for number, (steps, start) in enumerate(arrivals)

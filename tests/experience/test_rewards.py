@@ -36,8 +36,8 @@ def test_a_windfall_moves_the_scale_only_as_fast_as_the_network_learns():
     assert rewards.scale == pytest.approx(1)  # Halfway from 10 to 0.1, by ratio.
 
 
-@pytest.mark.parametrize(("scale", "scaled"), [(4, [-2, 1, 2]), ("auto", [-10, 1.25, 10])])
-def test_the_clip_follows_a_numeric_scale_and_precedes_auto(scale, scaled):
+@pytest.mark.parametrize(("scale", "scaled"), [(4, [-8, 1, 8]), ("auto", [-10, 1.25, 10])])
+def test_the_clip_precedes_any_scale(scale, scaled):
     rewards = after([50], reward_scale=scale, reward_clip=2)
     rewards.follow(1, 1e-3)
-    assert rewards.scaled(np.array([-3, 0.25, 50])).tolist() == scaled
+    assert (rewards.clipped(np.array([-3, 0.25, 50])) * rewards.scale).tolist() == scaled

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import tfrl
+from tfrl.algorithms.q_learning.learner import weight_prior
 from tfrl.algorithms.q_learning.settings import BayesianSettings
-from tfrl.algorithms.q_learning.uncertainty import weight_prior
 from tfrl.backend import tf
 from tfrl.networks.layers import NoisyDense, VariationalDense, dropout
 from tfrl.networks.seeds import Seed

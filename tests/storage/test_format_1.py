@@ -10,6 +10,7 @@ import pytest
 from helpers import (
     STORED,
     assert_the_recorded_outputs,
+    batches_at,
     cli,
     last_checkpoint,
     replay_of,
@@ -54,7 +55,7 @@ def old_rows(old, capacity):
 
 
 def assert_drawn_as_stored(replay, rows, slots):
-    drawn = replay.transitions(slots)
+    drawn = batches_at(replay, slots)
     for name in ("action", "reward", "discount"):
         assert_array_equal(drawn[name], rows[name][slots].astype(drawn[name].dtype), name)
     for side in ("observation", "next_observation"):
@@ -81,7 +82,7 @@ def test_a_run_loads_exports_and_resumes(name):
     kept = np.flatnonzero(replay.store.numbers(np.arange(rows)) < before["replay"]["first_raw_row"])
     assert len(kept) == min(rows, replay.store.capacity - 36)
     for column in ("reward", "discount"):
-        assert_array_equal(replay.transitions(kept)[column], old[column][kept])
+        assert_array_equal(batches_at(replay, kept)[column], old[column][kept])
 
 
 @pytest.mark.parametrize("name", [*RUNS, "actors"])
@@ -108,7 +109,7 @@ def test_old_rows_are_not_scaled_or_summed_again_and_age_out():
         sums = [sum(gamma**k for k in range(min(3, count - time))) for time in times]
         slots = np.arange(64 + 2 * times[0], 64 + 2 * count) % 40
         assert_allclose(
-            replay.transitions(slots)["reward"], np.outer(sums, [0.5, -1]).ravel(), 1e-6
+            batches_at(replay, slots)["reward"], np.outer(sums, [0.5, -1]).ravel(), 1e-6
         )
 
 
@@ -147,7 +148,7 @@ def test_a_saved_agent_is_restored_and_learns():
     agent = tfrl.Agent.restore(FORMAT_1 / "agent")
     assert agent.steps == 12
     rows = old_rows(unmigrated_replay(FORMAT_1 / "agent"), agent.config.replay_capacity)
-    assert_drawn_as_stored(agent._trainer.agent.replay, rows, np.arange(12))
+    assert_drawn_as_stored(agent._trainer.agent.buffer, rows, np.arange(12))
     # Each step had the reward 1, and ended its episode.
     assert agent.learn(200)["q_mean"] > 0.5
 
@@ -160,7 +161,7 @@ def test_a_saved_agent_with_dict_observations_goes_on_with_its_episode_and_its_l
     for model in ("again", FORMAT_1 / "agent-dict-export"):
         assert_the_recorded_outputs(model, FORMAT_1 / "agent-dict-export")
     rows = old_rows(unmigrated_replay(FORMAT_1 / "agent-dict"), 20)
-    assert_drawn_as_stored(agent._trainer.agent.replay, rows, np.arange(12))
+    assert_drawn_as_stored(agent._trainer.agent.buffer, rows, np.arange(12))
 
     last = {name: leaf[0] for name, leaf in agent._loop.state["observation"].items()}
     here = {key: last[f"observation_{key}"] for key in ("zone", "goal", "camera")}

@@ -110,7 +110,7 @@ def test_demonstrations_are_half_of_each_batch_and_stay_after_a_restore(agent, s
     tfrl.Agent(agent, lamp.observation_space, lamp.action_space, **settings).save("saved")
     restored = tfrl.Agent.restore("saved")
     restored.observe([0], 0, -1, [0], True)
-    batches = restored._trainer.agent.replay.sample(3, 0).batches
+    batches = restored._trainer.agent.buffer.sample(3, 0).batches
     own, logged = np.split(batches["reward"], 2, axis=1)
     assert (own == -1).all()
     assert (logged >= 7).all()

@@ -16,7 +16,8 @@ from tfrl.backend.packing import WORD, Packing, pack
 from tfrl.backend.settings import DeviceSettings
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed
-from tfrl.networks import precision
+from tfrl.experience.carried import MEMORY
+from tfrl.networks.layers import mixed_precision
 from tfrl.networks.seeds import Seed
 
 # To learn: `batches`, whose arrays lead with [updates, batch], `moments` and `reward_scale`.
@@ -48,7 +49,7 @@ class Cycle:
     def run(self, inputs: Inputs) -> tuple[Learned | None, Arrays]:
         """Learns if `inputs` has batches, and then acts if it has observations.
 
-        The arrays hold the `actions`, and a recurrent policy's next `memory`.
+        The arrays hold the `actions`, the algorithm's extras, and any next `memory`.
         """
         self.wait()
         with self._model.device.scope():
@@ -106,7 +107,7 @@ class Cycle:
             return self._programs[key]
         layouts: list[Packing] = []
 
-        @precision.mixed(self._settings.mixed_precision)
+        @mixed_precision(self._settings.mixed_precision)
         def cycle(words: tf.Tensor, *earlier: tf.Tensor) -> tf.Tensor:
             outputs: Tensors = {}
             if learns:
@@ -128,7 +129,8 @@ class Cycle:
         model = self._model
         seed = Seed(derive_seed(self._seed, "act"), model.acts.assign_add(1))
         observed = model.encoder(observation, may_compile=True)
-        return {"actions": model.learner.act(observed, state, seed)} | model.remember(observed)
+        action, memory, extras = model.learner.act(observed, state, seed)
+        return {"actions": action, **extras} | ({} if memory is None else {MEMORY: memory})
 
     def _learn(self, batches: Inputs, moments: Tensors, reward_scale: tf.Tensor) -> Tensors:
         model, (updates, rows) = self._model, batches["reward"].shape

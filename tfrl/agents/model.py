@@ -7,29 +7,29 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.spec import AgentSpec
-from tfrl.algorithms.learner import Batch, Learner, Remembering, Setup
+from tfrl.algorithms.learner import Batch, Learner, Setup
 from tfrl.backend import keras, tf
 from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
-from tfrl.experience.carried import MEMORY, carried_fields
-from tfrl.networks.encoder import Encoder, Observed
+from tfrl.experience.carried import carried_fields
+from tfrl.networks.encoder import Encoder
 from tfrl.networks.torsos import TorsoSpec
 from tfrl.networks.variables import named_variables
 
 
 class Model:
     def __init__(self, spec: AgentSpec, device: Device) -> None:
-        self.device, experience = device, spec.experience
+        self.device, sampler, pace = device, spec.sampler, spec.sampler.pace
         with device.scope():
             self.encoder = Encoder(
                 spec.interface,
-                experience.batches.history,
+                sampler.batches.history,
                 spec.inputs.normalize_observations,
                 shrinks_pictures=spec.inputs.channels != "lone_image",
             )
-            self.reward_scale: Any = spec.experience.rewards.reward_scale
+            self.reward_scale: Any = sampler.rewards.reward_scale
             if self.reward_scale == AUTO:
                 self.reward_scale = tf.Variable(1.0, trainable=False)
             torso = spec.own_torso or spec.inputs.torso
@@ -38,7 +38,7 @@ class Model:
                 spec.interface.actions,
                 TorsoSpec(self.encoder.spec, torso, device.pads_lone_images, self.encoder.leaves),
                 self.reward_scale,
-                lambda step: experience.ratio.updates_until(step) * experience.gradient_steps,
+                lambda step: pace.updates_until(step) * pace.gradient_steps,
                 uses_xla=spec.device.execution == "xla",
             )
             self.learner: Learner = pkgutil.resolve_name(spec.algorithm.learner)(
@@ -48,17 +48,11 @@ class Model:
             self.updates = tf.Variable(0, False, dtype=tf.int64)
             self.acts = tf.Variable(0, False, dtype=tf.int64)
         self.memory_width = getattr(self.learner, "memory_width", 0)
-        self.carried = carried_fields(spec.interface, experience.batches.history, self.memory_width)
+        self.carried = carried_fields(spec.interface, sampler.batches.history, self.memory_width)
         self.weights = named_variables({"encoder": self.encoder.layers, **self.learner.weights})
         counters = {"updates": self.updates, "acts": self.acts}
         own = {"counters": counters, "reward_scale": self.reward_scale}
         self.variables = self.weights | named_variables({**self.learner.training_state, **own})
-
-    def remember(self, observation: Observed) -> dict[str, tf.Tensor]:
-        """The next memory by name, if there is any."""
-        if self.memory_width and isinstance(self.learner, Remembering):
-            return {MEMORY: self.learner.remember(observation)}
-        return {}
 
     def encode(self, batch: dict[str, Any]) -> Batch:
         observation = self.encoder(batch.pop("observation"), may_compile=True)

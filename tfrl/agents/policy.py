@@ -17,7 +17,6 @@ from tfrl.calibration.transitions import MONITOR
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY, PAST_IS_REAL, as_state, newest_past, state_size
-from tfrl.networks.encoder import Observed
 from tfrl.spaces.actions import (
     Actions,
     CompositeActions,
@@ -80,11 +79,11 @@ class PolicyGraph:
             state = self._unpack(inputs.pop(STATE)) if STATE in inputs else {}
             observed = self._model.encoder(inputs | state)
             outputs = self._model.learner.predict(observed)
-            action = outputs.pop("action")
+            action, memory = outputs.pop("action"), outputs.pop(MEMORY, None)
             if "q_std" in outputs:
                 outputs |= self.calibration.interval(outputs, action)
             if state:
-                outputs[NEXT_STATE] = self._next_state(inputs, state, observed, action)
+                outputs[NEXT_STATE] = self._next_state(inputs, state, memory, action)
             return _to_env(self.interface.actions, action, only_float32) | outputs
 
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
@@ -115,10 +114,10 @@ class PolicyGraph:
         }
 
     def _next_state(
-        self, inputs: Tensors, state: Tensors, observed: Observed, action: tf.Tensor
+        self, inputs: Tensors, state: Tensors, memory: tf.Tensor | None, action: tf.Tensor
     ) -> tf.Tensor:
         """`Carried.advance`, inside the graph."""
-        after = self._model.remember(observed)
+        after = {MEMORY: memory}
         if PAST_IS_REAL in state:
             newest = newest_past(inputs, action, tf.ones_like(state[PAST_IS_REAL][:, 0]))
             for name in (name for name in state if name != MEMORY):

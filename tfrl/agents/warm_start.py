@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.replay_agent import ReplayAgent
+from tfrl.agents.agent import LearningAgent
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 
@@ -13,13 +13,13 @@ _ENCODER, _MOMENTS, _SCALE = "encoder/", "/moments", "reward_scale"
 _ASSUMED_OBSERVATIONS = 100_000  # Behind an export's normaliser, so that it moves only slowly.
 
 
-def from_checkpoint(agent: ReplayAgent, state: dict[str, Any]) -> None:
+def from_checkpoint(agent: LearningAgent, state: dict[str, Any]) -> None:
     agent.model.restore(state["variables"], agent.model.weights)
     agent.moments.restore(state["moments"])
     _take_reward_scale(agent, state["variables"])
 
 
-def from_export(agent: ReplayAgent, named: Arrays, unnamed: list[np.ndarray]) -> None:
+def from_export(agent: LearningAgent, named: Arrays, unnamed: list[np.ndarray]) -> None:
     """An export holds only what acting needs. `unnamed` are in the order that the policy reads."""
     model = agent.model
     names = [name for name in agent.policy.variable_names if name not in ("", _SCALE)]
@@ -46,7 +46,7 @@ def from_export(agent: ReplayAgent, named: Arrays, unnamed: list[np.ndarray]) ->
         )
 
 
-def _take_reward_scale(agent: ReplayAgent, variables: Arrays) -> None:
+def _take_reward_scale(agent: LearningAgent, variables: Arrays) -> None:
     if _SCALE in variables and _SCALE in agent.model.variables:
         agent.model.assign({_SCALE: variables[_SCALE]})
-        agent.replay.rewards.start_from(float(variables[_SCALE]))
+        agent.buffer.rewards.start_from(float(variables[_SCALE]))

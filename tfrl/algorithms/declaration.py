@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfrl.common.arrays import Arrays
-from tfrl.experience.replay import Extras
-from tfrl.experience.settings import ExperienceSettings, ReplaySettings
+from tfrl.experience.buffer import Extras
+from tfrl.experience.replay import Replay
+from tfrl.experience.sampler import Sampler
 from tfrl.spaces.action_spaces import Abilities
 from tfrl.spaces.actions import Actions
 
@@ -26,6 +27,14 @@ class Task:
     time_limit: int | None = None  # In steps, if the environment declares one.
 
 
+class Acted(NamedTuple):
+    """What acting gives, for each environment: tensors from a learner, and arrays on the host."""
+
+    action: Any
+    memory: Any = None  # A recurrent policy meets its next observation with this.
+    extras: Mapping[str, Any] = {}  # Stored with the step. The algorithm declares their names.
+
+
 class Noise(Protocol):
     """Exploration that is added on the host to the actions that the networks propose."""
 
@@ -33,12 +42,9 @@ class Noise(Protocol):
 
     def perturb(self, proposed: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
 
-    def epsilon(self, step: int) -> float:
-        """The share of steps whose action is to be wholly random."""
-
     def end_episodes(self, ended: np.ndarray) -> None: ...
 
-    def metrics(self, step: int) -> dict[str, float]: ...
+    def metrics(self) -> dict[str, float]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +57,10 @@ class Algorithm:
     recommended: str | None = None  # The preset that --agent=auto takes for such actions.
     # What lies under every preset, for each `observation_kind` of a task.
     defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
-    experience: type[ExperienceSettings] = ReplaySettings
+    sampler: type[Sampler] = Replay
     extras: Callable[[Any], Extras] = lambda settings: {}
     noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None
-    # The settings that make one of a run's actors explore more boldly than another.
+    # The share of actions that are wholly random at a step, if it explores that way.
+    epsilon: Callable[[Any, int], float | None] = lambda settings, step: None
+    # A run's actors scale these settings, so that some explore more than others.
     exploration_settings: tuple[str, ...] = ()

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from tfrl.algorithms.declaration import Acted
 from tfrl.backend import tf
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator
-from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
+from tfrl.networks.models import Blueprint
 from tfrl.networks.seeds import Seed
 from tfrl.networks.settings import NetworkSettings
 from tfrl.networks.torsos import TorsoSpec
@@ -42,11 +43,9 @@ class Setup:
     def scaled(self, value: Any, auto: float | None = None) -> Any:
         """A setting that has the unit of rewards, in a batch's units. `auto` is in those already.
 
-        Call this inside a traced function. Under a fixed scale, users give scaled values.
+        Call this inside a traced function.
         """
-        if isinstance(value, str):
-            return auto
-        return value * self.reward_scale if isinstance(self.reward_scale, tf.Variable) else value
+        return auto if isinstance(value, str) else value * self.reward_scale
 
     def blueprint(self, name: str, settings: NetworkSettings, **options: Any) -> Blueprint:
         """Each name has its own stream of initial weights."""
@@ -70,7 +69,7 @@ class Update(NamedTuple):
 
 
 class Learner(Protocol):
-    """Built as `Class(settings, setup)`."""
+    """Built as `Class(settings, setup)`. One with recurrent layers also has a `memory_width`."""
 
     # Models and variables by name. `target_x` is a slow copy of `x`.
     weights: Mapping[str, Any]
@@ -80,14 +79,17 @@ class Learner(Protocol):
     def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         """One gradient step, the `count`th from 1, with its target update."""
 
-    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         """Actions for training, before the host adds its noise.
 
-        `state` is what each environment carries through an episode: its `episode_seed`.
+        `state` has each environment's `episode_seed`. Its memory comes with the observation.
         """
 
     def predict(self, observation: Observed) -> Tensors:
-        """The deterministic outputs of an export, each leading with the batch axis."""
+        """The deterministic outputs of an export, each leading with the batch axis.
+
+        A recurrent policy adds its next `memory`.
+        """
 
 
 @runtime_checkable
@@ -96,13 +98,3 @@ class Calibrated(Protocol):
 
     def calibrate(self, uncertainty: Callable[[int], Arrays]) -> None:
         """`uncertainty(n)` gives the chosen action's spreads in `n` recent states."""
-
-
-@runtime_checkable
-class Remembering(Protocol):
-    """A learner that may have recurrent layers. Its observations then hold their memory."""
-
-    memory_width: int  # 0 if it has none.
-
-    def remember(self, observation: Observed) -> tf.Tensor:
-        """The memory that the next observation is met with."""

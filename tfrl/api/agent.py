@@ -90,7 +90,7 @@ class Agent:
         agent = cls.__new__(cls)
         plan = plan_stored_agent(state["plan"], **settings)
         had_no_env = state["plan"]["record"]["env"] is None
-        plan = with_its_dataset(plan, had_no_env and plan.agent.experience.is_offline)
+        plan = with_its_dataset(plan, had_no_env and "env" not in plan.agent.sampler.sources)
         agent._begin(plan, logdir, state, progress)
         return agent
 
@@ -176,9 +176,9 @@ class Agent:
         self._own_loop("learn")
         trainer, per_call = (
             self._trainer,
-            self._trainer.plan.agent.experience.ratio.updates_per_cycle,
+            self._trainer.plan.agent.sampler.pace.updates_per_cycle,
         )
-        if not trainer.agent.replay.can_be_drawn:
+        if not trainer.agent.can_learn:
             return {}
         # Calls of two sizes only, since each size is compiled.
         sizes = [per_call] * (updates // per_call) + [1] * (updates % per_call)

@@ -5,10 +5,9 @@ import numpy as np
 from tfrl.backend import distributions, keras, tf
 from tfrl.calibration.transitions import MOST_FEATURES, NEXT, Transitions
 from tfrl.common.arrays import Arrays
-from tfrl.networks.blueprint import Blueprint
 from tfrl.networks.choices import Choices
 from tfrl.networks.layers import add_weight
-from tfrl.networks.mlp import MLP
+from tfrl.networks.models import MLP, Blueprint
 from tfrl.networks.settings import NetworkSettings
 from tfrl.networks.torsos import TorsoSpec
 from tfrl.spaces.leaves import Leaf, zeros

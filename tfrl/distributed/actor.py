@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tfrl.agents.acting import Acting
 from tfrl.agents.spec import AgentSpec
+from tfrl.algorithms.declaration import Acted
 from tfrl.backend.devices import open_device
 from tfrl.common.arrays import Arrays
 from tfrl.envs.vector import EnvsSpec, InProcessEnvs, Step
@@ -16,7 +15,7 @@ _STEPS_PER_ROLLOUT = 64
 
 
 class Rollout(NamedTuple):
-    moves: list[tuple[Arrays, np.ndarray, Step]]  # Observations, actions and what followed.
+    moves: list[tuple[Arrays, Acted, Step]]  # Observations, actions and what followed.
     fault: tuple[str, str] | None = None  # A message and a traceback.
 
 
@@ -30,7 +29,7 @@ class Actor:
 
     def collect(self, weights: Arrays, step: int) -> Rollout:
         """`step` is the run's, which the warm-up and the schedules follow."""
-        moves: list[tuple[Arrays, np.ndarray, Step]] = []
+        moves: list[tuple[Arrays, Acted, Step]] = []
         try:
             if self._observations is None:
                 self._begin()
@@ -53,13 +52,11 @@ class Actor:
         self._cycle = Cycle(self._model, spec.device, spec.seed)
         self._observations = self._envs.begin()
 
-    def _move(self, step: int) -> tuple[Arrays, np.ndarray, Step]:
+    def _move(self, step: int) -> tuple[Arrays, Acted, Step]:
         observations, acting = self._observations, self._acting
-        if (actions := acting.warm_up_actions(observations, step)) is None:
-            outputs = self._cycle.run(acting.inputs(observations))[1]
-            actions = acting.actions(outputs, observations, step)
-        outcome = self._envs.step(actions)
+        acted = acting.act(self._cycle.run, observations, step)
+        outcome = self._envs.step(acted.action)
         if outcome.fault:
             raise outcome.fault
         self._observations = outcome.observations
-        return acting.advance(observations, actions, outcome.ended), actions, outcome
+        return observations, acting.advance(observations, acted, outcome.ended), outcome

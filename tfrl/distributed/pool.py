@@ -18,7 +18,7 @@ from tfrl.envs.watchdog import SECONDS_TO_WARN
 from tfrl.envs.workers import NO_GPU, WorkerTraceback
 
 if TYPE_CHECKING:
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
 # One to work on and one waiting, so that an actor does not idle while the learner is busy.
 _ROLLOUTS_IN_FLIGHT = 2
@@ -32,7 +32,7 @@ class ActorPool:
     def __init__(
         self,
         ray: Any,
-        agent: "ReplayAgent",
+        agent: "LearningAgent",
         count: int,
         specs: Callable[..., tuple[AgentSpec, EnvsSpec]],
         actors_started: int,

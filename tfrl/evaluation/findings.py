@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tfrl.envs.probe import Traits
 from tfrl.evaluation.scores import Evaluation
 from tfrl.experience.rewards import Rewards
-from tfrl.experience.settings import ExperienceSettings, RolloutSettings
+from tfrl.experience.sampler import Pace
 from tfrl.spaces.interface import Interface
 from tfrl.storage.log_reading import Row
 
@@ -22,14 +22,11 @@ class Finding:
     message: str
 
 
-def no_updates(steps: int, experience: ExperienceSettings) -> Finding:
-    wait, setting = f"after {experience.ratio.warmup_steps:,} warmup_steps", "warmup_steps"
-    if isinstance(experience, RolloutSettings):
-        wait, setting = f"after a rollout of {experience.rows:,}", "rollout_steps"
+def no_updates(steps: int, pace: Pace) -> Finding:
     return Finding(
         "no_updates",
-        f"{steps:,} steps leave no room for an update {wait}, so the policy is untrained. Raise "
-        f"steps, or lower {setting}.",
+        f"{steps:,} steps leave no room for an update after {pace.waits_for}, so the policy is "
+        f"untrained. Raise steps, or lower {pace.set_by}.",
     )
 
 

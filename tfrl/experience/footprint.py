@@ -2,9 +2,9 @@
 
 from tfrl.common.errors import UsageError
 from tfrl.common.process import machine_bytes
+from tfrl.experience.buffer import Extras, stored_fields
 from tfrl.experience.frames import frames_in
-from tfrl.experience.replay import Extras, stored_fields
-from tfrl.experience.settings import ExperienceSettings
+from tfrl.experience.sampler import Storage
 from tfrl.experience.store import bytes_per_row
 from tfrl.spaces.interface import Interface
 
@@ -14,7 +14,7 @@ MOST_LOGGED_ROWS = 50_000_000
 
 
 def replay_bytes(
-    settings: ExperienceSettings,
+    storage: Storage,
     interface: Interface,
     extras: Extras,
     memory_width: int,
@@ -26,7 +26,7 @@ def replay_bytes(
         frames = frames_in(camera)
         is_stack = frames != 3 or is_known_stack or len(camera.shape) == 4
         row += camera.size * camera.stored_dtype.itemsize // (frames if is_stack else 1)
-    return settings.replay_capacity * (row + _BYTES_PER_PRIORITY * settings.prioritized)
+    return storage.capacity * (row + _BYTES_PER_PRIORITY * (storage.priority_alpha is not None))
 
 
 def comfortable_capacity(capacity: int, needed: int) -> int:

@@ -19,7 +19,8 @@ _PLACE = {
 }
 # The highest reward so far of a step that did not terminate. In a column, it resumes with the rest.
 RECORD = "record_reward"
-FIELDS = _PLACE | {RECORD: Field((), np.float64)}
+PAID = "paid_reward"  # Before any clipping, to compare with compute_reward's.
+FIELDS = _PLACE | {RECORD: Field((), np.float64), PAID: Field((), np.float64)}
 
 
 class Futures:
@@ -37,7 +38,7 @@ class Futures:
         previous, goes_on = store.preceding(slots)
         store.columns["position"][slots] = positions
         store.columns["start"][slots] = np.where(goes_on, store.take("start", previous), positions)
-        rewards = store.take("reward", slots)[store.take("discount", slots) > 0]
+        rewards = store.take(PAID, slots)[store.take("discount", slots) > 0]
         store.columns[RECORD][slots] = self._record = rewards.max(initial=self._record)
         self._index(slots)
 
@@ -95,7 +96,7 @@ class Relabelled:
         achieved, old, new = (
             x.reshape(-1, *x.shape[slots.ndim :]) for x in (achieved, old, self._relabel(old))
         )
-        stored, old_reward = store.take("reward", slots).ravel(), goals.reward(achieved, old)
+        stored, old_reward = store.take(PAID, slots).ravel(), goals.reward(achieved, old)
         is_by_the_rule = np.isclose(stored, old_reward, rtol=1e-5, atol=0)
         if slots.size > 100 and is_by_the_rule.mean() < 0.5:
             warnings.warn(
@@ -113,8 +114,8 @@ class Relabelled:
             # Where no step pays, a reward that no episode has outlived is taken to be the goal's.
             # A wrong guess is only hopeful, and lasts until a real step earns that reward.
             terminated = (terminated & (stored <= record)) | (reward > record)
-        discount = self._gamma * ~terminated
-        return self._rewards.scaled(reward).reshape(slots.shape), discount.reshape(slots.shape)
+        reward = self._rewards.clipped(reward) * self._rewards.scale
+        return reward.reshape(slots.shape), self._gamma * ~terminated.reshape(slots.shape)
 
     def _relabel(self, desired: np.ndarray) -> np.ndarray:
         anchors, new = self._is_relabelled.shape, self._new

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 _SMALLEST_PRIORITY = 1e-8  # Keeps a row with no error reachable.
+_SHARE_OF_THE_WORST = 0.9
 
 
 class SumTree:
@@ -76,3 +77,11 @@ class Priorities:
     def restore(self, state: dict[str, Any]) -> None:
         self._highest = state["highest"]
         self._tree.set(np.arange(len(state["leaves"])), state["leaves"])
+
+
+def sequence_priorities(errors: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """From `[updates, count * steps]` to `[updates, count]`: mostly each sequence's worst error."""
+    counted = (weights > 0).reshape(len(errors), count, -1)
+    errors = errors.reshape(counted.shape) * counted
+    mean = errors.sum(axis=2) / np.maximum(counted.sum(axis=2), 1)
+    return np.asarray(_SHARE_OF_THE_WORST * errors.max(axis=2) + (1 - _SHARE_OF_THE_WORST) * mean)

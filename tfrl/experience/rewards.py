@@ -38,7 +38,7 @@ class Rewards:
     def observe(self, rewards: np.ndarray, terminated: np.ndarray, streams: np.ndarray) -> None:
         paid = rewards.tolist()  # On so few numbers, Python's reductions beat NumPy's.
         self.lowest, self.highest = min(self.lowest, *paid), max(self.highest, *paid)
-        sums = self._sums[streams] * self._settings.gamma + self._clipped(rewards)
+        sums = self._sums[streams] * self._settings.gamma + self.clipped(rewards)
         self.largest_return = max(self.largest_return, *map(abs, sums.tolist()))
         if any(terminated.tolist()):
             self.has_terminated = True
@@ -47,7 +47,7 @@ class Rewards:
 
     def observe_in_order(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         """Successive steps of a log. Each pass doubles the steps that a sum reaches back."""
-        sums, reach = self._clipped(rewards).copy(), 1
+        sums, reach = self.clipped(rewards).copy(), 1
         decay = self._settings.gamma * ~np.append(True, terminated[:-1])
         while reach < len(sums) and decay.any():
             sums[reach:] += decay[reach:] * sums[:-reach]
@@ -61,7 +61,7 @@ class Rewards:
         """Rewards that learning will meet, though no environment may have paid them."""
         self.lowest = min(self.lowest, float(rewards.min()))
         self.highest = max(self.highest, float(rewards.max()))
-        self.largest_return = max(self.largest_return, float(np.abs(self._clipped(rewards)).max()))
+        self.largest_return = max(self.largest_return, float(np.abs(self.clipped(rewards)).max()))
 
     def follow(self, updates: int, learning_rate: float) -> None:
         """Moves an automatic scale for the updates to come. The first reward sets it at once."""
@@ -75,8 +75,9 @@ class Rewards:
         """For weights that were trained at this scale."""
         self._followed = scale
 
-    def scaled(self, rewards: np.ndarray) -> np.ndarray:
-        return self._clipped(rewards) * self.scale
+    def clipped(self, rewards: np.ndarray) -> np.ndarray:
+        limit = self._settings.reward_clip
+        return rewards if limit is None else np.clip(rewards, -limit, limit)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -88,10 +89,3 @@ class Rewards:
     def restore(self, state: dict[str, Any]) -> None:
         self._sums[:], self._followed = state["sums"], state["followed"]
         self.largest_return, self.lowest, self.highest, self.has_terminated = state["seen"]
-
-    def _clipped(self, rewards: np.ndarray) -> np.ndarray:
-        """In the environment's units, as `reward_clip` is under `auto`."""
-        if (limit := self._settings.reward_clip) is None:
-            return rewards
-        limit /= 1.0 if self._is_auto else self.scale
-        return np.clip(rewards, -limit, limit)

@@ -1,16 +1,22 @@
 """Four ways to model an action's return with the last axis of a Q-network's output.
 
-`parameters` and `next_parameters` are `[members, batch, size]`; `reward` and `discount` are
-`[batch]`. A loss is `[members, batch]`.
+`parameters` are `[members, batch, size]`, and a loss is `[members, batch]`.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tfrl.backend import tf
-from tfrl.losses.distributional import cross_entropy, gaussian_nll, project, quantile_huber
+from tfrl.backend import distributions, tf
 from tfrl.losses.values import huber, squared, td_target
+
+
+class Outcome(NamedTuple):
+    """What followed each action."""
+
+    reward: tf.Tensor  # [batch]
+    discount: tf.Tensor  # [batch]
+    next_parameters: tf.Tensor
 
 
 class Returns(Protocol):
@@ -18,13 +24,7 @@ class Returns(Protocol):
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor: ...
 
-    def loss(
-        self,
-        parameters: tf.Tensor,
-        reward: tf.Tensor,
-        discount: tf.Tensor,
-        next_parameters: tf.Tensor,
-    ) -> tf.Tensor: ...
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor: ...
 
 
 class Scalar:
@@ -36,14 +36,8 @@ class Scalar:
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.squeeze(parameters, -1)
 
-    def loss(
-        self,
-        parameters: tf.Tensor,
-        reward: tf.Tensor,
-        discount: tf.Tensor,
-        next_parameters: tf.Tensor,
-    ) -> tf.Tensor:
-        target = td_target(reward, discount, self.mean(next_parameters))
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
         return self._loss(target - self.mean(parameters))
 
 
@@ -57,15 +51,9 @@ class Categorical:
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.softmax(parameters) * self._atoms, axis=-1)
 
-    def loss(
-        self,
-        parameters: tf.Tensor,
-        reward: tf.Tensor,
-        discount: tf.Tensor,
-        next_parameters: tf.Tensor,
-    ) -> tf.Tensor:
-        shifted = td_target(reward[:, None], discount[:, None], self._atoms)
-        target = project(shifted, tf.nn.softmax(next_parameters), self._atoms)
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        shifted = td_target(outcome.reward[:, None], outcome.discount[:, None], self._atoms)
+        target = project(shifted, tf.nn.softmax(outcome.next_parameters), self._atoms)
         # Subtracting the target's entropy keeps the gradient, and makes the priority a KL.
         entropy = -tf.reduce_sum(target * tf.math.log(target + 1e-12), axis=-1)
         return cross_entropy(parameters, target) - tf.stop_gradient(entropy)
@@ -78,14 +66,9 @@ class Quantile:
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(parameters, axis=-1)
 
-    def loss(
-        self,
-        parameters: tf.Tensor,
-        reward: tf.Tensor,
-        discount: tf.Tensor,
-        next_parameters: tf.Tensor,
-    ) -> tf.Tensor:
-        targets = td_target(reward[:, None], discount[:, None], next_parameters)
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        reward, discount, following = outcome
+        targets = td_target(reward[:, None], discount[:, None], following)
         return quantile_huber(parameters, targets)
 
 
@@ -106,12 +89,33 @@ class Gaussian:
         # Softplus, spelt out because TensorFlow Lite's expansion of it overflows.
         return self._min_std + tf.nn.relu(raw) + tf.math.log(1 + tf.exp(-tf.abs(raw)))
 
-    def loss(
-        self,
-        parameters: tf.Tensor,
-        reward: tf.Tensor,
-        discount: tf.Tensor,
-        next_parameters: tf.Tensor,
-    ) -> tf.Tensor:
-        target = td_target(reward, discount, self.mean(next_parameters))
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
         return gaussian_nll(self.mean(parameters), self.std(parameters), target, self._beta)
+
+
+def project(values: tf.Tensor, probabilities: tf.Tensor, atoms: tf.Tensor) -> tf.Tensor:
+    """Shares each value's mass between its two nearest atoms (Bellemare et al. 2017, eq. 7)."""
+    last = atoms.shape[0] - 1
+    position = (values - atoms[0]) * (last / (atoms[last] - atoms[0]))
+    position = tf.clip_by_value(position, 0.0, last)
+    distance = tf.abs(position[..., None] - tf.range(last + 1.0))  # [..., values, atoms]
+    return tf.reduce_sum(tf.nn.relu(1 - distance) * probabilities[..., None], axis=-2)
+
+
+def cross_entropy(logits: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.stop_gradient(target) * tf.nn.log_softmax(logits), axis=-1)
+
+
+def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Summed over quantiles and averaged over targets (Dabney et al. 2018, algorithm 1)."""
+    count = quantiles.shape[-1]
+    levels = (tf.range(count, dtype=tf.float32) + 0.5) / count
+    error = targets[..., :, None] - quantiles[..., None, :]  # [..., targets, quantiles]
+    weight = tf.where(error < 0, 1 - levels, levels)
+    return tf.reduce_sum(weight * huber(error), axis=[-2, -1]) / targets.shape[-1]
+
+
+def gaussian_nll(mean: tf.Tensor, std: tf.Tensor, target: tf.Tensor, beta: float) -> tf.Tensor:
+    """With `beta` above 0, large errors are no longer muted by a large `std` (Seitzer 2022)."""
+    return -distributions().Normal(mean, std).log_prob(target) * tf.stop_gradient(std ** (2 * beta))

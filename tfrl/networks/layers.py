@@ -1,17 +1,20 @@
 """Layers over `[members, batch, features]`, so that an ensemble is one batched matmul."""
 
+import contextlib
+import contextvars
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfrl.backend import distributions, keras, tf
-from tfrl.networks.precision import product
 from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
 # Small objects are a few pixels of a filter's window, so without a gain they give faint features.
 _CONTRAST_GAIN = 4.0
+_is_mixed = contextvars.ContextVar("is_mixed", default=False)
 
 
 def initial_kernel(
@@ -158,3 +161,22 @@ def dropout(x: tf.Tensor, rate: float, seed: Seed, per_row: bool) -> tf.Tensor:
     members, rows, units = x.shape
     kept = seed.uniform([members, rows if per_row else 1, units]) >= rate
     return x * tf.cast(kept, x.dtype) / (1 - rate)
+
+
+@contextlib.contextmanager
+def mixed_precision(enabled: bool) -> Iterator[None]:
+    """Chosen while a function is traced. A Keras dtype policy would reach the export too.
+
+    bfloat16 has float32's range, so it needs no loss scaling.
+    """
+    token = _is_mixed.set(enabled)
+    try:
+        yield
+    finally:
+        _is_mixed.reset(token)
+
+
+def product(multiply: Callable[..., tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    if not _is_mixed.get():
+        return multiply(x, kernel)
+    return tf.cast(multiply(tf.cast(x, tf.bfloat16), tf.cast(kernel, tf.bfloat16)), tf.float32)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tfrl.algorithms.declaration import Acted
 from tfrl.common.arrays import Arrays
 from tfrl.distributed.pool import ActorPool
 from tfrl.envs.validation import EnvFault
@@ -14,16 +15,16 @@ from tfrl.storage.logs import Logs
 from tfrl.training.plan import Plan
 
 if TYPE_CHECKING:
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
-Act = Callable[[Arrays], np.ndarray]
+Act = Callable[[Arrays], Acted]
 
 
 class Move(NamedTuple):
     """What the agent saw and did in each environment, and what came of it."""
 
     observations: Arrays
-    actions: np.ndarray
+    acted: Acted
     step: Step
     actor: int | None = None
 
@@ -32,7 +33,7 @@ class Collector:
     # Of an environment that evaluation also needs, and that may not be reset in mid-episode.
     steps_into_episode = 0
 
-    def __init__(self, agent: "ReplayAgent") -> None:
+    def __init__(self, agent: "LearningAgent") -> None:
         self._agent = agent
 
     def next_move(self, act: Act) -> Move | None:
@@ -54,26 +55,24 @@ class Collector:
 
 
 class LocalCollector(Collector):
-    def __init__(self, agent: "ReplayAgent", plan: Plan, envs: Envs, is_shared: bool) -> None:
+    def __init__(self, agent: "LearningAgent", plan: Plan, envs: Envs, is_shared: bool) -> None:
         """`is_shared` says that evaluation plays in the same simulator."""
         super().__init__(agent)
         self._envs, self._is_shared, self._num_envs = envs, is_shared, plan.config.num_envs
-        # So that no evaluation or export is a whole rollout behind.
-        self._learns_at_once = plan.agent.experience.is_on_policy
         self._ends_its_episodes = is_shared and not isinstance(envs, UsersVectorEnvs)
         self._observations: Arrays | None = None
 
     def next_move(self, act: Act) -> Move:
         observations = self._observations or self._envs.begin()
-        actions = act(observations)
-        step = self._envs.step(actions)
+        acted = act(observations)
+        step = self._envs.step(acted.action)
         self._observations = step.observations
         if self._ends_its_episodes:
             self.steps_into_episode = 0 if step.ended[0] else self.steps_into_episode + 1
-        return Move(observations, actions, step)
+        return Move(observations, acted, step)
 
     def cycles_due(self) -> int:
-        return min(1, self._agent.cycles_due()) if self._learns_at_once else 0
+        return self._agent.cycles_due(acts_next=True)
 
     def free_the_environment(self) -> None:
         if self._is_shared and self._observations:
@@ -111,7 +110,7 @@ class LocalCollector(Collector):
 class ActorCollector(Collector):
     """The updates that a step earns are done before the next is taken, so the ratio holds."""
 
-    def __init__(self, agent: "ReplayAgent", pool: ActorPool) -> None:
+    def __init__(self, agent: "LearningAgent", pool: ActorPool) -> None:
         super().__init__(agent)
         self._pool = pool
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfrl.agents.settings import HoldSettings
+from tfrl.agents.spec import HoldSettings
 from tfrl.algorithms import AGENTS, ALGORITHMS
 from tfrl.algorithms.declaration import Task
 from tfrl.backend.settings import DeviceSettings
@@ -20,7 +20,7 @@ from tfrl.config.python_data import is_same, shown
 from tfrl.config.schema import Group, Resolution, Schema, take_group
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.settings import EnvironmentSettings
-from tfrl.experience.settings import ReplaySettings
+from tfrl.experience.replay import Replay
 from tfrl.networks.settings import InputSettings
 from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage.migrations import added_since
@@ -30,7 +30,7 @@ _FOR_EVERY_AGENT = (
     *(RunSettings, EnvironmentSettings, LoopSettings, EvaluationSettings),
     *(DeviceSettings, ActorSettings, SpaceSettings, InputSettings, HoldSettings),
 )
-SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.experience, a.settings))])
+SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.sampler, a.settings))])
 _Fields: Any = dataclasses.make_dataclass(
     "_Fields", [*SCHEMA.settings, "observation_kind"], frozen=True
 )
@@ -70,7 +70,7 @@ def resolve(
     given = merged(layers) | found
     preset = _preset(given["agent"], task.observation_kind) | dataclasses.asdict(task)
     name = given.get("env", "").rpartition("-v")[0]
-    is_replayed = AGENTS[given["agent"]].experience is ReplaySettings
+    is_replayed = AGENTS[given["agent"]].sampler is Replay
     if is_replayed and task.observation_kind == "vector" and name in USUAL_STEPS:
         preset["steps"] = USUAL_STEPS[name]
     for layer in layers:
@@ -147,7 +147,7 @@ def _inherited(source: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
 
 
 def _groups(agent: str) -> tuple[type, ...]:
-    return *_FOR_EVERY_AGENT, AGENTS[agent].experience, AGENTS[agent].settings
+    return *_FOR_EVERY_AGENT, AGENTS[agent].sampler, AGENTS[agent].settings
 
 
 @functools.cache
@@ -172,7 +172,7 @@ def _refuse_inapplicable(layer: Layer, *resolutions: Resolution) -> None:
 
 def _checked(values: Mapping[str, Any]) -> Config:
     c = _resolution(values)
-    ratio = take_group(AGENTS[c.agent].experience, c).ratio
+    ratio = take_group(AGENTS[c.agent].sampler, c).pace
     steps_per_cycle = ratio.updates_per_cycle / ratio.updates_per_step
     cycle = c.num_envs * max(1, math.ceil(steps_per_cycle / c.num_envs - 1e-9))
     rounded = _resolution({**values, "steps": -(-c.steps // cycle) * cycle})

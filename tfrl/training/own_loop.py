@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfrl.algorithms.declaration import Acted
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.envs.vector import Step
@@ -13,7 +14,7 @@ from tfrl.training.collectors import Collector, Move
 from tfrl.training.plan import Plan
 
 if TYPE_CHECKING:
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
 _THE_STREAM = np.array([True])
 _NEW_STREAM: dict[str, Any] = {
@@ -30,11 +31,10 @@ class OwnLoop(Collector):
     """Observations and actions are batches of one."""
 
     def __init__(
-        self, agent: "ReplayAgent", plan: Plan, logs: Logs, stream: dict[str, Any]
+        self, agent: "LearningAgent", plan: Plan, logs: Logs, stream: dict[str, Any]
     ) -> None:
         super().__init__(agent)
         self._interface, self._logs = plan.interface, logs
-        self._is_on_policy = plan.agent.experience.is_on_policy
         self._stream = _NEW_STREAM | stream
 
     def state(self) -> dict[str, Any]:
@@ -44,10 +44,10 @@ class OwnLoop(Collector):
         # With an action still to be observed, a caller is acting ahead, and no break shows yet.
         if not self._stream["unobserved_actions"] and self._breaks_off(observation):
             self._start_afresh()
-        action = self._agent.act(observation)
+        acted = self._agent.act(observation)
         self._stream["unobserved_actions"] += 1
-        self._stream["choice"] = {"observation": observation, "action": action}
-        return action
+        self._stream["choice"] = {"observation": observation, **acted._asdict()}
+        return acted.action
 
     def move(
         self,
@@ -62,7 +62,7 @@ class OwnLoop(Collector):
             self._start_afresh()
             self._agent.break_episodes(_THE_STREAM)
             self._logs.episodes(self._agent.steps, [self._finished_episode()])
-        before, action = self._as_chosen(before, action)
+        before, acted = self._as_chosen(before, action)
         state, ended = self._stream, terminated or truncated
         state |= {"observation": after, "noise_restarted": False, "choice": None}
         state["return"] += reward
@@ -70,25 +70,24 @@ class OwnLoop(Collector):
         state["unobserved_actions"] = max(0, state["unobserved_actions"] - 1)
         episodes = [self._finished_episode()] if ended else []
         flags = np.array([terminated]), np.array([ended])
-        return Move(before, action, Step(after, np.array([reward]), *flags, after, episodes))
+        return Move(before, acted, Step(after, np.array([reward]), *flags, after, episodes))
 
-    def _as_chosen(self, observation: Arrays, action: np.ndarray) -> tuple[Arrays, np.ndarray]:
-        """Adds what only `act` knew: the mask, and an action before it was clipped or rounded."""
+    def _as_chosen(self, observation: Arrays, action: np.ndarray) -> tuple[Arrays, Acted]:
+        """Adds what only `act` knew: the mask, memory, extras, and the unclipped action."""
         choice, actions = self._stream["choice"], self._interface.actions
         if choice and arrays.equal(observation, choice["observation"]):
             is_as_chosen = np.array_equal(
                 actions.from_env(actions.to_env(choice["action"])[0]), action[0]
             )
-            is_exact = is_as_chosen and self._is_on_policy
-            return choice["observation"], choice["action"] if is_exact else action
+            chosen = Acted(choice["action"], choice["memory"], choice["extras"])
+            return choice["observation"], chosen if is_as_chosen else Acted(action, chosen.memory)
         if self._interface.is_masked:
             every = {MASK: allowing_all(actions)[None]}
             observation = (
                 self._stream["observation"] if self._stream["length"] else observation | every
             )
-        if self._agent.model.memory_width:
-            self._agent.act(observation)  # For the memory after it.
-        return observation, action
+        memory = self._agent.act(observation).memory if self._agent.model.memory_width else None
+        return observation, Acted(action, memory)
 
     def _breaks_off(self, observation: Arrays) -> bool:
         """Whether a new episode has begun with no flag to say so."""

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.settings import HoldSettings
-from tfrl.agents.spec import AgentSpec
+from tfrl.agents.spec import AgentSpec, HoldSettings
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
@@ -61,8 +60,8 @@ class Plan:
         """Which rows of the dataset are learnt from, and which are held out to judge the policy."""
         assert self.dataset
         episodes = self.dataset.episodes
-        usable = episodes.usable(self.agent.experience.needs_outcomes)
-        is_judged = self.agent.experience.is_offline and self.factory is None
+        usable = episodes.usable(self.agent.sampler.needs_outcomes)
+        is_judged = "env" not in self.agent.sampler.sources and self.factory is None
         held_out = episodes.held_out(generator(self.config.seed, "held out")) & is_judged
         if not (usable & ~held_out).any():
             return usable, np.zeros_like(usable)
@@ -81,7 +80,7 @@ class Plan:
         return AgentSpec(
             config.agent,
             config.take(algorithm.settings),
-            config.take(algorithm.experience),
+            config.take(algorithm.sampler),
             config.take(OptimizerSettings),
             config.take(HoldSettings),
             config.take(InputSettings),
@@ -111,7 +110,7 @@ class Plan:
         extras = spec.algorithm.extras(spec.settings)
         memory_width = self.config.take(MemorySettings).width
         return replay_bytes(
-            spec.experience, self.interface, extras, memory_width, self.config.pixels
+            spec.sampler.storage, self.interface, extras, memory_width, self.config.pixels
         )
 
     def actor(self, index: int, *lifetime: int) -> tuple[AgentSpec, EnvsSpec]:
@@ -131,7 +130,7 @@ class Plan:
     def describe(self) -> list[str]:
         """How the task was read, and what was chosen for it."""
         lines = []
-        if self.traits.why_lone and not self.agent.experience.is_offline:
+        if self.traits.why_lone and "env" in self.agent.sampler.sources:
             lines.append(
                 "There is one copy of the environment in this process, because "
                 f"{self.traits.why_lone}. Evaluation waits for an episode's end."

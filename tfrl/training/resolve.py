@@ -46,7 +46,6 @@ ConfigFile = str | Path | Layer | None  # Its path, or what has been read from i
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso", "baseline")
 _MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
-_COPIES_OF_A_ROLLOUT = 10  # In the store, on its way to the device, and as floats.
 
 
 class _Request(NamedTuple):
@@ -153,7 +152,7 @@ def plan_own_loop(
     if given.get("num_envs", 1) != 1:
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
     agent, source = _fitting_agent(given["agent"], actions), _warm_start_settings(given)
-    if AGENTS[agent].experience.is_offline:
+    if "env" not in AGENTS[agent].sampler.sources:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
     spaces = Spaces(observations, actions)
     interface = _interface_for(spaces, agent, resolve_spaces(layers, source), given)
@@ -205,7 +204,7 @@ def check_resume(saved: dict[str, Any], plan: Plan) -> None:
             "--steps to extend it."
         )
     if saved["agent"]["replay"] is None and config.steps > step:
-        steps = plan.agent.experience.ratio.warmup_steps
+        steps = plan.agent.sampler.pace.warmup_steps
         pause = f" for {steps:,} steps" if steps else ""
         warnings.warn(
             f"The checkpoint holds no replay, so learning pauses while it refills{pause}.",
@@ -213,17 +212,17 @@ def check_resume(saved: dict[str, Any], plan: Plan) -> None:
         )
 
 
-def fitting_agents(space: Space, is_offline: bool = False) -> list[str]:
+def fitting_agents(space: Space, source: str = "env") -> list[str]:
     actions_for(space)  # Explains a space that no agent can act in.
     return [
         name
         for name, algorithm in AGENTS.items()
-        if algorithm.actions.cover(space) and algorithm.experience.is_offline == is_offline
+        if algorithm.actions.cover(space) and algorithm.sampler.sources[0] == source
     ]
 
 
 def _fitting_agent(agent: str, space: Space) -> str:
-    fitting = fitting_agents(space, agent != AUTO and AGENTS[agent].experience.is_offline)
+    fitting = fitting_agents(space, "env" if agent == AUTO else AGENTS[agent].sampler.sources[0])
     if agent == AUTO:
         return next(name for name in fitting if name == AGENTS[name].recommended)
     if agent not in fitting:
@@ -233,7 +232,7 @@ def _fitting_agent(agent: str, space: Space) -> str:
 
 def _agent_for_the_sources(agent: str, given: Mapping[str, Any]) -> str:
     """Refuses an agent that lacks what it learns from. On a dataset alone, `auto` is settled."""
-    offline = [name for name, algorithm in AGENTS.items() if algorithm.experience.is_offline]
+    offline = [name for name, algorithm in AGENTS.items() if "env" not in algorithm.sampler.sources]
     if agent in offline and not given.get("dataset"):
         raise UsageError(f"{agent} learns from logged episodes. Name them with --dataset.")
     if given.get("env") or agent in offline:
@@ -252,15 +251,15 @@ def _dataset_for(
     agent: str, given: Mapping[str, Any], reading: SpaceSettings, interface: Interface | None
 ) -> Dataset | None:
     """`interface` is the environment's, if there is one."""
-    experience = AGENTS[agent].experience
-    if not given.get("dataset") or experience.is_on_policy:
+    sampler = AGENTS[agent].sampler
+    if not given.get("dataset") or "dataset" not in sampler.sources:
         return None
 
     def of_the_data(observations: Space, actions: Space, choice: Sequence[str]) -> Interface:
         spaces = Spaces(observations, actions)
         return _interface_for(spaces, agent, reading, {"actions": given.get("actions") or choice})
 
-    wanted = Wanted(interface, of_the_data, experience.needs_outcomes)
+    wanted = Wanted(interface, of_the_data, sampler.needs_outcomes)
     return read_dataset(given["dataset"], given.get("dataset_columns", {}), wanted)
 
 
@@ -305,11 +304,10 @@ def _task_of(interface: Interface, is_atari: bool = False, limit: int | None = N
 
 def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
     capacity, needed = plan.config.replay_capacity, plan.replay_bytes
-    if plan.agent.experience.is_on_policy:
-        copies = 1 if plan.config.monitor else _COPIES_OF_A_ROLLOUT
-        refuse_if_too_large("rollout_steps", plan.config.rollout_steps, copies * needed)
-    elif "replay_capacity" in given:
-        refuse_if_too_large("replay_capacity", capacity, needed)
+    storage = plan.agent.sampler.storage
+    # Only replay's default may shrink: any other size decides what an update holds.
+    if (name := storage.sized_by) != "replay_capacity" or name in given:
+        refuse_if_too_large(name, getattr(plan.config, name), storage.copies * needed)
     elif (smaller := comfortable_capacity(capacity, needed)) < capacity:
         warnings.warn(
             f"The default replay_capacity of {capacity:,} would take {needed / 1e9:,.1f} GB, over "

@@ -41,7 +41,7 @@ from tfrl.training.startup import open_logs, start_agent
 from tfrl.training.trainer import Callback, Trainer
 
 if TYPE_CHECKING:
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
 
 class Result(NamedTuple):
@@ -81,7 +81,7 @@ def train(
         ray = envs = goals = evaluator = None
         if probed and plan.config.num_actors:
             ray = parts.enter_context(connected(address, "num_actors"))
-        elif probed and not plan.agent.experience.is_offline:
+        elif probed and "env" in plan.agent.sampler.sources:
             envs = parts.enter_context(contextlib.closing(_open_envs(plan, probed)))
         if probed and plan.config.hindsight:
             goals = _goals(plan, probed, parts)
@@ -194,7 +194,7 @@ def _goals(plan: Plan, probed: ProbedEnv, parts: contextlib.ExitStack) -> Goals:
 
 
 @contextlib.contextmanager
-def _explaining_faults(agent: "ReplayAgent", env: str) -> Iterator[None]:
+def _explaining_faults(agent: "LearningAgent", env: str) -> Iterator[None]:
     try:
         yield
     except EnvFault as fault:

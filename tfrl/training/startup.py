@@ -14,7 +14,7 @@ from tfrl.storage.weights import exported_variables, find_weights
 from tfrl.training.plan import Plan
 
 if TYPE_CHECKING:
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
 
 def start_device(plan: Plan) -> tuple[Plan, Device]:
@@ -40,16 +40,16 @@ def start_device(plan: Plan) -> tuple[Plan, Device]:
 
 def start_agent(
     plan: Plan, state: dict[str, Any] | None, goals: Goals | None = None
-) -> tuple[Plan, "ReplayAgent"]:
+) -> tuple[Plan, "LearningAgent"]:
     """From a checkpoint's `state` if there is one, or else from `init_from` or from scratch."""
     source = plan.config.init_from
     initial = find_weights(Path(source).expanduser()) if source and not state else None
     plan, device = start_device(plan)
     from tfrl.agents import warm_start
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
-    agent = ReplayAgent(plan.agent, device)
-    agent.replay.goals = goals
+    agent = LearningAgent(plan.agent, device)
+    agent.buffer.goals = goals
     if plan.dataset:
         agent.add_dataset(plan.dataset.episodes, plan.logged_rows[0])
     if state:

@@ -5,8 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from tfrl.algorithms.declaration import Acted
 from tfrl.common.arrays import Arrays
 from tfrl.envs.probe import LONGEST_EPISODE
 from tfrl.evaluation.episodes import Predictor
@@ -17,7 +16,7 @@ from tfrl.training.plan import Plan
 from tfrl.training.signals import StopSignals
 
 if TYPE_CHECKING:
-    from tfrl.agents.replay_agent import ReplayAgent
+    from tfrl.agents.agent import LearningAgent
 
 
 class Callback:
@@ -51,7 +50,7 @@ class Trainer:
     def __init__(
         self,
         plan: Plan,
-        agent: "ReplayAgent",
+        agent: "LearningAgent",
         logs: Logs,
         collector: Collector,
         callbacks: Sequence[Callback],
@@ -59,7 +58,7 @@ class Trainer:
     ) -> None:
         self.plan, self.agent, self.logs, self.collector = plan, agent, logs, collector
         self.callbacks, self._signals = callbacks, signals or StopSignals()
-        self._updates_per_cycle = plan.agent.experience.ratio.updates_per_cycle
+        self._updates_per_cycle = plan.agent.sampler.pace.updates_per_cycle
         self._stop_reason: str | None = None
         self._give_up_at = math.inf
         self.previous_step = agent.steps
@@ -86,16 +85,16 @@ class Trainer:
                     hooks.callback(callback.on_error, self, error)
             raise
 
-    def act(self, observations: Arrays) -> np.ndarray:
+    def act(self, observations: Arrays) -> Acted:
         """Runs the updates that are due in the same compiled call."""
-        actions, metrics = self.agent.learn_and_act(observations)
+        acted, metrics = self.agent.learn_and_act(observations)
         self._note(metrics)
-        return actions
+        return acted
 
     def store(self, move: Move) -> None:
         self.agent.observe(*move)
-        stepped = move.step.stepped
-        self.logs.actions(move.actions if stepped is None else move.actions[stepped])
+        actions, stepped = move.acted.action, move.step.stepped
+        self.logs.actions(actions if stepped is None else actions[stepped])
         self.episodes = self.logs.episodes(self.step, move.step.episodes)
 
     def learn(self, cycles: int, updates: int | None = None) -> list[dict[str, float]]:

@@ -6,15 +6,15 @@ from tfrl.algorithms.declaration import Algorithm
 from tfrl.algorithms.shared import defaults
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.config.fields import group
-from tfrl.experience.settings import ImitationSettings
+from tfrl.experience.replay import LoggedActions
 from tfrl.networks.settings import NetworkSettings
 from tfrl.spaces.action_spaces import Abilities
 
 
 @dataclass(frozen=True)
 class BcSettings:
-    network: NetworkSettings = group(NetworkSettings)  # noqa: RUF009
-    optimizer: OptimizerSettings = group(OptimizerSettings)  # noqa: RUF009
+    network: NetworkSettings = group(NetworkSettings)
+    optimizer: OptimizerSettings = group(OptimizerSettings)
 
 
 ALGORITHM = Algorithm(
@@ -24,5 +24,5 @@ ALGORITHM = Algorithm(
     learner="tfrl.algorithms.bc.learner:BcLearner",
     presets={"bc": dict(steps=10_000)},
     defaults=defaults.OFFLINE,
-    experience=ImitationSettings,
+    sampler=LoggedActions,
 )

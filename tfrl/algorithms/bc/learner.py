@@ -1,6 +1,6 @@
 from tfrl.algorithms.bc import BcSettings
 from tfrl.algorithms.learner import Batch, Setup, Update
-from tfrl.algorithms.shared.imitator import Imitator
+from tfrl.algorithms.shared.policies import Imitator
 from tfrl.backend import tf
 from tfrl.networks.seeds import Seed
 

@@ -1,10 +1,11 @@
-from tfrl.algorithms.ddpg.settings import DdpgSettings
+from tfrl.algorithms.ddpg import DdpgSettings
+from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.shared.critic import Critic
 from tfrl.algorithms.shared.optimization import actor_optimizer, every, move_targets
 from tfrl.backend import tf
-from tfrl.networks.actor_critic import Actor
 from tfrl.networks.encoder import Observed
+from tfrl.networks.models import Actor
 from tfrl.networks.seeds import Seed
 from tfrl.networks.variables import as_target
 
@@ -52,8 +53,8 @@ class DdpgLearner:
         move_targets(settings.actor_critic.targets, count, *pairs)
         return update._replace(metrics=update.metrics | {"actor_loss": self._actor_loss.value()})
 
-    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
-        return self.predict(observation)["action"]
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
+        return Acted(self.predict(observation)["action"])
 
     def predict(self, observation: Observed) -> Tensors:
         return {"action": tf.tanh(self.actor(observation))}

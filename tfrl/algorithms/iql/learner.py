@@ -1,12 +1,12 @@
-from tfrl.algorithms.iql.settings import IqlSettings
+from tfrl.algorithms.iql import IqlSettings
 from tfrl.algorithms.learner import Batch, Setup, Update
-from tfrl.algorithms.shared.imitator import Imitator
 from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
+from tfrl.algorithms.shared.policies import Imitator
 from tfrl.backend import tf
 from tfrl.losses.policies import advantage_weights
 from tfrl.losses.values import expectile, squared, td_target
-from tfrl.networks.actor_critic import Actor, Critics
 from tfrl.networks.encoder import action_codes
+from tfrl.networks.models import Actor, Critics
 from tfrl.networks.seeds import Seed
 from tfrl.networks.variables import as_target
 

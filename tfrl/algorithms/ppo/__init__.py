@@ -1,12 +1,35 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tfrl.algorithms.declaration import Algorithm
-from tfrl.algorithms.ppo.settings import PpoSettings
 from tfrl.algorithms.shared.defaults import discount_for_the_time_limit
-from tfrl.experience.settings import RolloutSettings
+from tfrl.algorithms.shared.settings import OptimizerSettings
+from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, group, setting
+from tfrl.experience.rollouts import Rollouts
+from tfrl.networks.settings import MemorySettings, NetworkSettings
 from tfrl.spaces.action_spaces import Abilities
+
+
+# fmt: off
+@dataclass(frozen=True)
+class PpoSettings:
+    """PPO"""
+
+    clip_range: float = setting(0.2, "How far an action's probability may move from the rollout's, as a ratio.", POSITIVE)
+    gae_lambda: float = setting(0.95, "Advantages rest on the critic at 0, and on the rewards at 1.", FRACTION)
+    entropy_weight: float = setting(0.0, "Weight of the policy's entropy, beside advantages of spread 1.", NOT_NEGATIVE)
+    value_weight: float = setting(0.5, "Weight of the critic's squared error.", POSITIVE)
+    initial_std: float = setting(0.6, "Of continuous actions, which run from -1 to 1.", POSITIVE)
+    network: NetworkSettings = group(NetworkSettings)
+    memory: MemorySettings = group(MemorySettings)
+    optimizer: OptimizerSettings = group(OptimizerSettings)
+    observation_kind: str = "vector"  # No setting, but a fact about the task.
+# fmt: on
+
 
 _EVERYWHERE: dict[str, Any] = dict(
     steps=500_000,
@@ -42,5 +65,7 @@ ALGORITHM = Algorithm(
         "image": _ON_IMAGES | dict(normalize_observations=True),
         "atari": _ON_IMAGES | dict(steps=10_000_000, num_envs=8, reward_clip=1.0, clip_range=0.1),
     },
-    experience=RolloutSettings,
+    sampler=Rollouts,
+    # Not a number, for an action that came from elsewhere.
+    extras=lambda settings: {"log_probability": lambda rng, n: np.full(n, np.nan, np.float32)},
 )

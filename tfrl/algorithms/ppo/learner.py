@@ -1,15 +1,22 @@
-"""PPO's update: all the epochs of one rollout."""
+"""PPO's actor and critic, and its update: all the epochs of one rollout."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
+
+from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
-from tfrl.algorithms.ppo.networks import ActorAndCritic
-from tfrl.algorithms.ppo.settings import PpoSettings
+from tfrl.algorithms.ppo import PpoSettings
 from tfrl.algorithms.shared.optimization import Optimizer, repeat, value_metrics
-from tfrl.backend import tf
+from tfrl.algorithms.shared.policies import ActionDistribution
+from tfrl.backend import keras, tf
+from tfrl.experience.carried import MEMORY
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages, probability_ratio
 from tfrl.losses.values import l2_penalty, td_target
-from tfrl.networks.encoder import Observed
+from tfrl.networks.encoder import Observed, as_observed
+from tfrl.networks.layers import add_weight
+from tfrl.networks.models import MLP
 from tfrl.networks.seeds import Seed
 
 _PER_MINIBATCH = (
@@ -20,6 +27,50 @@ _PER_MINIBATCH = (
     "clipped_share",
     "gradient_norm",
 )
+
+
+class ActorAndCritic(keras.Model):
+    """Each has its own layers, unless they read pictures, where those are most of the work."""
+
+    def __init__(self, settings: PpoSettings, setup: Setup) -> None:
+        super().__init__()
+        self._actions, sizes = setup.actions, settings.network.hidden_sizes
+        blueprint = setup.blueprint("ppo", settings.network, memory=settings.memory)
+        self.torsos = [
+            blueprint.torso() for _ in range(2 if settings.observation_kind == "vector" else 1)
+        ]
+        shared = sizes if len(self.torsos) == 1 else ()
+        self.trunk = MLP(blueprint, self.torsos[0].width, shared)
+        self.actor = MLP(blueprint, self.trunk.width, sizes[len(shared) :], setup.action_size)
+        self.critic = MLP(blueprint, self.trunk.width, sizes[len(shared) :], 1)
+        self.log_std = 0.0
+        if amounts := setup.actions.amounts:
+            self.log_std = add_weight(
+                self, "log_std", np.full(amounts, math.log(settings.initial_std))
+            )
+        self.memory_width = len(self.torsos) * settings.memory.width
+        self.built = True
+
+    def call(
+        self, observed: Observed, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+        """The actor's outputs, the values, and the memory after each row."""
+        observed, memories = as_observed(observed), [None] * len(self.torsos)
+        if self.memory_width:
+            memories = tf.split(observed.memory, len(self.torsos), axis=1)
+        features, after = zip(
+            *(
+                torso.features_and_memory(observed._replace(memory=memory), training)
+                for torso, memory in zip(self.torsos, memories, strict=True)
+            ),
+            strict=True,
+        )
+        hidden = [self.trunk(x) for x in features]
+        memory = tf.concat(after, axis=1) if self.memory_width else None
+        return self.actor(hidden[0])[0], self.critic(hidden[-1])[0, :, 0], memory
+
+    def distribution(self, outputs: tf.Tensor, observed: Observed) -> ActionDistribution:
+        return ActionDistribution(self._actions, outputs, self.log_std, observed.mask)
 
 
 class _Targets(NamedTuple):
@@ -47,13 +98,13 @@ class PpoLearner:
 
     def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         minibatches = batch.extras["minibatches"]  # [epochs, minibatches, sequences, steps]
-        epochs, per_epoch, _, steps = minibatches.shape
-        rollout = self._as_sequences(
-            batch.observation, tf.reshape(batch.extras["follows"], [-1, steps])
-        )
-        # The weights are still those that acted, so nothing had to be stored while acting.
+        epochs, per_epoch, *_ = minibatches.shape
+        rollout = self._as_sequences(batch.observation, batch.extras["follows"])
         outputs, old_values, _ = self.network(rollout)
-        old = self.network.distribution(outputs, rollout).log_probability(batch.action)
+        # An action that the policy did not choose counts as chosen by the present one.
+        present = self.network.distribution(outputs, rollout).log_probability(batch.action)
+        acted = batch.extras["log_probability"]
+        old = tf.where(tf.math.is_nan(acted), present, acted)
 
         def epoch(index: tf.Tensor) -> tf.Tensor:
             targets = _Targets(old, *self.advantages_and_targets(batch, rollout))
@@ -78,21 +129,22 @@ class PpoLearner:
         _, values, memory = self.network(rollout)
         _, next_values, _ = self.network(batch.next_observation._replace(memory=memory))
         td_errors = td_target(batch.reward, batch.discount, next_values) - values
-        is_followed = tf.pad(batch.extras["follows"][1:], [[0, 1]])
+        is_followed = tf.pad(tf.reshape(batch.extras["follows"], [-1])[1:], [[0, 1]])
         decay = self._settings.gae_lambda * batch.discount * is_followed
         advantages = generalized_advantages(td_errors, decay)
         return advantages, advantages + values
 
-    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
-        return self.network.distribution(self.network(observation)[0], observation).sample(seed)
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
+        outputs, _, memory = self.network(observation)
+        distribution = self.network.distribution(outputs, observation)
+        action = distribution.sample(seed)
+        return Acted(action, memory, {"log_probability": distribution.log_probability(action)})
 
     def predict(self, observation: Observed) -> Tensors:
-        outputs, values, _ = self.network(observation)
-        distribution = self.network.distribution(outputs, observation)
-        return distribution.outputs() | {"value": values / self._setup.reward_scale}
-
-    def remember(self, observation: Observed) -> tf.Tensor:
-        return self.network(observation)[2]
+        outputs, values, memory = self.network(observation)
+        named = self.network.distribution(outputs, observation).outputs()
+        named["value"] = values / self._setup.reward_scale
+        return named if memory is None else named | {MEMORY: memory}
 
     def _step(self, batch: Batch, sequences: tf.Tensor, targets: _Targets) -> tf.Tensor:
         settings, rows = self._settings, tf.reshape(sequences, [-1])
@@ -100,7 +152,8 @@ class PpoLearner:
             lambda column: None if column is None else tf.gather(column, rows),
             (batch.observation, batch.action, targets),
         )
-        observed = self._as_sequences(observed, tf.gather(batch.extras["follows"], sequences))
+        follows = tf.gather(tf.reshape(batch.extras["follows"], [-1]), sequences)
+        observed = self._as_sequences(observed, follows)
         if rows.shape[0] > 1:
             advantage = (advantage - tf.reduce_mean(advantage)) / (
                 tf.math.reduce_std(advantage) + 1e-8

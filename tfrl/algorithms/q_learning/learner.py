@@ -1,14 +1,15 @@
 """The update of every Q agent."""
 
+from typing import Any
+
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
-from tfrl.algorithms.q_learning import uncertainty
 from tfrl.algorithms.q_learning.policy import QPolicy
 from tfrl.algorithms.q_learning.q_function import QFunction
-from tfrl.algorithms.q_learning.settings import QSettings
+from tfrl.algorithms.q_learning.settings import BayesianSettings, QSettings
 from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
-from tfrl.backend import tf
+from tfrl.backend import distributions, tf
 from tfrl.config.fields import AUTO
-from tfrl.losses.returns import Gaussian
+from tfrl.losses.returns import Gaussian, Outcome
 from tfrl.losses.values import l2_penalty, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import NoisyDense, VariationalDense
@@ -32,11 +33,12 @@ class QLearner:
         }
         self._noisy = [x for x in q.online.submodules if isinstance(x, NoisyDense)]
         self._variational = [x for x in q.online.submodules if isinstance(x, VariationalDense)]
-        self._weight_prior = settings.bayesian and uncertainty.weight_prior(settings.posterior)
+        self._weight_prior = settings.bayesian and weight_prior(settings.posterior)
 
     def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         settings, q, returns = self._settings, self.q, self.q.returns
         next_return = self._next_return(batch.next_observation, seed)
+        outcome = Outcome(batch.reward, batch.discount, next_return)
         weight = batch.weight  # [batch], or with masks [members, batch]
         if "bootstrap_mask" in batch.extras:
             weight = weight * tf.transpose(batch.extras["bootstrap_mask"])
@@ -47,7 +49,7 @@ class QLearner:
                 for sample in range(settings.train_samples)
             ]
             # The mean of each sample's loss. The loss of their mean would let their errors cancel.
-            losses = [returns.loss(x, batch.reward, batch.discount, next_return) for x in samples]
+            losses = [returns.loss(x, outcome) for x in samples]
             row_loss = tf.reduce_mean(losses, axis=0)
             loss = tf.reduce_sum(tf.reduce_mean(weight * row_loss, axis=1))  # Sums the members.
             loss, metrics = self._regularized(loss, samples[0], batch.replay_size, seed)
@@ -61,9 +63,6 @@ class QLearner:
         metrics |= value_metrics(loss, error, value, gradient_norm) | self._diagnostics(target)
         is_distribution = settings.returns.head in ("categorical", "quantile")
         return Update(metrics, tf.reduce_mean(row_loss if is_distribution else error, axis=0))
-
-    def remember(self, observation: Observed) -> tf.Tensor:
-        return self.q.online.torso.features_and_memory(observation)[1]
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""
@@ -110,3 +109,14 @@ class QLearner:
 def _pooled(outputs: tf.Tensor) -> tf.Tensor:
     """The members' mean, in each member's place."""
     return tf.broadcast_to(tf.reduce_mean(outputs, axis=0), tf.shape(outputs))
+
+
+def weight_prior(settings: BayesianSettings) -> Any:
+    tfd = distributions()
+    if settings.weight_prior == "gaussian":
+        return tfd.Normal(0.0, settings.weight_prior_sigma)
+    share = settings.weight_prior_wide_share
+    return tfd.MixtureSameFamily(
+        tfd.Categorical(probs=[share, 1 - share]),
+        tfd.Normal(0.0, [settings.weight_prior_sigma, settings.weight_prior_narrow_sigma]),
+    )

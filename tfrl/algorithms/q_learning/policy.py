@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
+from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Setup, Tensors
-from tfrl.algorithms.q_learning import uncertainty
 from tfrl.algorithms.q_learning.q_function import QFunction
 from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.backend import tf
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed
+from tfrl.experience.carried import MEMORY
 from tfrl.losses.returns import Gaussian
+from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
 
@@ -23,17 +25,17 @@ class QPolicy:
         if settings.has_uncertainty:
             self.reference_std = tf.Variable(tf.zeros(_REFERENCE_STATES), trainable=False)
 
-    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         q, settings = self._q, self._settings.exploration
         noise = seed if self._settings.noisy else None
         if settings.exploration == "thompson":
             scores = self._thompson_values(observation, noise, state["episode_seed"])
         elif settings.exploration == "optimism":
             values = q.values(self._plausible(observation, noise), observation.mask)
-            scores = tf.reduce_mean(values, axis=0) + settings.optimism * uncertainty.spread(values)
+            scores = tf.reduce_mean(values, axis=0) + settings.optimism * spread(values)
         else:
             scores = tf.reduce_mean(q.returns.mean(q.head(q.online, observation)(noise)), axis=0)
-        return q.choices.best(scores, observation.mask)
+        return Acted(q.choices.best(scores, observation.mask), self._next_memory(observation))
 
     def predict(self, observation: Observed) -> Tensors:
         returns, parameters = self._q.returns, self._plausible(observation)
@@ -42,20 +44,26 @@ class QPolicy:
         q = self._q.values(parameters, mask) * to_raw
         outputs = {"q_values": tf.reduce_mean(q, axis=0)}
         if self._settings.eval_rule == "vote":
-            outputs["action"] = uncertainty.vote(q, choices, mask)
+            outputs["action"] = vote(q, choices, mask)
         else:
             outputs["action"] = choices.best(outputs["q_values"], mask)
         if isinstance(returns, Gaussian):
-            outputs["noise_std"] = uncertainty.pooled_std(returns.std(parameters)) * to_raw
+            outputs["noise_std"] = pooled_std(returns.std(parameters)) * to_raw
         if self.reference_std is not None:
-            outputs["q_std"] = uncertainty.spread(q)
+            outputs["q_std"] = spread(q)
             chosen = choices.shares(outputs["action"]) * outputs["q_std"]
-            outputs["novelty"] = uncertainty.rank(tf.reduce_sum(chosen, -1), self.reference_std)
+            outputs["novelty"] = rank(tf.reduce_sum(chosen, -1), self.reference_std)
+        if self._settings.memory.width:
+            outputs[MEMORY] = self._next_memory(observation)
         return outputs
 
     def calibrate(self, measure: Callable[[int], Arrays]) -> None:
         if self.reference_std is not None:
             self.reference_std.assign(measure(_REFERENCE_STATES)["q_std"])
+
+    def _next_memory(self, observation: Observed) -> tf.Tensor | None:
+        torso = self._q.online.torso
+        return torso.features_and_memory(observation)[1] if torso.recurrent else None
 
     def _plausible(self, observation: Observed, noise: Seed | None = None) -> tf.Tensor:
         """Every member under each of a fixed set of Monte Carlo draws, on the first axis."""
@@ -84,3 +92,25 @@ class QPolicy:
             rows = tf.transpose(q.head(q.online, observation)(noise), [1, 0, 2, 3])
         member = tf.one_hot(episode_seeds % members, members)
         return tf.reduce_sum(q.returns.mean(rows) * member[:, :, None], axis=1)
+
+
+def spread(q: tf.Tensor) -> tf.Tensor:
+    """The standard deviation over `[functions, ...]`, with Bessel's correction."""
+    deviations = q - tf.reduce_mean(q, axis=0)
+    return tf.sqrt(tf.reduce_sum(tf.square(deviations), axis=0) / (q.shape[0] - 1))
+
+
+def pooled_std(std: tf.Tensor) -> tf.Tensor:
+    """The root of the functions' mean variance."""
+    return tf.sqrt(tf.reduce_mean(tf.square(std), axis=0))
+
+
+def vote(q: tf.Tensor, choices: Choices, mask: tf.Tensor | None) -> tf.Tensor:
+    """The action that most functions prefer. The mean breaks a tie."""
+    votes = tf.reduce_sum(tf.sign(choices.shares(choices.best(q, mask))), axis=0)
+    return choices.best(tf.reduce_mean(q, axis=0), votes == choices.highest(votes, None))
+
+
+def rank(values: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:
+    """The share of `reference` below each value. TensorFlow Lite has no searchsorted."""
+    return tf.reduce_mean(tf.cast(reference[None] < values[:, None], tf.float32), axis=1)

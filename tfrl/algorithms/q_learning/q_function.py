@@ -13,7 +13,7 @@ from tfrl.experience.rewards import SCALED_RETURN_BOUND
 from tfrl.losses.returns import Categorical, Gaussian, Quantile, Returns, Scalar
 from tfrl.networks import layers
 from tfrl.networks.encoder import Observed
-from tfrl.networks.q_network import QNetwork
+from tfrl.networks.models import QNetwork
 from tfrl.networks.seeds import Seed
 from tfrl.networks.variables import as_target
 

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings
+from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings, unless_auto
+from tfrl.common.schedules import exponential, linear
 from tfrl.config.fields import (
     AT_LEAST_TWO,
     AUTO,
@@ -25,11 +26,6 @@ def has_uncertainty(c: Any) -> bool:
     return c.members > 1 or _SAMPLED.holds(c)
 
 
-def unless_auto(number: float) -> Rule:
-    """The default of a setting in units of reward, which follows reward_scale=auto."""
-    return lambda c: AUTO if c.reward_scale == AUTO else number
-
-
 def _value_bound(sign: int) -> Rule:
     return lambda c: unless_auto(sign * round(1 / max(1 - c.gamma, 1e-3), 6))(c)
 
@@ -51,11 +47,11 @@ class HeadSettings:
     head: str = setting("scalar", "How an action's return is modelled.", choices=("scalar", "categorical", "quantile", "gaussian"))
     loss: str = setting("huber", "Loss on the TD error.", choices=("huber", "squared"), only=when("head", "scalar"))
     atoms: int = setting(51, "Points in the value range.", AT_LEAST_TWO, only=_CATEGORICAL, inherited=True)
-    value_min: float | str = derived(_value_bound(-1), "Lowest atom. Default: auto, or -1 / (1 - gamma) with a numeric reward_scale.", choices=(AUTO,), only=_CATEGORICAL, inherited=True)
-    value_max: float | str = derived(_value_bound(1), "Highest atom. Default: auto, or 1 / (1 - gamma) with a numeric reward_scale.", choices=(AUTO,), only=_CATEGORICAL, inherited=True)
+    value_min: float | str = derived(_value_bound(-1), "Lowest atom, in units of reward. Default: auto, or -1 / (1 - gamma) divided by a numeric reward_scale.", choices=(AUTO,), only=_CATEGORICAL, inherited=True)
+    value_max: float | str = derived(_value_bound(1), "Highest atom, in units of reward. Default: auto, or 1 / (1 - gamma) divided by a numeric reward_scale.", choices=(AUTO,), only=_CATEGORICAL, inherited=True)
     quantiles: int = setting(16, "Quantiles per action.", POSITIVE, only=when("head", "quantile"), inherited=True)
-    fixed_noise_std: float | None = setting(None, "Use this noise level in place of a learned one.", POSITIVE, only=_GAUSSIAN)
-    min_noise_std: float | str = derived(unless_auto(0.02), "Floor under the learned noise level. Default: auto, or 0.02 with a numeric reward_scale.", POSITIVE, choices=(AUTO,), only=_GAUSSIAN, inherited=True)
+    fixed_noise_std: float | None = setting(None, "Use this noise level, in units of reward, in place of a learned one.", POSITIVE, only=_GAUSSIAN)
+    min_noise_std: float | str = derived(unless_auto(0.02), "Floor under the learned noise level, in units of reward. Default: auto, or 0.02 divided by a numeric reward_scale.", POSITIVE, choices=(AUTO,), only=_GAUSSIAN, inherited=True)
     nll_beta: float = setting(0.5, "Weights the likelihood by variance ** nll_beta; 0 is plain.", FRACTION, only=_GAUSSIAN)
 
     def __post_init__(self) -> None:
@@ -76,6 +72,11 @@ class ExplorationSettings:
     def __post_init__(self) -> None:
         reaches_zero = min(self.epsilon_start, self.epsilon_end) == 0
         refuse_if(self.epsilon_schedule == "exponential" and reaches_zero, "epsilon_schedule=exponential needs epsilon_start and epsilon_end above 0.")
+
+    def epsilon_at(self, step: int) -> float | None:
+        """The other methods explore inside the networks."""
+        schedule = linear if self.epsilon_schedule == "linear" else exponential
+        return schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step) if self.exploration == "epsilon" else None
 
 
 @dataclass(frozen=True)

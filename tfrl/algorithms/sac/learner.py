@@ -1,14 +1,15 @@
 import math
 
+from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
-from tfrl.algorithms.sac.settings import SacSettings
+from tfrl.algorithms.sac import SacSettings
 from tfrl.algorithms.shared.critic import Critic
 from tfrl.algorithms.shared.optimization import actor_optimizer, every, move_targets
 from tfrl.backend import tf
 from tfrl.config.fields import AUTO
 from tfrl.losses.policies import squashed_gaussian
-from tfrl.networks.actor_critic import Actor
 from tfrl.networks.encoder import Observed
+from tfrl.networks.models import Actor
 from tfrl.networks.seeds import Seed
 
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -58,9 +59,9 @@ class SacLearner:
         metrics = {name: variable.value() for name, variable in self._latest.items()}
         return update._replace(metrics=update.metrics | metrics | {"temperature": temperature})
 
-    def act(self, observation: Observed, state: Tensors, seed: Seed) -> tf.Tensor:
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         mean, log_std = self._gaussian(observation)
-        return squashed_gaussian(mean, log_std, seed.normal(mean.shape))[0]
+        return Acted(squashed_gaussian(mean, log_std, seed.normal(mean.shape))[0])
 
     def predict(self, observation: Observed) -> Tensors:
         return {"action": tf.tanh(self._gaussian(observation)[0])}

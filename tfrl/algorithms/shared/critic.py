@@ -5,8 +5,8 @@ from tfrl.algorithms.shared.optimization import Optimizer, value_metrics
 from tfrl.algorithms.shared.settings import ActorCriticSettings
 from tfrl.backend import tf
 from tfrl.losses.values import l2_penalty, squared, td_target
-from tfrl.networks.actor_critic import Critics
 from tfrl.networks.encoder import Observed
+from tfrl.networks.models import Critics
 from tfrl.networks.variables import as_target
 
 

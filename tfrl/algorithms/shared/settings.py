@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from tfrl.common.schedules import linear
 from tfrl.config.fields import (
+    AUTO,
     FRACTION,
     FRACTION_BELOW_ONE,
     NOT_NEGATIVE,
     POSITIVE,
     POSITIVE_FRACTION,
     Condition,
+    Rule,
     derived,
     group,
     refuse_if,
@@ -22,6 +24,11 @@ _RMSPROP = when("optimizer", "rmsprop")
 _DECAYING = Condition(
     "runs with final_learning_rate_fraction below 1", lambda c: c.final_learning_rate_fraction < 1
 )
+
+
+def unless_auto(number: float) -> Rule:
+    """The default of a setting in units of reward, which is `number` once it is scaled."""
+    return lambda c: AUTO if c.reward_scale == AUTO else number / c.reward_scale
 
 
 # fmt: off

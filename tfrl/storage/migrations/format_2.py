@@ -1,17 +1,35 @@
 """From format 2 to format 3."""
 
+import math
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
+# With a numeric reward_scale, format 2 gave these in scaled units.
+_IN_REWARD_UNITS = (
+    *("reward_clip", "value_min", "value_max", "fixed_noise_std", "min_noise_std"),
+    *("prior_scale", "temperature"),
+)
 
 
 def settings(values: State) -> State:
     """Those of a config file, a checkpoint or an export. Any of them may be missing."""
-    return values
+    scale = _fixed_scale(values)
+    given = [x for x in _IN_REWARD_UNITS if isinstance(values.get(x), int | float)]
+    return values | {name: values[name] / scale for name in given}
 
 
 def checkpoint(state: State) -> State:
     """Its settings and its export record go through the other functions here."""
+    agent, old = state["agent"], state["plan"]["settings"]
+    if "log_temperature" in agent["variables"] and old["temperature"] != "auto":
+        agent["variables"]["log_temperature"] -= np.float32(math.log(_fixed_scale(old)))
+    memory = agent.pop("next_memory")
+    if choice := state.get("stream", {}).get("choice"):
+        choice |= {"memory": memory, "extras": {}}
+    if agent["replay"]:
+        _replay(agent["replay"], old)
     return state
 
 
@@ -21,3 +39,22 @@ def export_record(record: State) -> State:
 
 def summary(values: State) -> State:
     return values
+
+
+def _fixed_scale(values: State) -> float:
+    scale = values.get("reward_scale")
+    return scale if isinstance(scale, int | float) else 1.0
+
+
+def _replay(replay: State, old: State) -> None:
+    """Rewards were clipped when they were drawn, and are now clipped when they are stored."""
+    columns, added, scale = replay["store"]["columns"], replay["store"]["added"], _fixed_scale(old)
+    paid, limit = columns["reward"].astype(np.float64), (old.get("reward_clip") or np.inf) / scale
+    numbers = np.roll(np.arange(added - len(paid), added), added)  # Of the row in each slot.
+    # Rows that came from format 1 are n-step sums, already scaled and clipped.
+    is_summed = numbers < replay.pop("first_raw_row")
+    columns["reward"] = np.where(is_summed, paid / scale, paid.clip(-limit, limit))
+    if old.get("hindsight"):
+        columns["paid_reward"] = paid
+    if old["agent"] == "ppo":  # It was not kept, so an update works it out, as it used to.
+        columns["log_probability"] = np.full(len(paid), np.nan, np.float32)

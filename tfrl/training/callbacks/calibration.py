@@ -29,9 +29,9 @@ class Calibration(Callback):
             seed = derive_seed(config.seed, "calibration", played_before, *evaluator.failed)
             evaluator.run(predictor, episodes, seed, on_step)
 
-        if config.monitor and plan.dataset and plan.agent.experience.is_offline:
+        if config.monitor and plan.dataset and "env" not in plan.agent.sampler.sources:
             apart = held_out.store_of(plan.dataset, plan.logged_rows[1], config.history)
-        moment, store = [agent.steps, agent.schedule.updates], agent.replay.main_store
+        moment, store = [agent.steps, agent.updates], agent.buffer.main_store
         agent.policy.calibration.fit(
             config, moment, store, agent.policy.has_intervals, play if evaluator else None, apart
         )

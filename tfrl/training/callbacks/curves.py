@@ -17,14 +17,11 @@ class Curves(Callback):
         self._say, self._said = say, set[str]()
 
     def on_start(self, trainer: Trainer) -> None:
-        plan, config, experience = trainer.plan, trainer.plan.config, trainer.plan.agent.experience
+        plan, config, pace = trainer.plan, trainer.plan.config, trainer.plan.agent.sampler.pace
         for finding in findings.about_the_simulator(plan.traits, plan.interface):
             self._say_once(finding)
-        learns_at_once = config.num_actors or experience.is_on_policy or experience.is_offline
-        last_cycle_at = config.steps - (0 if learns_at_once else config.num_envs)
-        ratio = experience.ratio
-        if ratio.updates_until(last_cycle_at) + 1e-9 < ratio.updates_per_cycle:
-            self._say_once(findings.no_updates(config.steps, experience))
+        if not pace.leaves_room(config.steps, 0 if config.num_actors else config.num_envs):
+            self._say_once(findings.no_updates(config.steps, pace))
 
     def on_step(self, trainer: Trainer) -> None:
         agent, config = trainer.agent, trainer.plan.config
@@ -37,7 +34,7 @@ class Curves(Callback):
         if is_due(config.log_every_steps, trainer.previous_step, agent.steps):
             trainer.logs.point(agent.steps, agent.gradient_steps, agent.metrics())
             # Sparse rewards take a while to find, so their absence is no news at first.
-            patience = max(trainer.plan.agent.experience.ratio.warmup_steps, config.steps // 5)
+            patience = max(trainer.plan.agent.sampler.pace.warmup_steps, config.steps // 5)
             for finding in findings_of_training(trainer):
                 if finding.code != "no_reward" or agent.steps >= patience:
                     self._say_once(finding)
@@ -50,8 +47,8 @@ class Curves(Callback):
 
 def findings_of_training(trainer: Trainer) -> list[Finding]:
     """What shows without an evaluation."""
-    plan, agent, rewards = trainer.plan, trainer.agent, trainer.agent.replay.rewards
-    has_rewards = plan.agent.experience.needs_outcomes
+    plan, agent, rewards = trainer.plan, trainer.agent, trainer.agent.buffer.rewards
+    has_rewards = plan.agent.sampler.needs_outcomes
     return [
         *findings.about_the_simulator(plan.traits, plan.interface),
         *(findings.about_rewards(rewards, agent.steps) if has_rewards else ()),

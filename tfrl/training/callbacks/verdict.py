@@ -44,7 +44,7 @@ class Verdict(Callback):
         plan, policy = trainer.plan, trainer.frozen_policy()
         compared = scores = episodes.score(policy, plan.config.eval_episodes)
         if not trainer.agent.gradient_steps:
-            found.append(findings.no_updates(trainer.step, plan.agent.experience))
+            found.append(findings.no_updates(trainer.step, plan.agent.sampler.pace))
         if plan.baseline:
             spent = trainer.step, trainer.logs.wall_seconds
             compared = compare(episodes, policy, scores, plan.baseline, *spent)
@@ -57,7 +57,7 @@ class Verdict(Callback):
     def _judge_by_the_log(self, trainer: Trainer, reason: str, found: list[Finding]) -> None:
         plan, policy = trainer.plan, trainer.agent.policy
         assert plan.dataset
-        rows, only_imitates = plan.logged_rows[1], not plan.agent.experience.needs_outcomes
+        rows, only_imitates = plan.logged_rows[1], not plan.agent.sampler.needs_outcomes
         if figures := held_out.judge(plan.dataset, rows, plan.config.history, policy.on_stored):
             found += held_out.about_held_out(figures, only_imitates)
         self._write(trainer, reason, found, held_out=figures)

@@ -1,30 +1,70 @@
-"""Makes sequences for recurrent Q-learning from the store's steps (Kapturowski et al. 2019)."""
+"""Makes n-step transitions and sequences from the store's single steps."""
 
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY
-from tfrl.experience.settings import ReplaySettings
-from tfrl.experience.views import View
+from tfrl.experience.sampler import Batches
+from tfrl.experience.store import Store
 
-_SHARE_OF_THE_WORST = 0.9
+
+class View(Protocol):
+    """Stored steps as a loss is to see them."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays: ...
+
+    def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's scaled reward, and its discount."""
+
+
+class StoredView(NamedTuple):
+    store: Store
+    reward_scale: float
+
+    def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays:
+        return self.store.observations(slots, side)
+
+    def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rewards = self.store.take("reward", slots) * self.reward_scale
+        return rewards, self.store.take("discount", slots)
+
+
+def n_step_transitions(view: View, slots: np.ndarray, n: int) -> Batches:
+    """Sums up to `n` rewards from each slot on, or as many as its episode has so far.
+
+    A transition's discount is gamma ** k for the k steps that it spans, and 0 only after a true
+    termination.
+    """
+    store, last, (reward, discount) = view.store, slots, view.outcomes(slots)
+    for _ in range(n - 1):
+        last, goes_on = store.following(last)
+        later_reward, later_discount = view.outcomes(last)
+        reward = reward + goes_on * discount * later_reward
+        discount = np.where(goes_on, discount * later_discount, discount)
+    return {
+        "observation": view.observations(slots),
+        "action": store.take("action", slots),
+        "reward": reward.astype(np.float32),
+        "discount": discount.astype(np.float32),
+        "next_observation": view.observations(last, "next_observation"),
+    }
 
 
 def sequences_around(
-    view: View,
-    anchors: np.ndarray,
-    settings: ReplaySettings,
-    rng: np.random.Generator,
-) -> dict[str, Any]:
-    """For `[updates, sequences]` slots, gives batches of `sequences * steps` rows.
+    view: View, anchors: np.ndarray, burn_in: int, trained: int, n: int, rng: np.random.Generator
+) -> tuple[Batches, np.ndarray]:
+    """For `[updates, sequences]` slots, gives batches of `sequences * steps` rows, and their slots.
 
     Each anchor lies at a random place after its sequence's burn-in. No sequence leaves its
     episode: rows beyond the end have no weight. Observations are one more than the steps, and each
-    row names its own and its n-step successor by their positions.
+    row names its own and its n-step successor by their positions (Kapturowski et al. 2019).
     """
     store = view.store
-    burn_in, trained = settings.burn_in_steps, settings.batches.sequence_steps
     steps, (updates, count) = burn_in + trained, anchors.shape
     first, back = anchors, burn_in + rng.integers(trained, size=anchors.shape)
     for distance in range(steps - 1):
@@ -34,7 +74,7 @@ def sequences_around(
         walk.append(store.following(walk[-1][0]))
     slots, is_real = (np.stack(column, axis=-1) for column in zip(*walk, strict=True))
 
-    reward, discount, span = _n_step(*view.outcomes(slots), is_real, settings.n_step)
+    reward, discount, span = _n_step(*view.outcomes(slots), is_real, n)
     # At an episode's start the stored memory is exact, so nothing has to burn in.
     counts = is_real & ((np.arange(steps) >= burn_in) | store.begins_episode(first)[..., None])
     before, after = (
@@ -55,16 +95,7 @@ def sequences_around(
         "weight": flat(counts * np.float32(steps / trained)),
         "rows": flat(np.broadcast_to(position, span.shape)),
         "next_rows": flat(position + span),
-        "slots": flat(slots),
-    }
-
-
-def sequence_priorities(errors: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    """From `[updates, count * steps]` to `[updates, count]`: mostly each sequence's worst error."""
-    counted = (weights > 0).reshape(len(errors), count, -1)
-    errors = errors.reshape(counted.shape) * counted
-    mean = errors.sum(axis=2) / np.maximum(counted.sum(axis=2), 1)
-    return np.asarray(_SHARE_OF_THE_WORST * errors.max(axis=2) + (1 - _SHARE_OF_THE_WORST) * mean)
+    }, flat(slots)
 
 
 def _n_step(

@@ -9,8 +9,8 @@ from tfrl.agents.acting import Acting
 from tfrl.agents.cycle import Cycle, Inputs, Learned
 from tfrl.agents.model import Model
 from tfrl.agents.policy import PolicyGraph
-from tfrl.agents.schedule import UpdateSchedule
 from tfrl.agents.spec import AgentSpec
+from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Calibrated
 from tfrl.backend.devices import Device
 from tfrl.common import arrays
@@ -18,9 +18,10 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import Diverged
 from tfrl.envs.goals import ACHIEVED, DESIRED
 from tfrl.envs.vector import Step
+from tfrl.experience.buffer import Buffer, Sample
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.moments import ObservationMoments
-from tfrl.experience.replay import Replay, Sample
+from tfrl.experience.sampler import Schedule
 
 Metrics = dict[str, float]
 _RECENT_STEPS = 20_000
@@ -28,20 +29,20 @@ _STATES_PER_LOG = 32
 _IN_REWARD_UNITS = ("q_mean", "q_max", "td_error", "actor_loss", "temperature")
 
 
-class ReplayAgent:
+class LearningAgent:
     def __init__(self, spec: AgentSpec, device: Device) -> None:
-        self._settings = spec.experience
+        self._sampler, self._pace = spec.sampler, spec.sampler.pace
         self._streams = np.arange(spec.sources * spec.num_envs).reshape(spec.sources, -1)
         self._learning_rate_at = spec.optimizer.rate_at
         self.model = Model(spec, device)
         self.policy = PolicyGraph(self.model, spec.interface)
         self.cycle = Cycle(self.model, spec.device, spec.seed)
-        extras, streams = spec.algorithm.extras(spec.settings), spec.sources * spec.num_envs
-        self.replay = Replay(
-            spec.experience, spec.interface, extras, streams, spec.seed, self.model.memory_width
+        extras, memory_width = spec.algorithm.extras(spec.settings), self.model.memory_width
+        self.buffer = Buffer(
+            spec.sampler, spec.interface, extras, self._streams.size, spec.seed, memory_width
         )
         self.acting = Acting(spec, self.model.carried)
-        self.schedule = UpdateSchedule(spec.experience.ratio)
+        self.schedule = Schedule(self._pace)
         normalizes = spec.inputs.normalize_observations
         self.moments = ObservationMoments(spec.interface.observations.leaves if normalizes else ())
         # With `overlap`: what the running updates drew, and the metrics of finished ones.
@@ -53,37 +54,44 @@ class ReplayAgent:
         return self.schedule.steps
 
     @property
+    def updates(self) -> int:
+        return self.schedule.updates
+
+    @property
     def gradient_steps(self) -> int:
-        return self.schedule.updates * self._settings.gradient_steps
+        return self.updates * self._pace.gradient_steps
 
-    def cycles_due(self) -> int:
-        return self.schedule.cycles_due() if self.replay.can_be_drawn else 0
+    @property
+    def can_learn(self) -> bool:
+        return self._sampler.is_ready(self.buffer)
 
-    def learn_and_act(self, observations: Arrays) -> tuple[np.ndarray, Metrics]:
+    def cycles_due(self, acts_next: bool = False) -> int:
+        """With `acts_next`, only those that cannot wait for `learn_and_act`."""
+        will_wait = acts_next and self._pace.can_wait
+        return self.schedule.cycles_due() if not will_wait and self.can_learn else 0
+
+    def act(self, observations: Arrays) -> Acted:
+        return self.acting.act(self.cycle.run, observations, self.steps)
+
+    def learn_and_act(self, observations: Arrays) -> tuple[Acted, Metrics]:
         """Runs the updates that are due and picks actions, in one cycle where it can."""
-        if self._settings.prioritized:  # What is drawn and stored next depends on the priorities.
+        if self.buffer.priorities:  # What is drawn and stored next depends on them.
             self._finish_learning()
-        cycles, updates = self.cycles_due(), self._settings.ratio.updates_per_cycle
+        cycles, updates = self.cycles_due(), self._pace.updates_per_cycle
         if not cycles:
             return self.act(observations), {}
         for _ in range(cycles - 1):
             self.learn(updates)
         sample, inputs = self._draw(updates)
         inputs |= self.acting.inputs(observations)
-        if not self._settings.ratio.overlap:
+        if not self._pace.overlap:
             learned, outputs = self.cycle.run(inputs)
             metrics = self._take_in(learned, sample)
         else:
             learned, outputs = self.cycle.act_and_start_learning(inputs)
             metrics = self._take_in(learned, self._running) or self._unreported
             self._running, self._unreported = sample, {}
-        return self.acting.actions(outputs, observations, self.steps), metrics
-
-    def act(self, observations: Arrays) -> np.ndarray:
-        if (actions := self.acting.warm_up_actions(observations, self.steps)) is not None:
-            return actions
-        outputs = self.cycle.run(self.acting.inputs(observations))[1]
-        return self.acting.actions(outputs, observations, self.steps)
+        return self.acting.from_outputs(outputs, observations, self.steps), metrics
 
     def learn(self, updates: int) -> Metrics:
         self._finish_learning()
@@ -91,39 +99,38 @@ class ReplayAgent:
         return self._take_in(self.cycle.run(inputs)[0], sample)
 
     def observe(
-        self, observations: Arrays, actions: np.ndarray, step: Step, actor: int | None
+        self, observations: Arrays, acted: Acted, step: Step, actor: int | None = None
     ) -> None:
         """Takes a step of its own environments, or of an actor's."""
-        streams = self._streams[actor or 0]
         if actor is None:
-            observations = self.acting.advance(observations, actions, step.ended)
+            acted = self.acting.advance(observations, acted, step.ended)
+        actions, extras, streams = acted.action, dict(acted.extras), self._streams[actor or 0]
         if (stepped := step.stepped) is not None:
             self.break_episodes(~stepped, actor or 0)
-            observations, step = arrays.rows(observations, stepped), step.only(stepped)
-            actions, streams = actions[stepped], streams[stepped]
+            observations, extras = arrays.rows(observations, stepped), arrays.rows(extras, stepped)
+            actions, streams, step = actions[stepped], streams[stepped], step.only(stepped)
         if len(actions):
-            self.replay.add(observations, actions, step, streams)
+            self.buffer.add(observations, actions, step, streams, extras)
             self.moments.add(observations)
-            if (
-                self._settings.hindsight
-            ):  # Most of the goals that learning meets were achieved ones.
+            if self.buffer.futures:  # Most of the goals that learning meets were achieved ones.
                 self.moments.add(observations | {DESIRED: observations[ACHIEVED]})
             self.schedule.steps += len(actions)
 
     def add_dataset(self, episodes: Episodes, which: np.ndarray) -> None:
-        self.replay.add_dataset(episodes, which)
+        self.buffer.add_dataset(episodes, which)
         for steps in episodes.steps(which):
             self.moments.add(steps["observation"])
 
     def break_episodes(self, broken: np.ndarray, source: int = 0) -> None:
         """No transition will span the break in these environments."""
-        self.replay.store.end_episodes(self._streams[source][broken])
+        self.buffer.store.end_episodes(self._streams[source][broken])
 
     def metrics(self) -> Metrics:
         """What is known without an update: schedules, and uncertainty on recent states."""
-        metrics = self.acting.explorer.metrics(self.steps) | self.replay.metrics(self.steps)
+        metrics = self.acting.explorer.metrics(self.steps) | self._sampler.metrics(self.steps)
+        metrics["reward_scale"] = self.buffer.rewards.scale
         metrics["learning_rate"] = self._learning_rate_at(self.steps)
-        if len(self.replay) and self.policy.has_spreads:
+        if len(self.buffer) and self.policy.has_spreads:
             spreads = self._recent_spreads(_STATES_PER_LOG)
             metrics |= {name: float(values.mean()) for name, values in spreads.items()}
         return metrics
@@ -134,9 +141,9 @@ class ReplayAgent:
         for name, values in self.model.values(self.model.variables).items():
             if not np.isfinite(values).all():
                 raise Diverged(self.steps, f"the {name} weights are no longer finite")
-        if self.policy.calibration.moment != [self.steps, self.schedule.updates]:
+        if self.policy.calibration.moment != [self.steps, self.updates]:
             self.policy.calibration.clear()
-        if isinstance(self.model.learner, Calibrated) and len(self.replay):
+        if isinstance(self.model.learner, Calibrated) and len(self.buffer):
             self.model.learner.calibrate(self._recent_spreads)
 
     def state(self) -> dict[str, Any]:
@@ -147,8 +154,8 @@ class ReplayAgent:
             **self.acting.state(),
             "calibration": self.policy.calibration.state(),
             "moments": self.moments.state(),
-            "rewards": self.replay.rewards.state(),
-            "replay": self.replay.state() if self._settings.save_replay else None,
+            "rewards": self.buffer.rewards.state(),
+            "replay": self.buffer.state() if self._sampler.storage.is_saved else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -158,16 +165,16 @@ class ReplayAgent:
         self.acting.restore(state)
         self.policy.calibration.restore(state["calibration"])
         self.moments.restore(state["moments"])
-        self.replay.rewards.restore(state["rewards"])
+        self.buffer.rewards.restore(state["rewards"])
         if state["replay"] is None:
             self.schedule.warm_up_again()
         else:
-            self.replay.restore(state["replay"])
+            self.buffer.restore(state["replay"])
 
     def _draw(self, updates: int) -> tuple[Sample, Inputs]:
-        rewards = self.replay.rewards
-        rewards.follow(updates * self._settings.gradient_steps, self._learning_rate_at(self.steps))
-        sample = self.replay.sample(updates, self.steps)
+        rewards = self.buffer.rewards
+        rewards.follow(updates * self._pace.gradient_steps, self._learning_rate_at(self.steps))
+        sample = self.buffer.sample(updates, self.steps)
         self.schedule.updates += updates
         moments, scale = self.moments.means_and_stds(), np.array(rewards.scale, np.float32)
         return sample, {"batches": sample.batches, "moments": moments, "reward_scale": scale}
@@ -186,9 +193,9 @@ class ReplayAgent:
             if name in _IN_REWARD_UNITS:
                 learned.metrics[name] = value / sample.reward_scale
         if learned.priorities is not None:
-            self.replay.update_priorities(sample, learned.priorities)
+            self.buffer.update_priorities(sample, learned.priorities)
         return learned.metrics
 
     def _recent_spreads(self, count: int) -> Arrays:
         self.cycle.wait()
-        return self.policy.chosen_spreads(self.replay.recent_observations(count, _RECENT_STEPS))
+        return self.policy.chosen_spreads(self.buffer.recent_observations(count, _RECENT_STEPS))

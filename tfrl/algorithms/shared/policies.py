@@ -1,20 +1,27 @@
-"""A policy's distribution over actions: categorical choices beside Gaussian amounts.
-
-The formulas are written out because importing TensorFlow Probability takes seconds.
-"""
+"""Stochastic policies: their distribution over actions, and one that imitates logged actions."""
 
 import math
 
+import numpy as np
+
+from tfrl.algorithms.declaration import Acted
+from tfrl.algorithms.learner import Setup, Tensors
+from tfrl.algorithms.shared.optimization import Optimizer
+from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend import tf
 from tfrl.networks.choices import Choices
+from tfrl.networks.encoder import Observed
+from tfrl.networks.models import Actor
 from tfrl.networks.seeds import Seed
+from tfrl.networks.settings import NetworkSettings
 from tfrl.spaces.actions import Actions
 
 
 class ActionDistribution:
-    """`outputs` is `[batch, size]`: each option's logit, then each amount's mean.
+    """`outputs` is `[batch, size]`: each option's logit, then each Gaussian amount's mean.
 
-    An amount is drawn without bounds, and is clipped only on its way to the environment.
+    An amount is drawn without bounds, and is clipped only on its way to the environment. The
+    formulas are written out because importing TensorFlow Probability takes seconds.
     """
 
     def __init__(
@@ -71,3 +78,32 @@ class ActionDistribution:
 
     def _log_normalizer(self) -> tf.Tensor:
         return math.log(2 * math.pi) / 2 + tf.math.log(self._std)
+
+
+class Imitator:
+    """A policy that learns to take logged actions, each with a weight."""
+
+    def __init__(
+        self, network: NetworkSettings, optimizer: OptimizerSettings, setup: Setup
+    ) -> None:
+        self._actions = setup.actions
+        self.actor = Actor(setup.blueprint("actor", network), setup.action_size)
+        self.optimizer = Optimizer(optimizer, setup, self.actor)
+
+    def update(self, observation: Observed, action: tf.Tensor, weight: tf.Tensor) -> Tensors:
+        with tf.GradientTape() as tape:
+            log_probability = self._distribution(observation, training=True).log_probability(action)
+            loss = -tf.reduce_mean(weight * log_probability)
+        return {"loss": loss, "gradient_norm": self.optimizer.step(tape, loss)}
+
+    def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
+        return Acted(self._distribution(observation).mode())
+
+    def predict(self, observation: Observed) -> Tensors:
+        return self._distribution(observation).outputs()
+
+    def _distribution(self, observation: Observed, training: bool = False) -> ActionDistribution:
+        """With a fixed spread, the likelihood of an amount is its squared error."""
+        log_std = np.zeros(self._actions.amounts, np.float32)
+        outputs = self.actor(observation, training=training)
+        return ActionDistribution(self._actions, outputs, log_std, observation.mask)

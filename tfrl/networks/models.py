@@ -1,0 +1,159 @@
+"""Whole networks: a torso, and the dense layers that every one of them ends in."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tfrl.backend import keras, tf
+from tfrl.networks import layers
+from tfrl.networks.encoder import Observed
+from tfrl.networks.seeds import Seed, branch
+from tfrl.networks.settings import MemorySettings, NetworkSettings
+from tfrl.networks.torsos import Torso, TorsoSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """What the layers of one network have in common."""
+
+    settings: NetworkSettings
+    torso_spec: TorsoSpec
+    rng: np.random.Generator  # For the initial weights.
+    members: int = 1
+    dense_layer: Callable[[np.ndarray, np.ndarray], keras.layers.Layer] = layers.Dense
+    dropout_rate: float = 0.0
+    batch_norm: bool = False
+    memory: MemorySettings = dataclasses.field(default_factory=MemorySettings)
+
+    def torso(self) -> Torso:
+        return Torso(self.torso_spec, self.settings, self.rng, self.memory)
+
+    def dense(self, inputs: int, units: int, initializer: str) -> keras.layers.Layer:
+        def draw(rows: int) -> np.ndarray:
+            shape = (self.members, rows, units)
+            return layers.initial_kernel(initializer, shape, (inputs, units), self.rng)
+
+        # As in the DDPG paper, its two schemes cover the biases too.
+        has_random_bias = initializer in ("fan_in", "small")
+        return self.dense_layer(draw(inputs), draw(1) * has_random_bias)
+
+    def norm(self, units: int) -> keras.layers.Layer | None:
+        if self.batch_norm:
+            norm = layers.batch_norm()
+            norm(tf.zeros([self.members, 1, units]))
+            return norm
+        return layers.LayerNorm(self.members, units) if self.settings.layer_norm else None
+
+
+class MLP(keras.layers.Layer):
+    """Hidden layers of `sizes`, then a linear layer if `outputs` is given."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        inputs: int,
+        sizes: Sequence[int],
+        outputs: int | None = None,
+    ) -> None:
+        super().__init__()
+        settings, widths = blueprint.settings, [inputs, *sizes]
+        self.width = widths[-1]
+        self._members = blueprint.members
+        self._activation = getattr(tf.nn, settings.activation)
+        self._dropout_rate = blueprint.dropout_rate
+        self.input_norm = blueprint.norm(inputs) if blueprint.batch_norm else None
+        self.hidden = [
+            blueprint.dense(before, after, settings.initializer)
+            for before, after in itertools.pairwise(widths)
+        ]
+        self.norms = [blueprint.norm(units) for units in sizes]
+        self.last = outputs and blueprint.dense(self.width, outputs, settings.output_initializer)
+
+    def call(self, x: tf.Tensor, seed: Seed | None = None, training: bool = False) -> tf.Tensor:
+        if self.input_norm:
+            x = self.input_norm(for_members(x, self._members), training=training)
+        for depth, (dense, norm) in enumerate(zip(self.hidden, self.norms, strict=True)):
+            x = dense(x, seed=branch(seed, depth))
+            x = self._activation(norm(x, training=training) if norm else x)
+            if self._dropout_rate and seed is not None:
+                x = layers.dropout(x, self._dropout_rate, seed / depth / "dropout", training)
+        if not self.last:
+            return x
+        with layers.mixed_precision(False):  # bfloat16 cannot tell close values apart.
+            return self.last(x, seed=branch(seed, "last"))
+
+
+def for_members(x: tf.Tensor, members: int) -> tf.Tensor:
+    return x if x.shape[0] == members else tf.tile(x, [members, 1, 1])
+
+
+class QNetwork(keras.Model):
+    """Gives `[members, batch, actions, parameters]`, for every Q agent.
+
+    `torso` and `head` are apart so that Monte Carlo samples share one pass of the torso.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        actions: int,
+        parameters: int,
+        dueling: bool = False,
+        own_layers: int = 0,
+    ) -> None:
+        """With `dueling`, the value and the advantages each get the last `own_layers`."""
+        super().__init__()
+        sizes = blueprint.settings.hidden_sizes
+        shared = max(0, len(sizes) - own_layers)
+        self._shape = (blueprint.members, -1, actions, parameters)
+        self.torso = blueprint.torso()
+        self.trunk = MLP(blueprint, self.torso.width, sizes[:shared])
+        width, own = self.trunk.width, sizes[shared:]
+        self.per_action = MLP(blueprint, width, own, actions * parameters)
+        self.value = MLP(blueprint, width, own, parameters) if dueling else None
+        self.built = True
+
+    def call(self, x: Observed, seed: Seed | None = None, training: bool = False) -> tf.Tensor:
+        return self.head(self.torso(x, training=training), seed, training)
+
+    def head(self, features: tf.Tensor, seed: Seed | None, training: bool = False) -> tf.Tensor:
+        hidden = self.trunk(features, seed=branch(seed, "trunk"), training=training)
+        outputs = self.per_action(hidden, seed=branch(seed, "actions"), training=training)
+        outputs = tf.reshape(outputs, self._shape)
+        if self.value is None:
+            return outputs
+        value = self.value(hidden, seed=branch(seed, "value"), training=training)
+        return value[:, :, None] + outputs - tf.reduce_mean(outputs, axis=2, keepdims=True)
+
+
+class Actor(keras.Model):
+    """Gives `[batch, outputs]`, not yet squashed."""
+
+    def __init__(self, blueprint: Blueprint, outputs: int) -> None:
+        super().__init__()
+        self.torso = blueprint.torso()
+        self.mlp = MLP(blueprint, self.torso.width, blueprint.settings.hidden_sizes, outputs)
+        self.built = True
+
+    def call(self, x: Observed, training: bool = False) -> tf.Tensor:
+        return tf.squeeze(self.mlp(self.torso(x, training=training), training=training), 0)
+
+
+class Critics(keras.Model):
+    """Gives `[critics, batch]`. The action enters at `action_layer`, counted from 1."""
+
+    def __init__(self, blueprint: Blueprint, action_size: int, action_layer: int) -> None:
+        super().__init__()
+        sizes, split = blueprint.settings.hidden_sizes, action_layer - 1
+        self.torso = blueprint.torso()
+        self.before_action = MLP(blueprint, self.torso.width, sizes[:split])
+        plain = dataclasses.replace(blueprint, batch_norm=False)
+        self.after_action = MLP(plain, self.before_action.width + action_size, sizes[split:], 1)
+        self.built = True
+
+    def call(self, x: Observed, action: tf.Tensor, training: bool = False) -> tf.Tensor:
+        state = self.before_action(self.torso(x, training=training), training=training)
+        joined = tf.concat([state, for_members(action[None], state.shape[0])], axis=-1)
+        return tf.squeeze(self.after_action(joined), -1)
