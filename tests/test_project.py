@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, cli
 
 import tfrl
-from tfrl.storage.log_reading import EVALUATIONS, read_table
+from tfrl.storage.csv_logs import EVALUATIONS, read_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

@@ -33,7 +33,7 @@ from common import command, joined, print_header, print_row, run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from workloads import TASKS, WORKLOADS, Task, Workload
 
-from tfrl.storage.log_reading import EVALUATIONS, read_table
+from tfrl.storage.csv_logs import EVALUATIONS, read_table
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
 ROOT = Path(__file__).absolute().parent.parent

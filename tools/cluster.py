@@ -22,7 +22,7 @@ from common import command, joined, print_header, print_row, run
 
 import tfrl
 from tfrl.distributed.cluster import private_home
-from tfrl.storage.log_reading import EPISODES, read_table
+from tfrl.storage.csv_logs import EPISODES, read_table
 
 WAITING_ENV = "cluster:Waiting"
 _PATIENCE_SECONDS = 300

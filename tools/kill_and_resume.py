@@ -19,7 +19,7 @@ import numpy as np
 from common import command, print_header, print_row, run
 
 import tfrl
-from tfrl.storage import atomic, checkpoints, exports, log_reading
+from tfrl.storage import atomic, checkpoints, csv_logs, exports
 
 _SHORT = dict(steps=9_600, eval_every_steps=2_400, checkpoint_every_steps=640, eval_episodes=2)
 CASES: dict[str, dict[str, Any]] = {
@@ -74,8 +74,8 @@ def _results(logdir: Path) -> dict[str, Any]:
 
     state = checkpoints.read(atomic.numbered(logdir / "checkpoints")[-1])
     results = {"agent": state["agent"], "environments": state["envs"]}
-    for name in log_reading.COLUMNS:
-        results[name] = [row | {"wall_seconds": 0} for row in log_reading.read_table(logdir / name)]
+    for name in csv_logs.COLUMNS:
+        results[name] = [row | {"wall_seconds": 0} for row in csv_logs.read_table(logdir / name)]
     for name in ("export", "best"):
         policy = tfrl.load(logdir / name)
         policy.observation_space.seed(0)

@@ -11,7 +11,7 @@ from helpers import CHOICE, VECTOR, curves, long, transitions
 from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
-from tfrl.storage.log_reading import read_table
+from tfrl.storage.csv_logs import read_table
 
 SMALL = dict(
     hidden_sizes=(8,), batch_size=8, log_every_steps=50, warmup_steps=10, execution="graph"

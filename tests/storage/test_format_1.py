@@ -23,7 +23,7 @@ import tfrl
 from tfrl.config.files import read_config
 from tfrl.envs.vector import Step
 from tfrl.storage import checkpoints, migrations
-from tfrl.storage.log_reading import read_table
+from tfrl.storage.csv_logs import read_table
 from tfrl.training.config import SCHEMA
 
 FORMAT_1 = STORED / "1"

@@ -18,7 +18,7 @@ from helpers import (
 from numpy.testing import assert_allclose
 
 import tfrl
-from tfrl.storage.log_reading import read_table
+from tfrl.storage.csv_logs import read_table
 
 FORMAT_2 = STORED / "2"
 RUNS = sorted(path.name for path in FORMAT_2.glob("run-*"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tfrl.api.agent import Agent
 from tfrl.common.errors import UsageError
-from tfrl.storage.log_reading import Row
+from tfrl.storage.csv_logs import Row
 from tfrl.training.trainer import Callback, CallbackError, Trainer
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfrl.storage.log_reading import Row
+from tfrl.storage.csv_logs import Row
 
 _POINTS = 100
 

@@ -18,7 +18,7 @@ from tfrl.common.errors import RunError, import_extra
 from tfrl.common.terminal import say
 from tfrl.envs.factory import EnvLike
 from tfrl.evaluation.verdict import verdict
-from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
+from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import Config
 from tfrl.training.run import train
 from tfrl.training.signals import StopSignals

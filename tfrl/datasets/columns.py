@@ -9,58 +9,80 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.common.errors import UsageError, suggestion
-from tfrl.datasets.table import Table
+from tfrl.spaces.columns import loose_name
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.structure import name_for, parts
-from tfrl.storage.sheets import loose_name
 
-SINGLE = ("episode", "step", "reward", "terminated", "truncated")
-_USUAL = {
+# The names that a role's column goes by. The first that the table has is taken.
+_SINGLE = {
+    "episode": ("episode", "episode_id"),
+    "step": ("step",),
+    "reward": ("reward",),
+    "terminated": ("terminated", "terminal", "done"),
+    "truncated": ("truncated", "timeout", "done"),
+}
+_SEVERAL = {
     "observation": re.compile(r"obs(ervation)?(_.*|\d+)?"),
+    "next_observation": re.compile(r"next_obs(ervation)?(_.*|\d+)?"),
     "action": re.compile(r"action(?!_mask)(_.*|\d+)?"),
     "action_mask": re.compile(r"action_mask_?\d+"),
-    **{role: re.compile(role) for role in SINGLE},
 }
+CATEGORIES = "categories"  # No role of its own: it says how columns that have one are read.
 Roles = dict[str, list[int]]  # The places of each role's columns.
 
 
 def given_names(columns: Mapping[str, Any]) -> dict[str, list[str]]:
     """From the setting `dataset_columns`."""
-    named = {}
+    named, roles = {}, [*_SEVERAL, *_SINGLE, CATEGORIES]
     for role, value in columns.items():
-        if (known := loose_name(role)) not in _USUAL:
-            hint = suggestion(role, _USUAL) or f" Choose from: {', '.join(_USUAL)}."
+        if (known := loose_name(role)) not in roles:
+            hint = suggestion(role, roles) or f" Choose from: {', '.join(roles)}."
             raise UsageError(f"dataset_columns has no role '{role}'.{hint}")
-        named[known] = [
-            str(x) for x in (value if isinstance(value, list) else [value]) if x is not None
-        ]
-        if known in SINGLE and len(named[known]) > 1:
+        names = value if isinstance(value, list) else [value]
+        named[known] = [str(name) for name in names if name is not None]
+        if known in _SINGLE and len(named[known]) > 1:
             raise UsageError(f"dataset_columns: {known} takes one column, not {value}.")
     return named
 
 
 def is_wanted(name: str, named: Mapping[str, list[str]]) -> bool:
-    is_named = any(name == loose_name(one) for names in named.values() for one in names)
-    return is_named or any(usual.fullmatch(name) for usual in _USUAL.values())
+    known = (loose_name(one) for names in (*named.values(), *_SINGLE.values()) for one in names)
+    return name in known or any(usual.fullmatch(name) for usual in _SEVERAL.values())
 
 
-def find_roles(table: Table, named: Mapping[str, list[str]], interface: Interface | None) -> Roles:
+def find_roles(
+    source: str, header: list[str], named: Mapping[str, list[str]], interface: Interface | None
+) -> Roles:
     """A role that is not named goes to the columns with its usual names."""
-    header = [loose_name(name) for name in table.header]
-    roles = {role: [_place(table, name) for name in names] for role, names in named.items()}
-    taken = {place for places in roles.values() for place in places}
-    recorded = recorded_names(interface) if interface else {}
-    for role, usual in _USUAL.items():
-        if role in roles or (role == "step" and named):
-            continue
-        names = [
-            name
-            for place, name in enumerate(header)
-            if usual.fullmatch(name) and place not in taken
-        ]
-        expected = list(map(loose_name, recorded.get(role, [])))
-        names = expected if sorted(expected) == sorted(names) else sorted(names, key=_natural)
-        roles[role] = [_place(table, name) for name in names]
+    loose = list(map(loose_name, header))
+
+    def place_of(name: str) -> int:
+        places = [place for place, cell in enumerate(header) if cell == name]
+        places = places or [place for place, cell in enumerate(loose) if cell == loose_name(name)]
+        if len(places) > 1:
+            raise UsageError(f"{source} has {len(places)} columns named '{name}'. Rename one.")
+        if not places:
+            raise UsageError(
+                f"{source} has no column '{name}'.{suggestion(name, header)} Its columns are: "
+                f"{', '.join(header[:40])}."
+            )
+        return places[0]
+
+    roles = {role: list(map(place_of, names)) for role, names in named.items()}
+    expected = recorded_names(interface) if interface else {}
+    for role in (role for role in (*_SEVERAL, *_SINGLE) if role not in named):
+        shares = (CATEGORIES, "observation") if role == "step" else (CATEGORIES,)
+        taken = {place for other in roles.keys() - shares for place in roles[other]}
+        free = [name for place, name in enumerate(loose) if place not in taken]
+        if role in _SINGLE:
+            names = [name for name in _SINGLE[role] if name in free][:1]
+        else:
+            names = sorted(filter(_SEVERAL[role].fullmatch, free), key=_natural)
+            in_order = list(map(loose_name, expected.get(role, [])))
+            if role == "next_observation":
+                in_order = [f"next_{loose[place]}" for place in roles["observation"]]
+            names = in_order if in_order and set(in_order) <= set(names) else names
+        roles[role] = list(map(place_of, names))
     return {role: places for role, places in roles.items() if places}
 
 
@@ -91,20 +113,6 @@ def flat(space: spaces.Space, value: Any, leading: Sequence[int] = ()) -> np.nda
             piece = piece[key]
         pieces.append(np.asarray(piece, np.float64).reshape(*leading, -1))
     return np.concatenate(pieces, axis=-1)
-
-
-def _place(table: Table, name: str) -> int:
-    places = [place for place, cell in enumerate(table.header) if cell == name] or [
-        place for place, cell in enumerate(table.header) if loose_name(cell) == loose_name(name)
-    ]
-    if len(places) > 1:
-        raise UsageError(f"{table.path} has {len(places)} columns named '{name}'. Rename one.")
-    if not places:
-        raise UsageError(
-            f"{table.path} has no column '{name}'.{suggestion(name, table.header)} Its columns "
-            f"are: {', '.join(table.header[:40])}."
-        )
-    return places[0]
 
 
 def _natural(name: str) -> list[Any]:

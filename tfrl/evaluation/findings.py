@@ -9,7 +9,7 @@ from tfrl.evaluation.scores import Evaluation
 from tfrl.experience.rewards import Rewards
 from tfrl.experience.sampler import Pace
 from tfrl.spaces.interface import Interface
-from tfrl.storage.log_reading import Row
+from tfrl.storage.csv_logs import Row
 
 _RUNAWAY_FACTOR = 5  # Values this many times the largest return seen cannot be right.
 _UPDATES_TO_SETTLE = 1_000  # Until then, values may still be those of the initial weights.

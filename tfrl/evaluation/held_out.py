@@ -7,8 +7,7 @@ import numpy as np
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
-from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.values import actions_from
+from tfrl.datasets.dataset import Dataset, actions_from
 from tfrl.evaluation.findings import Finding
 from tfrl.experience.store import SIDES, Store
 from tfrl.spaces.structure import name_for, parts
@@ -30,7 +29,7 @@ def judge(
     dataset: Dataset, which: np.ndarray, history: int, predict: Callable[[Arrays], Arrays]
 ) -> dict[str, Any] | None:
     """None if no row is held out. `predict` takes observations as a store gives them."""
-    episodes, actions = dataset.episodes, dataset.interface.actions
+    actions = dataset.interface.actions
     if not which.any():
         return None
     store = store_of(dataset, which, history)
@@ -55,15 +54,17 @@ def judge(
         )
         figures["explained_variance"] = float(1 - error / spread) if spread else 1.0
     if dataset.has_rewards:
-        figures["logged_mean_return"] = episodes.mean_return()
+        figures["logged_mean_return"] = dataset.mean_return()
     return figures
 
 
 def about_held_out(figures: dict[str, Any], only_imitates: bool) -> Iterator[Finding]:
     shares = [figures[name] for name in ("agreement", "explained_variance") if name in figures]
-    constant = figures.get("agreement_of_a_constant", 0)
-    gains = [figures.get("explained_variance", 0), figures.get("agreement", 0) - constant]
-    if only_imitates and max(gains) < _NEXT_TO_NOTHING and min(shares) < _NEARLY_ALL:
+    # Each gain is the share of a constant's errors that the policy avoids, however rare they are.
+    gains = [figures["explained_variance"]] if "explained_variance" in figures else []
+    if (constant := figures.get("agreement_of_a_constant", 1)) < 1:
+        gains.append((figures["agreement"] - constant) / (1 - constant))
+    if only_imitates and max(gains, default=1) < _NEXT_TO_NOTHING:
         yield Finding(
             "unexplained_actions",
             "The policy predicts the logged actions no better than a constant does. The decisions "

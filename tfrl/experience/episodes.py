@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError
 
 _BYTES_AT_ONCE = 8 << 20
 _HELD_OUT_SHARE, _FEWEST_EPISODES_TO_SPLIT = 0.1, 10
@@ -33,9 +34,6 @@ class Episodes:
         """Which rows can be learnt from. No next observation is ever made up."""
         return self.is_step & (self.terminated | ~self.is_last | (not needs_outcomes))
 
-    def mean_return(self) -> float:
-        return float(self.rewards.sum() / self.count)
-
     def digest(self) -> str:
         """Of the content, whatever file it came from."""
         digest = hashlib.sha256()
@@ -43,13 +41,25 @@ class Episodes:
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:16]
 
-    def held_out(self, rng: np.random.Generator) -> np.ndarray:
-        """A tenth of the episodes, by row. With few episodes it is the last tenth of the rows."""
+    def held_out(self, rng: np.random.Generator, for_a_monitor: int = 0) -> np.ndarray:
+        """A tenth of the episodes, by row. With few episodes it is the last tenth of the rows.
+
+        At least `for_a_monitor` of them have a step with a next observation.
+        """
         rows = len(self.is_last)
-        if self.count < _FEWEST_EPISODES_TO_SPLIT:
+        if self.count < _FEWEST_EPISODES_TO_SPLIT and not for_a_monitor:
             return np.arange(rows) >= max(1, rows - round(_HELD_OUT_SHARE * rows))
-        chosen = rng.permutation(self.count) < _HELD_OUT_SHARE * self.count
-        return np.asarray(chosen[np.cumsum(self.is_last) - self.is_last])
+        episode, ranks = np.cumsum(self.is_last) - self.is_last, rng.permutation(self.count)
+        chosen = ranks < _HELD_OUT_SHARE * self.count
+        if for_a_monitor:
+            long = np.sort(ranks[np.bincount(episode) > 1])
+            if len(long) < 2 * for_a_monitor:
+                raise UsageError(
+                    f"monitor needs a log with at least {2 * for_a_monitor} episodes of two rows "
+                    f"or more, and this one has {len(long)}. Gather more, or remove monitor."
+                )
+            chosen |= ranks <= long[for_a_monitor - 1]
+        return np.asarray(chosen[episode])
 
     def steps(self, which: np.ndarray) -> Iterator[dict[str, Any]]:
         """The rows that `which` marks, some at a time. `ended` marks the last of a stretch."""

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from tfrl.reporting.statistics import mean_band
 from tfrl.reporting.study import Study
-from tfrl.storage.log_reading import Row
+from tfrl.storage.csv_logs import Row
 
 MARK = b"Software\0tfrl report"  # Of a picture that a later report may replace.
 _POINTS = 60

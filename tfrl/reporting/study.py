@@ -13,8 +13,8 @@ from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import read_config
 from tfrl.config.values import as_typed
 from tfrl.storage import migrations
+from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.storage.folder import CONFIG, RunFolder
-from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import SCHEMA
 
 

@@ -18,7 +18,7 @@ from tfrl.common.errors import UsageError, check_format
 from tfrl.config.files import FORMAT_VERSION, Layer, config_text, read_config
 from tfrl.config.schema import Schema
 from tfrl.storage import atomic, checkpoints, events, exports, migrations
-from tfrl.storage.log_reading import EPISODES, EVALUATIONS, read_table
+from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, read_table
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoints"
 _LOCK = ".lock"

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, Table, check_table, read_table
 from tfrl.storage.events import Events
-from tfrl.storage.log_reading import EPISODES, EVALUATIONS, Row, read_table
-from tfrl.storage.tables import Table, check_table
 
 _MOST_ACTION_CURVES = 32
 

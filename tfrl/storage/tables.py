@@ -1,167 +1,276 @@
-"""Writes the CSV logs, and takes them back to a checkpoint without losing a user's edits."""
+"""Reads a table that a person has saved, from CSV, Parquet or a DataFrame, by whole columns.
+
+Importing this imports pandas.
+"""
 
 import csv
-import dataclasses
+import functools
 import io
 import itertools
-import math
+import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import Any
 
-from tfrl.common.errors import UsageError
-from tfrl.storage import atomic
-from tfrl.storage.log_reading import COLUMNS, SavedLog, parse_log, read_bytes
-from tfrl.storage.sheets import find_columns
+import numpy as np
+import pandas as pd
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from tfrl.common.errors import UsageError, import_extra
+from tfrl.config.text import decode_and_name, visible
+from tfrl.experience.footprint import refuse_large_dataset
+from tfrl.spaces.columns import category_name, loose_name
 
+MOST_BYTES = 4 << 30
+_DELIMITERS = ",;\t|"
+_HEAD_BYTES, _HEAD_ROWS = 1 << 20, 50
+_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_NUMBERS = {  # By decimal mark. The group is the mark between thousands.
+    mark: re.compile(
+        rf"[-+]?(?:inf|nan|(?=[{mark}]?\d)(?:[1-9]\d{{0,2}}([{other}{_SPACERS}])\d{{3}}"
+        rf"(?:\1\d{{3}})*|\d*)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?)"
+    )
+    for mark, other in (".,", ",.")
+}
 
-@dataclasses.dataclass(frozen=True)
-class _Start:
-    """What a log holds when a run begins or goes on."""
-
-    data: bytes
-    rows: int = 0
-    added_columns: int = 0
-    reason_to_copy: str = ""  # Why the old file has something that `data` lacks.
+# Gives the rows under the header by their numbers, with the columns at these places as text.
+Parse = Callable[[Collection[int]], pd.DataFrame]
 
 
 class Table:
-    """Appends rows, each of which reaches the file at once."""
+    """Columns go by their place in `header`. A file's rows are numbered as in a spreadsheet.
+
+    pandas makes numbers of the columns that it can, with the decimal mark `mark`. `load` then
+    checks that mark against all the cells, and goes back to their text where that is in doubt.
+    """
 
     def __init__(
-        self,
-        path: Path,
-        info_keys: Sequence[str],
-        keep_rows: int = 0,
-        last_step: int | None = None,
+        self, name: str, header: list[str], parse: Parse, delimiter: str = ",", mark: str = "."
     ) -> None:
-        """Goes back to a checkpoint that counted `keep_rows` rows at `last_step`.
+        self.name, self.header = name, [visible(cell).strip() for cell in header]
+        self._parse, self._delimiter, self._mark = parse, delimiter, mark
 
-        Only the step can tell which rows to keep once a user has deleted or inserted some.
-        """
-        self._path, self._columns = path, (*COLUMNS[path.name], *info_keys)
-        old = read_bytes(path)
-        start = _start(path, old, self._columns, keep_rows, last_step)
-        if start.reason_to_copy:
-            copy = _keep_copy(path, old)
-            warnings.warn(
-                f"{path} {start.reason_to_copy}. The file as it was is kept as {copy.name}.",
-                stacklevel=1,
+    def load(self, numbers: Collection[int], texts: Collection[int]) -> None:
+        """The columns that should hold `numbers` settle the mark. `texts` are never numbers."""
+        frame = self._parse(texts)
+        self.rows = frame.index.to_numpy()
+        self._columns: dict[int, Any] = {}
+        mixed = []  # pandas has made numbers of some of their cells.
+        for place in list(frame):
+            column = frame.pop(place)
+            if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+                mixed.append(place)
+            else:
+                self._columns[place] = _numbers_or_text(column)
+        self._read_as_text(mixed)
+        self._settle_mark(numbers)
+
+    def keep(self, which: np.ndarray) -> None:
+        """Goes on with these rows, given as a mask or in a new order."""
+        if not np.array_equal(self.rows, rows := self.rows[which]):
+            self.rows = rows
+            for place, column in self._columns.items():
+                self._columns[place] = column[which]
+
+    def is_text(self, place: int) -> bool:
+        return isinstance(self._columns[place], pd.Categorical)
+
+    def is_empty(self, place: int) -> np.ndarray:
+        return np.asarray(pd.isna(self._columns[place]))
+
+    def text(self, place: int) -> tuple[list[str], np.ndarray]:
+        """A column's distinct cells in sorted order, and each row's index in them, or -1."""
+        self._read_as_text([place] * (not self.is_text(place)))
+        column = self._columns[place].remove_unused_categories()
+        return column.categories.tolist(), column.codes
+
+    def numerals(self, cells: Sequence[str]) -> list[str | None]:
+        """Each cell as `float` reads it, or None if it is no number in this table."""
+        return [_numeral(cell, self._mark) for cell in cells]
+
+    def floats(self, place: int) -> np.ndarray:
+        """NaN where a cell is empty or no number."""
+        if not self.is_text(place):
+            return np.asarray(self._columns[place], np.float64)
+        cells, codes = self.text(place)
+        return np.array([float(x or "nan") for x in (*self.numerals(cells), None)])[codes]
+
+    def refuse(self, place: int, is_wrong: np.ndarray, cause: str) -> None:
+        """Raises for the topmost row that is marked. Its cell takes the place of "{}"."""
+        if len(wrong := np.flatnonzero(is_wrong)):
+            at = wrong[self.rows[wrong].argmin()]
+            if "{}" in cause:
+                cause = cause.replace("{}", repr(str(self._columns[place][at])[:40]), 1)
+            where = f"row {self.rows[at]}, column '{self.header[place]}'"
+            raise UsageError(f"{self.name}, {where}: {cause}.")
+
+    def _read_as_text(self, places: Sequence[int]) -> None:
+        if places:
+            frame = self._parse(places)[list(places)].loc[self.rows]
+            self._columns |= {place: _text(frame[place]) for place in places}
+
+    def _settle_mark(self, places: Collection[int]) -> None:
+        """It is the one that makes more cells numbers. In a tie, no cell may depend on it."""
+        parsed = [x for x in places if not self.is_text(x) and self._columns[x].dtype.kind == "f"]
+        written = (cell for x in places if self.is_text(x) for cell in self.text(x)[0])
+        if any(_shows_its_mark(self._columns[place]) for place in parsed) or (
+            self._delimiter == "," and not any("," in cell for cell in written)
+        ):
+            return
+        self._read_as_text(parsed)
+        lead, doubts = 0, {}
+        for place in filter(self.is_text, places):
+            for index, cell in enumerate(self.text(place)[0]):
+                point, comma = _numeral(cell, "."), _numeral(cell, ",")
+                lead += (comma is None) - (point is None)
+                if point and comma and point != comma:
+                    doubts[place, index] = cell
+        if lead:
+            self._mark = "." if lead > 0 else ","
+        elif doubts and not (self._delimiter == "," and "." in "".join(doubts.values())):
+            place = min(doubts)[0]
+            self.refuse(
+                place,
+                np.isin(self.text(place)[1], [index for x, index in doubts if x == place]),
+                "the mark in {} could be for decimals or for thousands. Save the file with commas "
+                "between cells, decimal points and no thousands marks",
             )
-        if start.rows < keep_rows:
-            warnings.warn(
-                f"{path} has {start.rows} of the {keep_rows} rows logged up to the checkpoint: "
-                "rows were deleted, or the file was emptied or removed. Training is not affected, "
-                "but reports will lack those rows.",
-                stacklevel=1,
-            )
-        atomic.write_file(path, start.data)
-        self.rows, self._padding = start.rows, [""] * start.added_columns
-        self._file = path.open("ab")
-
-    def append(self, rows: Sequence[Mapping[str, float]]) -> None:
-        self._file.write(_lines(map(self._cells, rows)).encode())
-        self._file.flush()
-        self.rows += len(rows)
-
-    def sync(self) -> None:
-        atomic.sync(self._path)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _cells(self, row: Mapping[str, float]) -> list[object]:
-        values = (row.get(name, math.nan) for name in self._columns)
-        return [*("" if math.isnan(value) else value for value in values), *self._padding]
 
 
-def check_table(path: Path, info_keys: Sequence[str], keep_rows: int = 0) -> None:
-    """Raises what `Table` would raise for this log, and changes nothing."""
-    _start(path, read_bytes(path), (*COLUMNS[path.name], *info_keys), keep_rows, None)
-
-
-def _start(
-    path: Path, old: bytes, names: Sequence[str], keep_rows: int, last_step: int | None
-) -> _Start:
-    blank = _Start(_lines([_header(names)]).encode())
-    try:
-        log = parse_log(path, old)
-    except UsageError:
-        # Damage after the checkpoint's rows does no harm if those are as they were written.
-        head = b"".join(itertools.islice(io.BytesIO(old), keep_rows + 1))
-        if keep_rows and head == old:
-            raise
+def open_file(path: Path, is_wanted: Callable[[str], bool]) -> Table:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(b"PAR1"):
+        arrow = import_extra("pyarrow", "Reading Parquet", "datasets")
         try:
-            start = _start(path, head, names, keep_rows, last_step) if keep_rows else blank
-        except UsageError:
-            start = blank
-        if keep_rows and (start.rows, start.data) != (keep_rows, head):
-            raise
-        return dataclasses.replace(start, reason_to_copy="has lines that cannot be read")
-    return _rewound(log, old, names, keep_rows, last_step) if log else blank
+            return of_frame(pd.read_parquet(path), str(path))
+        except (arrow.ArrowException, OSError) as error:
+            raise UsageError(f"{path} is not a whole Parquet file ({error}).") from None
+    if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise UsageError(f"{path} is a workbook or an archive. Save it as a CSV file, or Parquet.")
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise UsageError(
+            f"{path} has {size / 2**30:.1f} GiB, over the limit of {MOST_BYTES >> 30}. Keep its "
+            "newest episodes, or only the columns that you use."
+        )
+    if size > len(head):  # The cut may have split a letter of UTF-8.
+        head = head.rstrip(bytes(range(128, 256)))
+    table = open_csv(path, is_wanted, *decode_and_name(head, path))
+    refuse_large_dataset(str(path), head.count(b"\n") * size // len(head), 4 * len(table.header))
+    return table
 
 
-def _rewound(
-    log: SavedLog, old: bytes, names: Sequence[str], keep_rows: int, last_step: int | None
-) -> _Start:
-    sheet, count = log.sheet, keep_rows
-    if last_step is not None:
-        before = sum(step < last_step for step in log.steps)
-        count = min(max(before, keep_rows), before + log.steps.count(last_step))
-    kept, dropped = log.order[:count], log.order[count:]
-    places = find_columns(sheet.header, names)
-    added = [
-        place
-        for place, name in enumerate(sheet.header)
-        if place not in places.values() and (name or any(sheet.columns[place]))
+def of_frame(frame: pd.DataFrame, name: str) -> Table:
+    """Its rows are counted from 0, and an index that has a name is a column."""
+    refuse_large_dataset(name, len(frame), 4 * frame.shape[1])
+    frame = frame.reset_index([x for x in frame.index.names if x is not None and x not in frame])
+    header = list(map(str, frame.columns))
+    frame = frame.set_axis(range(len(header)), axis=1).reset_index(drop=True)
+    return Table(name, header, lambda texts: frame.copy(deep=False))
+
+
+def open_csv(
+    path: Path, is_wanted: Callable[[str], bool], text: str, encoding: str | None = None
+) -> Table:
+    """The header is the row with the most wanted names. With `encoding`, `text` is only a head."""
+    candidates = [
+        (len(set(filter(is_wanted, map(loose_name, row)))), len(row), -index, rows, delimiter)
+        for delimiter in _DELIMITERS
+        for rows in [_head_rows(text[:_HEAD_BYTES], delimiter)]
+        for index, row in enumerate(rows)
+        if "".join(row).strip()
     ]
-    header = [*_header(names), *(_as_text(sheet.header[place]) for place in added)]
-    columns = [
-        _column(log, places[name], kept) if name in places else [""] * len(kept) for name in names
-    ]
-    columns += [_column(log, place, kept, is_added=True) for place in added]
-    text = _lines(itertools.chain([header], zip(*columns, strict=True)))
-    # Excel needs the mark to show a user's accents.
-    data = text.encode("utf-8-sig" if added and not text.isascii() else "utf-8")
+    if not candidates:
+        raise UsageError(f"{path} is empty.")
+    wanted, _, index, rows, delimiter = max(candidates, key=lambda one: one[:3])
+    header, row = rows[-index], 1 - index
+    is_number = [any(_numeral(cell.strip(), mark) for mark in ".,") for cell in header]
+    is_counted = header == list(map(str, range(len(header))))
+    if (all(is_number) or (any(is_number) and not wanted)) and not is_counted:
+        raise UsageError(
+            f"{path}, row {row}: the header is missing. Add a first row that names the columns."
+        )
+    mark = "," if delimiter != "," and re.search(r"\d,\d", text[:_HEAD_BYTES]) else "."
 
-    has_notes = any(sheet.columns[place][row].strip() for place in added for row in dropped)
-    has_notes |= any(column[row] is None for column in log.numerals for row in dropped)
-    reason = ""
-    if has_notes:
-        reason = "has cells of yours in rows after the checkpoint, which are logged again"
-    elif len(kept) < keep_rows and data != old:
-        reason = "was edited or cut short"
-    elif sheet.has_remarks or not (old + b"\n").startswith(data):
-        reason = "was edited, and is back in step order and in tfrl's format"
-    return _Start(data, len(kept), len(added), reason)
+    def parse(texts: Collection[int]) -> pd.DataFrame:
+        source = path if encoding else io.StringIO(text, newline=None)
+        options = dict(sep=delimiter, decimal=mark, encoding=encoding, skiprows=row)
+        # The columns beyond the header's catch a row that is too wide.
+        width = max(map(len, rows[-index:])) + 1
+        try:
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+                frame = _read_csv(
+                    source, names=range(width), dtype=dict.fromkeys(texts, object), **options
+                )
+        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            if quote := re.search(r"string starting at row (\d+)", str(error)):
+                raise UsageError(
+                    f"{path}, row {int(quote[1]) + 1}: a quote is never closed. Check the quotes."
+                ) from None
+            line = re.search(r"fields in line (\d+)", str(error))
+            too_wide = [int(line[1]) if line else row + 1]
+        else:
+            frame.index += row + 1
+            beyond = [frame.pop(place).notna() for place in range(len(header), width)]
+            too_wide = frame.index[np.any(beyond, axis=0)].tolist()
+        if too_wide:
+            raise UsageError(
+                f"{path}, row {too_wide[0]}: there are more cells than the {len(header)} names in "
+                f"the header. Put quotes around a cell that holds '{delimiter}'."
+            )
+        return frame
+
+    return Table(str(path), header, parse, delimiter, mark)
 
 
-def _column(log: SavedLog, place: int, rows: Sequence[int], is_added: bool = False) -> list[str]:
-    cells, numerals = log.sheet.columns[place], log.numerals[place]
-    if is_added and None in numerals:  # Among notes, "12 345" is not to be tidied into a number.
-        numerals = [x if x == cell else None for x, cell in zip(numerals, cells, strict=True)]
-    return [_as_text(cells[row]) if (x := numerals[row]) is None else x for row in rows]
+_read_csv = functools.partial(
+    pd.read_csv,
+    header=None,
+    index_col=False,
+    skip_blank_lines=False,
+    skipinitialspace=True,
+    keep_default_na=False,
+    na_values=[""],
+    encoding_errors="backslashreplace",
+)
 
 
-def _keep_copy(path: Path, data: bytes) -> Path:
-    copies = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
-    copy = next(one for one in copies if not one.exists() or read_bytes(one) == data)
-    atomic.write_file(copy, data)
-    return copy
+def _head_rows(text: str, delimiter: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    found = []
+    try:
+        for row in itertools.islice(rows, _HEAD_ROWS):
+            found.append(row)
+    except csv.Error:  # A stray quote seems to open a huge cell.
+        pass
+    return found
 
 
-def _header(names: Sequence[str]) -> list[str]:
-    return [f"'{name}" if name.startswith("'") else _as_text(name) for name in names]
+def _numbers_or_text(column: pd.Series) -> Any:
+    if column.dtype.kind not in "biuf":
+        return _text(column)
+    is_plain = isinstance(column.dtype, np.dtype)
+    return column.to_numpy() if is_plain else column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run text that looks like a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+def _text(column: pd.Series) -> pd.Categorical:
+    try:
+        codes, cells = pd.factorize(column)
+    except TypeError:  # The cells are lists or arrays.
+        codes, cells = pd.factorize(column.map(str))
+    tidy = pd.Categorical([visible(category_name(cell)).strip() or None for cell in cells])
+    return tidy.take(codes, allow_fill=True)
 
 
-def _lines(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+def _shows_its_mark(values: np.ndarray) -> bool:
+    """Whether one of these cannot have been a whole number with a mark before its thousands."""
+    size = np.abs(values)
+    return bool(((size % 1 > 0) & ((size < 1) | (size > 1000) | (size.round(3) != size))).any())
+
+
+def _numeral(cell: str, mark: str) -> str | None:
+    cell = cell.removeprefix("'").replace("\N{MINUS SIGN}", "-")
+    if not (number := _NUMBERS[mark].fullmatch(cell)):
+        return None
+    return (cell.replace(number[1], "") if number[1] else cell).replace(",", ".")

@@ -30,7 +30,7 @@ from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
 from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage import migrations
-from tfrl.storage.log_reading import COLUMNS
+from tfrl.storage.csv_logs import COLUMNS
 from tfrl.storage.weights import settings_behind
 from tfrl.training.config import (
     SCHEMA,

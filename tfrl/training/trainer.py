@@ -9,7 +9,7 @@ from tfrl.algorithms.declaration import Acted
 from tfrl.common.arrays import Arrays
 from tfrl.envs.probe import LONGEST_EPISODE
 from tfrl.evaluation.episodes import Predictor
-from tfrl.storage.log_reading import Row
+from tfrl.storage.csv_logs import Row
 from tfrl.storage.logs import Logs
 from tfrl.training.collectors import Collector, Move
 from tfrl.training.plan import Plan

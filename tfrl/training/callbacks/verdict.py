@@ -9,8 +9,8 @@ from tfrl.evaluation.episodes import EpisodeStream
 from tfrl.evaluation.findings import Finding
 from tfrl.evaluation.scores import Evaluation
 from tfrl.evaluation.verdict import Summary, compare, summarize
+from tfrl.storage.csv_logs import EVALUATIONS, read_table
 from tfrl.storage.folder import RunFolder
-from tfrl.storage.log_reading import EVALUATIONS, read_table
 from tfrl.training.callbacks.curves import findings_of_training
 from tfrl.training.trainer import Callback, Trainer
 

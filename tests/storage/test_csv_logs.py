@@ -10,9 +10,7 @@ from helpers import tiny_fit, without_wall_time
 
 import tfrl
 from tfrl import UsageError
-from tfrl.storage import tables
-from tfrl.storage.log_reading import read_table
-from tfrl.storage.tables import Table
+from tfrl.storage.csv_logs import Table, check_table, read_table
 
 LOG, COPY = Path("episodes.csv"), Path("episodes-edited-1.csv")
 NAMES = ("step", "return", "length", "wall_seconds")
@@ -121,7 +119,7 @@ def test_a_last_time_that_lost_digits_is_not_taken_for_a_whole_one():
 )
 def test_what_cannot_be_read_is_named_and_left_alone(content, message):
     save(content)
-    for use in (lambda: read_table(LOG), lambda: resume(3), lambda: tables.check_table(LOG, (), 3)):
+    for use in (lambda: read_table(LOG), lambda: resume(3), lambda: check_table(LOG, (), 3)):
         with pytest.raises(UsageError, match=f"episodes.csv, {message}.*move the file away"):
             use()
     assert (LOG.read_text(), list(Path().iterdir())) == (content, [LOG])

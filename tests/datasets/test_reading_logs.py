@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulators import Lockers
 
 from tfrl import UsageError
-from tfrl.datasets import table
+from tfrl.storage import tables
 from tfrl.experience import footprint
 from tfrl.training.resolve import plan_run
 
@@ -83,11 +83,9 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("cells_at_once", [400_000, 14])
 @pytest.mark.parametrize("form", SAVED)
-def test_a_log_as_people_save_it_gives_the_clean_result(form, cells_at_once, monkeypatch):
+def test_a_log_as_people_save_it_gives_the_clean_result(form):
     clean = read(CLEAN).episodes.digest()
-    monkeypatch.setattr(table, "_CELLS_AT_ONCE", cells_at_once)
     assert read(SAVED[form]).episodes.digest() == clean
 
 
@@ -149,7 +147,7 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(footprint, "MOST_LOGGED_ROWS", 3)
     with pytest.raises(UsageError, match="The limits are 3 rows"):
         read(CLEAN)
-    monkeypatch.setattr(table, "MOST_BYTES", 9)
+    monkeypatch.setattr(tables, "MOST_BYTES", 9)
     with pytest.raises(UsageError, match="over the limit"):
         read(CLEAN)
 

@@ -1,0 +1,182 @@
+"""What a whole column holds: numbers, categories or dates. And which rows are only totals."""
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrl.spaces.columns import TRUTH
+from tfrl.storage.tables import Table
+
+MOST_OPTIONS = 64  # A column of whole numbers with more values than this is taken for an amount.
+_FLOAT32_MAX, _FLOAT32_EXACT = float(np.finfo(np.float32).max), 2**24
+_QUANTITY = re.compile(r"^\W*\d|\d[.,]\d")  # Such as $12, 5% and 2026-01-30.
+_DAYS = ["%Y %m %d", "%Y%m%d", "%Y %m", "%Y%m", "%m %Y", "%b %Y", "%B %Y", ""] + [
+    f"{day} {year}"
+    for day in ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+    for year in ("%Y", "%y")
+]
+_TIMES = ["", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
+_PART_OF_A_DATE = re.compile(r"([0-2]?\d|3[01])\.(0[1-9]|1[0-2])\.?|[01]?\d\.(19|20)\d\d")
+_TOTAL = re.compile(
+    r"(?P<before>.*?)\W*\b(?P<kind>grand\W?|sub\W?|zwischen|gesamt)?"
+    r"(totals?|totale|sum|summe|ergebnis|gesamt|average|mean)\b\W*(?P<after>.*)",
+    re.IGNORECASE,
+)
+
+
+def numbers(table: Table, place: int) -> np.ndarray:
+    """NaN where a cell is empty."""
+    values = table.floats(place)
+    if table.is_text(place) and _is_truth(table.text(place)[0]):
+        cells, codes = table.text(place)
+        values = np.array([*(TRUTH.get(cell.lower(), cell) for cell in cells), np.nan], float)[
+            codes
+        ]
+    table.refuse(
+        place,
+        ~np.isfinite(values) & ~table.is_empty(place),
+        "{} is not a finite number like those in the other rows. Write a plain number. If the "
+        "column holds categories and there is no environment, list it under `categories` in "
+        "dataset_columns",
+    )
+    table.refuse(place, np.abs(values) > _FLOAT32_MAX, "the number is beyond float32")
+    return values
+
+
+def holds_words(table: Table, place: int) -> bool:
+    if not table.is_text(place) or _is_truth(cells := table.text(place)[0]):
+        return False
+    if any(table.numerals(cells)) or 2 * sum(map(bool, map(_QUANTITY.search, cells))) > len(cells):
+        return False
+    table.refuse(
+        place,
+        ~table.is_empty(place) & (len(cells) > max(MOST_OPTIONS, len(table.rows) / 2)),
+        "most rows have a text of their own, such as {}, so nothing can be learnt about one. Leave "
+        "the column out, or list it under `categories` in dataset_columns",
+    )
+    return True
+
+
+def holds_codes(table: Table, place: int) -> bool:
+    """Whole numbers that are too long for amounts, as on a bar code."""
+    seen = pd.unique(table.floats(place)[~table.is_empty(place)])
+    is_long = (seen > _FLOAT32_EXACT).any() and (len(seen) <= MOST_OPTIONS or seen.min() >= 1e9)
+    return bool(is_long and np.isfinite(seen).all() and (seen % 1 == 0).all())
+
+
+def categories(table: Table, places: Sequence[int]) -> list[Any]:
+    """Those of all these columns: numbers if that loses no leading zero, and otherwise text."""
+    cells = sorted({cell for place in places for cell in table.text(place)[0]})
+    warn_of_like_names(table, cells, "categories")
+    is_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", cell) for cell in cells)
+    return sorted(map(int, cells)) if is_whole else cells
+
+
+def indices(table: Table, place: int, known: Sequence[Any]) -> np.ndarray:
+    cells, codes = table.text(place)
+    return np.append(pd.Index(map(str, known)).get_indexer(cells), np.nan)[codes]
+
+
+def warn_of_like_names(table: Table, names: Iterable[str], what: str) -> None:
+    """Only the user knows whether they are a slip or two things."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(name.casefold().rstrip("."), name)) != name:
+            warnings.warn(
+                f"{table.name}: {first!r} and {name!r} are read as two {what}. If they are one, "
+                "spell them alike.",
+                stacklevel=1,
+            )
+            return
+
+
+def times(table: Table, place: int) -> np.ndarray:
+    """The `step` column as numbers. Dates count days, without the weekends if none is logged."""
+    values, is_filled = table.floats(place), ~table.is_empty(place)
+    filled = values[is_filled]
+    is_number, is_whole = np.isfinite(filled).all(), (np.floor(filled) == filled).all()
+    may_be_dates = (filled >= 190001) & (filled <= 21001231) if is_whole else filled < 32
+    if not len(filled) or (is_number and not may_be_dates.all()):
+        return values
+    cells, codes = table.text(place)
+    table.refuse(
+        place,
+        is_filled & all(map(_PART_OF_A_DATE.fullmatch, cells)),
+        "{} could be a number or a part of a date. Write whole dates, as in 2026-01-30",
+    )
+    first, *others = _readings(cells, cells[codes[is_filled][0]])
+    if is_number and (not is_whole or first.hasnans or {len(x) for x in cells} not in ({6}, {8})):
+        return values
+    table.refuse(
+        place,
+        is_filled & (np.isnan(values) if np.isfinite(filled).any() else first.isna()[codes]),
+        "{} is not a number or a date like those in the other rows. Write dates as in 2026-01-30",
+    )
+    for other in (other for other in others if not other.hasnans):
+        table.refuse(
+            place,
+            is_filled & (first != other)[codes],
+            "{} could begin with the day or with the month. Write dates as in 2026-01-30",
+        )
+    moments = first.tz_localize(None).to_numpy()
+    days = moments.astype("datetime64[D]")
+    workdays = [True] * 5 + [day in first.dayofweek for day in (5, 6)]
+    counted = np.busday_count(days.min(), days, workdays) + (moments - days) / np.timedelta64(
+        1, "D"
+    )
+    return np.append(counted, np.nan)[codes]
+
+
+def _readings(cells: Sequence[str], first: str) -> list[pd.DatetimeIndex]:
+    """The cells as dates in each format that fits the first one, the most complete first."""
+    iso = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    if not iso.hasnans and re.match(r"\d{4}-", first):
+        return [iso]
+    # Nobody who writes points between the numbers puts the month before the day.
+    days = [day for day in _DAYS if not (day.startswith("%m %d") and "." in first)]
+    first, *cells = (re.sub(r"[-./,\s]+", " ", cell) for cell in (first, *cells))
+    readings = [
+        pd.to_datetime(cells, format=spelling, errors="coerce")
+        for spelling in (" ".join(pair).strip() for pair in itertools.product(days, _TIMES))
+        if spelling and pd.to_datetime(first, format=spelling, errors="coerce") is not pd.NaT
+    ]
+    return sorted(readings, key=lambda dates: dates.isna().sum()) or [iso]
+
+
+def totals(table: Table, labels: Iterable[int], amounts: Sequence[int]) -> np.ndarray:
+    """Rows that one of the `labels` calls a total, and a last row that adds up the `amounts`."""
+    found = np.zeros(len(table.rows), bool)
+    for place in filter(table.is_text, labels):
+        cells, codes = table.text(place)
+        known = {"", *cells}
+        for index, word in enumerate(map(_TOTAL.fullmatch, cells)):
+            if word and {word["before"], word["after"]} <= known:
+                rows = codes == index
+                # A name that recurs may be a shop's or a rating's, whose numbers are like the rest.
+                if word["kind"] or rows.sum() == 1 or _stand_out(table, amounts, rows).mean() > 0.5:
+                    found |= rows
+    if not found[-1] and (~found).sum() > 3:
+        sums = []
+        for values in (table.floats(place)[~found] for place in amounts):
+            last, rounding = values[-1], 0.5 * (abs(values[-1]) >= 10)
+            if last and np.isclose(last, np.nansum(values[:-1]), 1e-3, rounding):
+                sums.append(abs(last) > 2 * np.nanmax(np.abs(values[:-1])))
+        found[-1] = any(sums) or len(sums) > max(1, len(amounts) / 2)
+    return found
+
+
+def _stand_out(table: Table, amounts: Sequence[int], rows: np.ndarray) -> np.ndarray:
+    sizes = (np.nan_to_num(np.abs(table.floats(place))) for place in amounts)
+    return np.asarray(np.any([x[rows] > x[~rows].max(initial=0) for x in sizes], axis=0))
+
+
+def _is_truth(cells: Sequence[str]) -> bool:
+    """Letters count only as one of the pairs y and n, and t and f."""
+    words = {cell.lower() for cell in cells} - {"0", "1"}
+    letters = {word for word in words if len(word) == 1}
+    return words <= TRUTH.keys() and (letters <= {"y", "n"} or letters <= {"t", "f"})
