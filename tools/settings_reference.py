@@ -27,7 +27,7 @@ _TYPES = {
     "baseline": "str | Callable[..., Any]",
     "actions": "Sequence[int | str] | str",
     "init_from": "str | os.PathLike[str] | None",
-    "dataset": "str | os.PathLike[str] | None",
+    "dataset": "Any",
 }
 _INTRODUCTION = """\
 # Settings

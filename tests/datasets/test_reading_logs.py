@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulators import Lockers
 
 from tfrl import UsageError
-from tfrl.storage import tables
 from tfrl.experience import footprint
+from tfrl.storage import tables
 from tfrl.training.resolve import plan_run
 
 COLUMNS = dict(

@@ -104,23 +104,26 @@ def test_a_last_time_that_lost_digits_is_not_taken_for_a_whole_one():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("7.25", "#VALUE!"), "line 3: return is '#VALUE!'"),
-        (GERMAN.replace("-3,0", "-3.0"), "line 4: return is '-3.0'"),
-        (CLEAN.replace("900", "900.5"), "line 2: step is '900.5', not a whole number"),
-        (CLEAN.replace("7.25", "7,25"), "line 3: 5 cells are under 4 names"),
-        (CLEAN.replace("7.25,", ""), "line 3: 3 cells are under 4 names"),
-        (GERMAN.replace("7,25;", "")[:-1], "line 3: 3 cells"),
-        (CLEAN.replace("7.25", '"7.25'), "line 3: .*Check the quotes"),
-        (CLEAN.replace("return", "score"), "line 1: the header has no column return"),
-        ("\n".join(LINES), "line 1: the header has no column step"),
-        (each_line(lambda x: f"{x},1", f"{HEADER},return"), "line 1: two columns are named"),
-        (GERMAN.split()[0] + "\n5;1.234;5;2\n", "line 2: the mark in '1.234' could be"),
+        (CLEAN.replace("7.25", "#VALUE!"), ", row 3, column 'return': '#VALUE!' is not a number"),
+        (GERMAN.replace("-3,0", "-3.0"), ", row 4, column 'return': '-3.0' is not"),
+        (CLEAN.replace("900", "900.5"), ", row 2, column 'step': '900.5' is not a whole"),
+        (CLEAN.replace("7.25", "7,25"), ", row 3: there are more cells than the 4 names"),
+        (CLEAN.replace("7.25,", ""), ", row 3, .*Give each name one cell"),
+        (GERMAN.replace("7,25;", "")[:-1], ", row 3, .*Give each name one cell"),
+        (CLEAN.replace("7.25", '"7.25'), ", row 3: .*Check the quotes"),
+        (CLEAN.replace("return", "score"), ": the header has no column return"),
+        ("\n".join(LINES), ", row 1: the header is missing"),
+        (each_line(lambda x: f"{x},1", f"{HEADER},return"), ": two columns are named"),
+        (
+            GERMAN.split()[0] + "\n5;1.234;5;2\n",
+            ", row 2, column 'return': the mark in '1.234' could be",
+        ),
     ],
 )
 def test_what_cannot_be_read_is_named_and_left_alone(content, message):
     save(content)
     for use in (lambda: read_table(LOG), lambda: resume(3), lambda: check_table(LOG, (), 3)):
-        with pytest.raises(UsageError, match=f"episodes.csv, {message}.*move the file away"):
+        with pytest.raises(UsageError, match=f"episodes.csv{message}.*move the file away"):
             use()
     assert (LOG.read_text(), list(Path().iterdir())) == (content, [LOG])
 

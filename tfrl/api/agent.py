@@ -90,7 +90,9 @@ class Agent:
         agent = cls.__new__(cls)
         plan = plan_stored_agent(state["plan"], **settings)
         had_no_env = state["plan"]["record"]["env"] is None
-        plan = with_its_dataset(plan, had_no_env and "env" not in plan.agent.sampler.sources)
+        plan = with_its_dataset(
+            plan, settings, had_no_env and "env" not in plan.agent.sampler.sources
+        )
         agent._begin(plan, logdir, state, progress)
         return agent
 

@@ -70,7 +70,7 @@ class Keywords(TypedDict, total=False):
     updates_per_step: float
     updates_per_cycle: float | None
     overlap: bool
-    dataset: str | os.PathLike[str] | None
+    dataset: Any
     dataset_columns: Mapping[str, Any] | str
     batch_norm: bool
     target_noise: float

@@ -34,9 +34,7 @@ def numbers(table: Table, place: int) -> np.ndarray:
     values = table.floats(place)
     if table.is_text(place) and _is_truth(table.text(place)[0]):
         cells, codes = table.text(place)
-        values = np.array([*(TRUTH.get(cell.lower(), cell) for cell in cells), np.nan], float)[
-            codes
-        ]
+        values = np.array([TRUTH.get(x.lower(), x) for x in (*cells, "nan")], float)[codes]
     table.refuse(
         place,
         ~np.isfinite(values) & ~table.is_empty(place),
@@ -126,10 +124,8 @@ def times(table: Table, place: int) -> np.ndarray:
     moments = first.tz_localize(None).to_numpy()
     days = moments.astype("datetime64[D]")
     workdays = [True] * 5 + [day in first.dayofweek for day in (5, 6)]
-    counted = np.busday_count(days.min(), days, workdays) + (moments - days) / np.timedelta64(
-        1, "D"
-    )
-    return np.append(counted, np.nan)[codes]
+    within = (moments - days) / np.timedelta64(1, "D")
+    return np.append(np.busday_count(days.min(), days, workdays) + within, np.nan)[codes]
 
 
 def _readings(cells: Sequence[str], first: str) -> list[pd.DatetimeIndex]:

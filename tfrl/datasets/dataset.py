@@ -40,20 +40,16 @@ class Dataset:
     has_rewards: bool = True
     is_ordered: bool = True  # False if its steps do not follow each other.
 
-    @property
-    def columns(self) -> dict[str, list[str]]:
-        """By role, for a table."""
-        return self.interface.columns.roles if self.interface.columns else {}
-
     def mean_return(self) -> float:
         return float(self.episodes.rewards.sum() / self.count)
 
     def describe(self) -> list[str]:
         steps, terminated = self.episodes.is_step.sum(), self.episodes.terminated.sum()
         line = f"{steps:,} steps in {self.count:,} episodes, of which {terminated:,} terminated"
+        columns = self.interface.columns
         roles = (
             f"  {role} = {', '.join(names[:12])}{', ...' * (len(names) > 12)}"
-            for role, names in self.columns.items()
+            for role, names in (columns.roles if columns else {}).items()
         )
         return [f"dataset: {line}{'' if self.is_ordered else ', in no order'}", *roles]
 

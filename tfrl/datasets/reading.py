@@ -29,7 +29,7 @@ def read_dataset(source: Any, columns: dict[str, Any], wanted: Wanted) -> Datase
     """`source` is a DataFrame, a path, or the id of a Minari dataset."""
     from tfrl.datasets.tabular import read_tabular
 
-    name = "the DataFrame" if is_frame(source) else source
+    name = "the DataFrame" if is_frame(source) else str(source)
     path = Path(name).expanduser()
     if is_frame(source):
         dataset = read_tabular(source, columns, wanted)
@@ -63,13 +63,11 @@ def _read_minari(name: str, wanted: Wanted) -> Dataset:
 
     folder = Path(name).expanduser() if Path(name).expanduser().is_dir() else get_dataset_path(name)
     if not (folder := folder / "data" if (folder / "data").is_dir() else folder).is_dir():
-        raise UsageError(f"The dataset {name} is neither a file nor a local Minari dataset.")
+        raise UsageError(f"The dataset {name} is neither a CSV file nor a local Minari dataset.")
     try:
-        # Without them, Minari would make whatever environment the file names.
-        if (
-            not {"observation_space", "action_space"}
-            <= MinariStorage.read_raw_metadata(folder).keys()
-        ):
+        # Without the spaces, Minari would call whatever function the file names to get them.
+        recorded = MinariStorage.read_raw_metadata(folder)
+        if not {"observation_space", "action_space"} <= recorded.keys():
             raise ValueError("it does not record its spaces")
         source = minari.MinariDataset(folder)
         dataset = _episodes_of(source, name, wanted)

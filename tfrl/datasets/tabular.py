@@ -67,9 +67,8 @@ class _Log:
         observations = self._leaves("observation", interface, np.ones_like(is_step))
         if interface.is_masked:
             mask = self._values("action_mask", self._roles["action_mask"], np.ones_like(is_step))
-            observations[masks.MASK] = mask = (mask != 0) | (~is_step & np.roll(terminated, 1))[
-                :, None
-            ]
+            is_terminal = ~is_step & np.roll(terminated, 1)
+            observations[masks.MASK] = mask = (mask != 0) | is_terminal[:, None]
             is_illegal = is_step & ~masks.allow(interface.actions, mask, actions)
             cause = "the row's mask does not allow this action"
             self._table.refuse(self._roles["action"][0], is_illegal, cause)
@@ -95,9 +94,7 @@ class _Log:
         table.load(sorted(used - texts), texts)
         table.keep(~np.all([table.is_empty(place) for place in used], axis=0))
         if len(table.rows):
-            amounts = [
-                x for role in ("observation", "action", "reward") for x in roles.get(role, [])
-            ]
+            amounts = [*roles["observation"], *roles["action"], *roles.get("reward", [])]
             is_total = cells.totals(table, set(range(len(table.header))) - declared, amounts)
             if rows := table.rows[is_total].tolist():
                 more = f", and so are {len(rows) - 1} more down to row {rows[-1]}" * (len(rows) > 1)
@@ -183,13 +180,10 @@ class _Log:
 
     def _interface_and_actions(self, is_step: np.ndarray) -> tuple[Interface, np.ndarray]:
         header, places = self._table.header, self._roles["action"]
+        own = [x for x in (*self._roles["observation"], *places) if x in self._categories]
         named = Columns(
             {role: self._names(role) for role in self._roles},
-            {
-                header[x]: known
-                for x, known in self._categories.items()
-                if x not in self._next_of.values()
-            },
+            {header[place]: self._categories[place] for place in own},
         )
         values, interface = self._values("action", places, is_step), self._wanted.interface
         if interface is None:

@@ -12,7 +12,13 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.spaces import masks, records
 from tfrl.spaces.action_spaces import ANY_ACTIONS, Abilities, actions_for
-from tfrl.spaces.actions import Actions, CompositeActions, ContinuousActions, DiscreteActions
+from tfrl.spaces.actions import (
+    Actions,
+    CompositeActions,
+    ContinuousActions,
+    DiscreteActions,
+    options_of,
+)
 from tfrl.spaces.columns import Columns
 from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.masks import MASK
@@ -133,11 +139,17 @@ class Interface:
         actions, theirs = self.actions, dict(parts(space))
         leaves = actions.leaves if isinstance(actions, CompositeActions) else {(): actions}
         return leaves.keys() == theirs.keys() and all(
-            leaf.space == theirs[path]
+            _have_like_options(leaf.space, theirs[path])
             if leaf.choices
             else isinstance(theirs[path], gym.spaces.Box) and leaf.space.shape == theirs[path].shape
             for path, leaf in leaves.items()
         )
+
+
+def _have_like_options(one: gym.Space, other: gym.Space) -> bool:
+    """The dtype may differ, since Minari does not record a Discrete's."""
+    are_discrete = isinstance(one, gym.spaces.Discrete) and isinstance(other, gym.spaces.Discrete)
+    return np.array_equal(options_of(one), options_of(other)) if are_discrete else one == other
 
 
 def spaces_of(env: Any) -> tuple[gym.Space, gym.Space]:

@@ -143,7 +143,8 @@ def _parse(path: Path, data: bytes) -> _Saved | None:
     try:
         return _checked(path, _without_a_cut_line(text)) if text.strip(',;" \t\r\n') else None
     except UsageError as error:
-        raise UsageError(f"{error} Or move the file away to go on without its rows.") from None
+        cause = str(error).removesuffix(".")
+        raise UsageError(f"{cause}, or move the file away to go on without its rows.") from None
 
 
 def _checked(path: Path, text: str) -> _Saved:
@@ -161,6 +162,9 @@ def _checked(path: Path, text: str) -> _Saved:
     is_row = ~np.all([table.is_empty(place) for place in own.values()], axis=0)
     has_remarks = any(not table.is_empty(place)[~is_row].all() for place in every)
     table.keep(is_row)
+    # A row that lacks a cell ends in an empty one.
+    for place in (own["step"], own["wall_seconds"]):
+        table.refuse(place, table.is_empty(place), "the cell is empty. Give each name one cell")
     texts = [table.text(place) for place in every]
     numerals = [np.array([*table.numerals(x), ""], object)[codes] for x, codes in texts]
     for name, place in own.items():
@@ -168,9 +172,6 @@ def _checked(path: Path, text: str) -> _Saved:
         is_wrong |= name in _COUNTS and _floats(numerals[place]) % 1 > 0
         kind = "whole number" if name in _COUNTS else "number like those in the other rows"
         table.refuse(place, is_wrong, f"{{}} is not a {kind}. Correct or remove the row")
-    # A row that lacks a cell ends in an empty one.
-    for place in (own["step"], own["wall_seconds"]):
-        table.refuse(place, table.is_empty(place), "the cell is empty. Give each name one cell")
     steps, seconds = (_floats(numerals[own[name]]) for name in ("step", "wall_seconds"))
     order = np.lexsort((seconds, steps))
     cells = [np.array([*x, ""], object)[codes[order]] for x, codes in texts]

@@ -54,6 +54,14 @@ class Plan:
                 raise UsageError(
                     f"monitor needs at least {FEWEST_HEALTHY_EPISODES} calibration_episodes."
                 )
+        if self.dataset:
+            _ = self.logged_rows  # Refuses a log that is too short for the monitor.
+            has_memory = self.config.history > 1 or self.config.recurrent != "none"
+            if has_memory and not self.dataset.is_ordered:
+                raise UsageError(
+                    "history and recurrent need the dataset's steps in order, but its rows do not "
+                    "follow each other. Name its episode and step in dataset_columns."
+                )
 
     @functools.cached_property
     def logged_rows(self) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +70,8 @@ class Plan:
         episodes = self.dataset.episodes
         usable = episodes.usable(self.agent.sampler.needs_outcomes)
         is_judged = "env" not in self.agent.sampler.sources and self.factory is None
-        held_out = episodes.held_out(generator(self.config.seed, "held out")) & is_judged
+        fewest = FEWEST_HEALTHY_EPISODES * (is_judged and self.config.monitor)
+        held_out = episodes.held_out(generator(self.config.seed, "held out"), fewest) & is_judged
         if not (usable & ~held_out).any():
             return usable, np.zeros_like(usable)
         return usable & ~held_out, episodes.is_step & held_out
@@ -148,7 +157,6 @@ class Plan:
             **self.interface.record(),
             "env": self.eval_factory and self.eval_factory.record(),
             "evaluation": dataclasses.asdict(self.evaluation),
-            **({"columns": self.dataset.columns} if self.dataset and self.dataset.columns else {}),
             "settings": {
                 n: x for n, x in self.config.as_dict().items() if SCHEMA.settings[n].inherited
             },

@@ -19,7 +19,7 @@ from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer, merged, read_config
 from tfrl.config.values import parse_mapping
 from tfrl.datasets.dataset import Dataset, Wanted
-from tfrl.datasets.reading import read_dataset
+from tfrl.datasets.reading import IN_MEMORY, is_frame, read_dataset
 from tfrl.envs.factory import EnvFactory, env_name, find_env, find_env_like, without_state
 from tfrl.envs.probe import ProbedEnv, Traits, probe_env, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
@@ -158,16 +158,21 @@ def plan_own_loop(
     interface = _interface_for(spaces, agent, resolve_spaces(layers, source), given)
     config = resolve(layers, _task_of(interface), source, agent=agent, num_envs=1)
     plan = Plan(config, interface, _own_torso(config, objects), chosen=_chosen(config, given))
-    return with_its_dataset(_fitting_in_memory(plan, given))
+    return with_its_dataset(_fitting_in_memory(plan, given), settings)
 
 
-def with_its_dataset(plan: Plan, had_only_a_dataset: bool = False) -> Plan:
+def with_its_dataset(
+    plan: Plan, settings: Mapping[str, Any], had_only_a_dataset: bool = False
+) -> Plan:
     """For an agent in the user's own loop, whose demonstrations are read each time it is made."""
     config = plan.config
     # An agent that had no environment took its spaces from the data.
     interface = None if had_only_a_dataset else plan.interface
-    dataset = _dataset_for(config.agent, config.as_dict(), config.take(SpaceSettings), interface)
-    return dataclasses.replace(plan, dataset=dataset)
+    given = config.as_dict() | {"dataset": settings.get("dataset", config.dataset)}
+    if dataset := _dataset_for(config.agent, given, config.take(SpaceSettings), interface):
+        named = dataclasses.replace(plan.interface, columns=dataset.interface.columns)
+        return dataclasses.replace(plan, interface=named, dataset=dataset)
+    return plan
 
 
 def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
@@ -192,7 +197,11 @@ def check_resume(saved: dict[str, Any], plan: Plan) -> None:
     config, step = plan.config, saved["agent"]["steps"]
     # The checkpoint has its own copy of the settings, which catches an edited config.yaml.
     _stored_config(saved["plan"], [Layer(SCHEMA.parse_all(config.as_dict()))])
-    if not plan.interface.record().items() <= saved["plan"]["record"].items():
+    # A dataset is known by its digest, so its columns may have been renamed.
+    if (
+        not dataclasses.replace(plan.interface, columns=None).record().items()
+        <= saved["plan"]["record"].items()
+    ):
         raise UsageError(
             f"The spaces of {plan.task_name} have changed since this run began. Change them back, "
             "or start a new run."
@@ -251,8 +260,8 @@ def _dataset_for(
     agent: str, given: Mapping[str, Any], reading: SpaceSettings, interface: Interface | None
 ) -> Dataset | None:
     """`interface` is the environment's, if there is one."""
-    sampler = AGENTS[agent].sampler
-    if not given.get("dataset") or "dataset" not in sampler.sources:
+    sampler, source = AGENTS[agent].sampler, given.get("dataset")
+    if not (is_frame(source) or source) or "dataset" not in sampler.sources:
         return None
 
     def of_the_data(observations: Space, actions: Space, choice: Sequence[str]) -> Interface:
@@ -260,7 +269,7 @@ def _dataset_for(
         return _interface_for(spaces, agent, reading, {"actions": given.get("actions") or choice})
 
     wanted = Wanted(interface, of_the_data, sampler.needs_outcomes)
-    return read_dataset(given["dataset"], given.get("dataset_columns", {}), wanted)
+    return read_dataset(source, given.get("dataset_columns", {}), wanted)
 
 
 def _interface_for(
@@ -329,6 +338,8 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
     ):
         raise UsageError("torso must be a function from the observation spec to a Keras model.")
     names = {name: env_name(function) for name, function in objects.items()}
+    if is_frame(settings.get("dataset")):
+        objects["dataset"], names["dataset"] = settings["dataset"], IN_MEMORY
     if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
         objects["wrappers"] = settings["wrappers"]
     for name in _MAY_HOLD_OBJECTS:
@@ -352,7 +363,7 @@ def _with_the_dataset(known: dict[str, str], dataset: Dataset, is_resumed: bool)
 
 def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:
     unnamed = [name for name in objects if importing.UNIMPORTABLE in str(recorded[name])]
-    return {name: fingerprint(without_state(objects[name])) for name in unnamed}
+    return {x: fingerprint(without_state(objects[x])) for x in unnamed if x != "dataset"}
 
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
