@@ -201,7 +201,7 @@ def test_a_recording_reads_back_as_the_episodes_that_were_played(agent, env, set
     assert len(Path("log.csv").read_text().splitlines()) == 1 + sum(result.lengths)
     dataset = plan_run(dict(agent="iql", env=env, dataset="log.csv", **settings), None).dataset
     episodes = dataset.episodes
-    assert (episodes.count, episodes.mean_return()) == (3, pytest.approx(result.mean_return))
+    assert (episodes.count, dataset.mean_return()) == (3, pytest.approx(result.mean_return))
     assert episodes.terminated.sum() == 3 * (agent == "dqn")
     again = policy._function(policy._interface.as_inputs(episodes.observations))["action"]
     assert_allclose(dataset.interface.actions.to_env(episodes.actions), again, atol=1e-5)
