@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tfrl.distributed.tasks import Share, Tasks, share_out
-from tfrl.storage.log_reading import EVALUATIONS, read_table
+from tfrl.storage.csv_logs import EVALUATIONS, read_table
 from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, Sweep
 from tfrl.sweeping.trial import ask_to_stop, run_trial, withdraw_stop
 from tfrl.training.plan import Plan
