@@ -15,7 +15,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfrl
 from tfrl.backend import tf
 from tfrl.networks.encoder import Observed
-from tfrl.storage import exporting
+from tfrl.storage import exports
 from tfrl.storage.exports import FORMAT_VERSION, RECORD, find_model, read_record
 
 OFFSET = spaces.Discrete(3, start=-1)
@@ -204,10 +204,10 @@ def test_a_run_never_writes_a_version_twice_and_its_newest_is_the_highest(monkey
     def steps_in(folder):
         return {int(x.name): read_record(x)["step"] for x in Path(folder).glob("*/") if x != mine}
 
-    monkeypatch.setattr(exporting, "write_saved_model", write)
+    monkeypatch.setattr(exports, "write_saved_model", write)
     (mine := Path("export/83")).mkdir(parents=True)
     for step, score in (40, 1), (80, 5), (80, 5), (40, 2), (60, 3), (120, 4):
-        versions = exporting.RunExports(Path(), keep=4)  # As after a resume.
+        versions = exports.RunExports(Path(), keep=4)  # As after a resume.
         newest = versions.add(None, {"step": step, "mean_return": score})
         assert (int(newest.name), versions.has(step)) == (max(steps_in("export")), True)
     assert steps_in("export") == {81: 80, 82: 40, 84: 60, 120: 120}

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import STORED
+from helpers import CHOICE, STORED, VECTOR, run_command
 
 import tfrl
+from tfrl.storage import checkpoints
 from tfrl.storage.exports import RECORD, find_model
 
 OWN = """
@@ -92,3 +93,19 @@ def test_loading_imports_no_recorded_module(model_naming):
     Path("mine.py").write_text(TRAP)
     assert model_naming(id="mine:make").evaluate("own:make", 1).episodes == 1
     assert not Path("ran").exists()
+
+
+def test_a_recorded_torso_is_refused_until_the_user_names_it():
+    agent = tfrl.Agent("dqn", VECTOR, CHOICE, torso="toys:small_torso", replay_capacity=9)
+    agent.save("saved")
+    state = checkpoints.read(Path("saved"))
+    state["plan"]["settings"]["torso"] = "builtins:print"
+    checkpoints.write(Path("saved"), state)
+    for use in (
+        lambda **torso: tfrl.Agent.restore("saved", **torso),
+        lambda **torso: tfrl.Agent("dqn", VECTOR, CHOICE, init_from="saved", **torso),
+        lambda **torso: run_command("export", logdir="saved", output="policy", **torso),
+    ):
+        with pytest.raises(tfrl.UsageError, match="add --torso=builtins:print"):
+            use()
+        use(torso="toys:small_torso")

@@ -1,4 +1,4 @@
-"""The real server, on loopback."""
+"""The real server, on loopback: as the command, or in a thread where that proves as much."""
 
 import asyncio
 import concurrent.futures
@@ -8,8 +8,10 @@ import gzip
 import http.client
 import itertools
 import json
+import queue
 import shutil
 import subprocess
+import threading
 import time
 import types
 import urllib.parse
@@ -20,13 +22,15 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from helpers import CHOICE, VECTOR, cli, command, long, tiny_fit
+from helpers import CHOICE, VECTOR, command, long, run_command, tiny_fit
 from numpy.testing import assert_allclose
+from tables import ROWS, table_policy
 
 import tfrl
-from tfrl.serving import client, protocol
-from tfrl.serving.batching import Batcher
-from tfrl.serving.request_log import RequestLog
+from tfrl.serving import client, limits, protocol, server
+from tfrl.serving.predictions import Batcher
+from tfrl.serving.telemetry import RequestLog
+from tfrl.serving.versions import Versions
 from tfrl.spaces.interface import SIGNATURE
 from tfrl.storage.exports import find_model
 
@@ -51,16 +55,13 @@ GZIP = {"Content-Encoding": "gzip"}
 
 
 class Server:
-    def __init__(self, folder, model, *flags):
-        self.folder, self._numbers, self._log = folder, itertools.count(2), folder / "stderr"
+    def __init__(self, folder, model):
+        self.folder, self._numbers = folder, itertools.count(2)
         shutil.copytree(model, folder / "1")
-        arguments = command("serve", f"--model={folder}", "--port=0", "--name=m", *flags)
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                arguments, stdout=subprocess.PIPE, stderr=log, text=True
-            )
-        self.url = self.process.stdout.readline().split()[-1]
-        self.address = urllib.parse.urlsplit(self.url).netloc
+
+    @property
+    def address(self):
+        return urllib.parse.urlsplit(self.url).netloc
 
     def connect(self):
         return contextlib.closing(http.client.HTTPConnection(self.address, timeout=60))
@@ -86,6 +87,38 @@ class Server:
     def wait_for(self, number):
         wait_until(lambda: self.newest() == number)
         return number
+
+
+class InAThread(Server):
+    def __init__(self, folder, model, log=None):
+        super().__init__(folder, model)
+        versions, said, self._stopped = Versions(folder, "cpu"), queue.Queue(), threading.Event()
+        versions.refresh()
+        serving = server.serve("m", versions, "127.0.0.1", 0, said.put, self._stopped.is_set, log)
+        self._thread = threading.Thread(target=asyncio.run, args=(serving,), daemon=True)
+        self._thread.start()
+        self.url = said.get(timeout=60).split()[-1]
+
+    def close(self):
+        self._stopped.set()
+        self._thread.join(60)
+        assert not self._thread.is_alive()
+
+
+class AsACommand(Server):
+    def __init__(self, folder, model, *flags):
+        super().__init__(folder, model)
+        self._log = folder / "stderr"
+        arguments = command("serve", f"--model={folder}", "--port=0", "--name=m", *flags)
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                arguments, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        self.url = self.process.stdout.readline().split()[-1]
+
+    def close(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 143
 
     def stderr(self):
         return self._log.read_text()
@@ -124,21 +157,29 @@ def export(tmp_path_factory):
     return of
 
 
+@pytest.fixture(scope="module", autouse=True)
+def with_quick_polls_and_the_collector_left_alone():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(server, "POLL_SECONDS", 0.05)
+        patch.setattr(server, "gc", types.SimpleNamespace(freeze=int, collect=int))
+        yield
+
+
 @pytest.fixture(scope="module")
 def server_for(export, tmp_path_factory):
-    """Kinds with the same spaces share a server, since one takes seconds to start."""
+    """Kinds with the same spaces share a server. That for CartPole's is the command."""
     running = {}
 
     def find(kind):
         key = str(KINDS[kind][1:])
         if key not in running:
-            running[key] = Server(tmp_path_factory.mktemp("versions"), export(kind))
+            start = AsACommand if KINDS[kind][1:] == CARTPOLE else InAThread
+            running[key] = start(tmp_path_factory.mktemp("versions"), export(kind))
         return running[key]
 
     yield find
     for one in running.values():
-        one.process.terminate()
-    assert {one.process.wait(60) for one in running.values()} <= {143}
+        one.close()
 
 
 @pytest.fixture
@@ -175,7 +216,7 @@ def goal(**changes):
     return {"inputs": {"observation_goal": [[0, 0, 0]], "observation_room": [0]} | changes}
 
 
-def test_status_metadata_and_loopback(serving_goal):
+def test_status_metadata_and_loopback(serving_goal, served):
     number = str(serving_goal.newest())
     ok = {"error_code": "OK", "error_message": ""}
     status = {"model_version_status": [{"version": number, "state": "AVAILABLE", "status": ok}]}
@@ -188,7 +229,7 @@ def test_status_metadata_and_loopback(serving_goal):
         "DT_FLOAT",
         ["-1", "3"],
     )
-    sockets = psutil.Process(serving_goal.process.pid).net_connections()
+    sockets = psutil.Process(served.process.pid).net_connections()
     assert [one.laddr.ip for one in sockets if one.status == "LISTEN"] == ["127.0.0.1"]
 
 
@@ -237,7 +278,7 @@ def test_an_oversized_body_is_refused_declared_or_not(serving_goal):
     )
 
 
-def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal, export):
+def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal, export, recwarn):
     served, swapped = serving_goal, []
 
     def client():
@@ -252,7 +293,8 @@ def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal,
             before, sound = served.newest(), served.wait_for(served.add(export("dict")))
             for part in ("saved_model.pb", "variables/variables.data-00000-of-00001"):
                 broken = served.add(export("dict"), damage=part)
-                assert served.verdict_on(broken)
+                warning = f"Version {broken} is not served"
+                wait_until(lambda text=warning: any(text in str(x.message) for x in recwarn))
             assert served.newest() == sound
             shutil.rmtree(served.folder / str(sound))
             served.wait_for(before)
@@ -265,12 +307,37 @@ def test_versions_swap_under_load_and_a_broken_one_changes_nothing(serving_goal,
     ("kind", "agent", "env"),
     [long("continuous", "ddpg", "Pendulum"), ("discrete", "dqn", "CartPole")],
 )
-def test_episodes_over_http_score_as_they_do_locally(server_for, kind, agent, env):
+def test_episodes_over_http_score_as_they_do_locally(server_for, capsys, kind, agent, env):
     served, run = server_for(kind), tiny_fit(agent, env)
     served.wait_for(served.add(find_model(run.logdir)))
-    result = json.loads(cli("evaluate", f"--model={served.url}", "--episodes=3", "--json").stdout)
+    run_command("evaluate", model=served.url, episodes=3, json=True)
+    result = json.loads(capsys.readouterr().out)
     assert result["returns"] == pytest.approx(run.policy.evaluate(episodes=3).returns, rel=1e-6)
-    assert "answered 404" in cli("evaluate", f"--model={served.url}x", status=2).stderr
+    with pytest.raises(tfrl.UsageError, match="answered 404"):
+        run_command("evaluate", model=f"{served.url}x")
+
+
+def test_threads_that_share_a_served_policy_get_their_own_answers(serving_goal):
+    policy = client.connect(serving_goal.url, None, {})
+    batches = [[GOAL.sample()] for _ in range(100)]
+
+    def values(batch):
+        return policy.predict(batch)["q_values"].tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(values, batches)) == list(map(values, batches))
+
+
+def asked_together(function, *columns):
+    async def ask():
+        sizes = {SIGNATURE: limits.RowSize(1, 1)}
+        version = types.SimpleNamespace(signatures={SIGNATURE: function}, sizes=sizes)
+        batcher = Batcher(lambda rows: None)
+        requests = [protocol.Request({"x": np.array(x)}, len(x), True) for x in columns]
+        calls = (batcher.predict(version, request) for request in requests)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    return asyncio.run(ask())
 
 
 def test_concurrent_requests_share_a_prediction_and_each_gets_its_own_rows():
@@ -280,25 +347,66 @@ def test_concurrent_requests_share_a_prediction_and_each_gets_its_own_rows():
         sizes.append(len(inputs["x"]))
         return {"y": 2 * inputs["x"]}
 
-    async def ask():
-        form = types.SimpleNamespace(size=types.SimpleNamespace(most_rows=4096))
-        version = types.SimpleNamespace(signatures={SIGNATURE: double}, forms={SIGNATURE: form})
-        batcher = Batcher(lambda rows: None)
-        requests = [protocol.Request({"x": np.full(n, n)}, n, True) for n in (1, 2, 3, 4095)]
-        return await asyncio.gather(*(batcher.predict(version, request) for request in requests))
-
-    assert [one["y"][:3].tolist() for one in asyncio.run(ask())[:3]] == [[2], [4, 4], [6, 6, 6]]
+    answers = asked_together(double, *([n] * n for n in (1, 2, 3, 4095)))
+    assert [one["y"].tolist() for one in answers[:3]] == [[2], [4, 4], [6, 6, 6]]
     assert sizes == [6, 4095]
 
 
-def test_a_full_queue_refuses_at_once_and_recovers(serving_goal):
+def test_a_request_that_the_model_fails_on_fails_no_other():
+    first, bad, last = asked_together(lambda x: {"y": np.array([5, 6])[x["x"]]}, [1], [9], [0, 1])
+    assert (first["y"].tolist(), type(bad), last["y"].tolist()) == ([6], IndexError, [5, 6])
+
+
+def test_a_state_that_the_policy_never_gives_is_refused(tmp_path):
+    items = spaces.Discrete(2_000, start=3)
+    tfrl.Agent("dqn", items, CHOICE, history=2, hidden_sizes=(), replay_capacity=9).export("model")
+    with contextlib.closing(InAThread(tmp_path / "versions", "model")) as served:
+        good, bad = (
+            served.call(":predict", {"instances": [{"observation": 3, "state": [1, 0, item]}]})
+            for item in (2_002, 2_003)
+        )
+    assert (good[0], bad[0], "state holds a value" in bad[1]["error"]) == (200, 400, True)
+
+
+def test_a_policy_from_a_table_takes_and_gives_its_names(tmp_path):
+    local = table_policy("model", ship=["air", "sea", "rail"])
+    ships = local.predict(ROWS)["ship"].tolist()
+    columns = {name: [row[name] for row in ROWS] for name in reversed(ROWS[0])}
+    with contextlib.closing(InAThread(tmp_path / "versions", "model")) as served:
+        rows = served.call(":predict", {"instances": ROWS})[1]["predictions"]
+        assert [(row["ship"], row["action"]) for row in rows] == [(x, x) for x in ships]
+        assert served.call(":predict", {"inputs": columns})[1]["outputs"]["ship"] == ships
+        assert client.connect(served.url, None, {}).predict(ROWS)["ship"].tolist() == ships
+        for row, message in (
+            (ROWS[0] | {"sky": "snow"}, "'sky' never had 'snow'"),
+            (ROWS[0] | {"day": None}, "NaN"),
+            ({"stock": 1, "sky": "sun"}, "no column 'day'"),
+            ([1, "sun", 2], "columns: stock, sky, day"),
+        ):
+            status, answer = served.call(":predict", {"instances": [row]})
+            assert (status, message in answer["error"]) == (400, True), answer
+
+
+def test_a_column_may_have_the_name_of_a_tensor(tmp_path):
+    local = table_policy("model", observation=["observation"], ship=None)
+    expected = local.predict([[7]])["action"].tolist()
+    with contextlib.closing(InAThread(tmp_path / "versions", "model")) as served:
+        by_name, as_a_tensor = (
+            served.call(":predict", {"inputs": {"observation": [cell]}})[1]["outputs"]
+            for cell in (7, [7])
+        )
+    assert (by_name["ship"], as_a_tensor["action"]) == (expected, expected)
+    assert "ship" not in as_a_tensor
+
+
+def test_a_full_queue_refuses_at_once_and_recovers(served):
     with contextlib.ExitStack() as stack:
         for _ in range(1024):
-            connection = http.client.HTTPConnection(serving_goal.address)
+            connection = http.client.HTTPConnection(served.address)
             stack.callback(connection.close)
             connection.request("POST", "/v1/models/m:predict", b"", {"Content-Length": "9"})
-        assert any(serving_goal.call(":predict", goal())[0] == 503 for _ in range(200))
-    assert any(serving_goal.call(":predict", goal())[0] == 200 for _ in range(200))
+        assert any(served.call(":predict", ONE_ROW)[0] == 503 for _ in range(200))
+    assert any(served.call(":predict", ONE_ROW)[0] == 200 for _ in range(200))
 
 
 def test_paths_match_in_any_case_except_for_the_models_name(served):
@@ -403,10 +511,11 @@ def test_small_requests_are_answered_while_large_ones_fill_the_queue(served):
     assert {call.result()[0] for call in calls} == {200, 503}
 
 
-def test_answers_that_nobody_reads_count_as_waiting(server_for):
+def test_answers_that_nobody_reads_count_as_waiting(server_for, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_WAITING_BYTES", 50 << 20)
     served, body = server_for("wide"), json.dumps({"inputs": [ROW] * 349})
     with contextlib.ExitStack() as stack:
-        connections = [stack.enter_context(served.connect()) for _ in range(16)]
+        connections = [stack.enter_context(served.connect()) for _ in range(3)]
         statuses = []
         for connection in connections:
             connection.request("POST", "/v1/models/m:predict", body)
@@ -424,7 +533,7 @@ def test_a_worker_that_was_killed_is_replaced(served):
 
 
 def test_sigterm_does_not_wait_for_a_stalled_upload_and_leaves_no_process(export, tmp_path):
-    served = Server(tmp_path, export("discrete"))
+    served = AsACommand(tmp_path, export("discrete"), "--request_log=log")
     try:
         with served.connect() as stalled:
             stalled.request("POST", "/v1/models/m:predict", b"{", {"Content-Length": "99"})
@@ -435,6 +544,7 @@ def test_sigterm_does_not_wait_for_a_stalled_upload_and_leaves_no_process(export
     finally:
         served.process.kill()
     wait_until(lambda: not any(map(is_alive, children)))
+    assert json.loads((tmp_path / "log").read_text())["rows"] == 1
     assert "Traceback" not in served.stderr()
 
 
@@ -450,12 +560,14 @@ def test_a_masked_policy_with_a_memory_and_a_monitor_is_served_counted_and_logge
     settings = dict(action_mask=True, recurrent="gru", monitor=True, calibration_episodes=10)
     run = tiny_fit("ppo", "simulators:Lockers", **settings)
     log = tmp_path / "requests.jsonl"
-    server = Server(tmp_path / "versions", find_model(run.logdir), f"--request_log={log}")
-    try:
-        assert server.call("/health", root="") == (200, {"status": "ok", "version": 1})
-        served, local = client.connect(server.url, None, {}), run.policy
+    running = InAThread(tmp_path / "versions", find_model(run.logdir), RequestLog(log, 10**6))
+    with contextlib.closing(running):
+        assert running.call("/health", root="") == (200, {"status": "ok", "version": 1})
+        served, local = client.connect(running.url, None, {}), run.policy
         assert served.evaluate(episodes=3) == local.evaluate(episodes=3)
-        assert server.call("/metadata")[1]["metadata"]["signature_def"]["signature_def"].keys() == {
+        assert running.call("/metadata")[1]["metadata"]["signature_def"][
+            "signature_def"
+        ].keys() == {
             SIGNATURE,
             "monitor",
         }
@@ -465,16 +577,13 @@ def test_a_masked_policy_with_a_memory_and_a_monitor_is_served_counted_and_logge
         dead_end = {
             "instances": [{"observation": [1] * 5, "action_mask": [False] * 5, "state": state}]
         }
-        status, answer = server.call(":predict", dead_end)
+        status, answer = running.call(":predict", dead_end)
         assert (status, "allows no action" in answer["error"]) == (400, True)
         for path in ("/metrics", "/monitoring/prometheus/metrics"):
-            with server.connect() as connection:
+            with running.connect() as connection:
                 connection.request("GET", path)
                 families = text_string_to_metric_families(connection.getresponse().read().decode())
             counts = {one.name: one.value for family in families for one in family.samples}
-    finally:
-        server.process.terminate()
-        server.process.wait(60)
     entries = [json.loads(line) for line in log.read_text().splitlines()]
     assert [entry["signature"] for entry in entries] == [SIGNATURE] * 3 + ["monitor"] * 5
     assert entries[-1]["outputs"]["alarm"] == [True]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 
-from tfrl.calibration.transitions import Transitions
+from tfrl.calibration.monitor import Transitions
 from tfrl.spaces.columns import Columns
 from tfrl.spaces.interface import Interface, Spaces
 from tfrl.spaces.leaves import BadValue

@@ -13,7 +13,7 @@ from tfrl.backend import tf
 from tfrl.backend.calls import Signature
 from tfrl.backend.saved_models import variables_read
 from tfrl.calibration.fitting import Calibration
-from tfrl.calibration.transitions import MONITOR
+from tfrl.calibration.monitor import MONITOR
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY, PAST_IS_REAL, as_state, newest_past, state_size

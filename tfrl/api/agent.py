@@ -21,7 +21,7 @@ from tfrl.spaces.actions import from_outputs
 from tfrl.spaces.interface import NEXT_STATE, STATE
 from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
-from tfrl.storage import atomic, checkpoints, exporting, exports
+from tfrl.storage import atomic, checkpoints, exports
 from tfrl.storage.folder import CHECKPOINTS, RunFolder
 from tfrl.training.callbacks.calibration import Calibration
 from tfrl.training.callbacks.curves import Curves
@@ -88,7 +88,7 @@ class Agent:
             )
         state = state if "stream" in state else as_one_stream(state)
         agent = cls.__new__(cls)
-        plan = plan_stored_agent(state["plan"], **settings)
+        plan = plan_stored_agent(state["plan"], folder, **settings)
         had_no_env = state["plan"]["record"]["env"] is None
         plan = with_its_dataset(
             plan, settings, had_no_env and "env" not in plan.agent.sampler.sources
@@ -198,7 +198,7 @@ class Agent:
         trainer.agent.prepare_policy()
         if self._loop:  # A run calibrates its own last policy, on new episodes.
             Calibration(evaluator=None).calibrate(trainer)
-        exporting.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
+        exports.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
 
     def _begin(
         self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None, progress: bool

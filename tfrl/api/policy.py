@@ -12,9 +12,9 @@ from typing import Any, cast
 import gymnasium as gym
 import numpy as np
 
+from tfrl.api.export_spec import ExportSpec, check_outputs, rows_in
 from tfrl.backend.devices import open_device
-from tfrl.calibration.monitor import Monitor, first_alarms
-from tfrl.calibration.transitions import MONITOR, Step, Transitions
+from tfrl.calibration.monitor import MONITOR, Monitor, Step, first_alarms
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -34,9 +34,8 @@ from tfrl.evaluation.episodes import (
 )
 from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces import masks
-from tfrl.spaces.actions import from_outputs
-from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Interface
-from tfrl.spaces.leaves import BadValue
+from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE
+from tfrl.spaces.leaves import BadValue, zeros
 from tfrl.storage import exports, portable
 from tfrl.storage.portable import Signatures
 from tfrl.training.config import SCHEMA
@@ -48,13 +47,13 @@ class Policy:
     def __init__(
         self, signatures: Signatures, record: Mapping[str, Any], folder: Path | None = None
     ) -> None:
-        self._folder = folder
-        self._signatures, self._function, self._record = signatures, signatures[SIGNATURE], record
-        self._interface = Interface.from_record(dict(record))
-        self._is_masked = self._interface.is_masked
-        self.reset()
+        """`folder` holds all that came with the record."""
+        self._signatures, self._record, self._folder = signatures, record, folder
+        self._spec = ExportSpec(record)
+        self._interface = self._spec.interface
         self.observation_space = self._interface.observations.space
         self.action_space = self._interface.actions.space
+        self.reset()
 
     @property
     def calibration(self) -> dict[str, Any]:
@@ -68,7 +67,8 @@ class Policy:
                 "This export has no monitor. Train with monitor=True, and load the export from the "
                 "run's end."
             )
-        return Monitor(self._signatures[MONITOR], self._transitions())
+        spec = self._spec
+        return Monitor(self._signatures[MONITOR], spec.of_step, spec.transitions.evidence.size)
 
     def reset(self) -> None:
         """Starts an episode. A policy with `history` or `recurrent` forgets the last one."""
@@ -80,37 +80,38 @@ class Policy:
         A policy that was trained with `action_mask` needs `mask`, unless the observation has it.
         One with a memory carries it from call to call, until `reset`.
         """
+        if mask is None and self._interface.is_masked:
+            mask = masks.in_observation(observation)
         try:
-            inputs = self._interface.observations.inputs([observation])
-            mask = masks.in_observation(observation) if mask is None and self._is_masked else mask
-            inputs |= self._masks(None if mask is None else [mask], 1)
+            inputs = self._spec.of_observation(observation) | self._state
+            outputs = self._call(inputs | self._masks(None if mask is None else [mask], 1))
         except BadValue as error:
             raise UsageError(f"act takes one observation, but {error}.") from None
-        outputs = self._function(inputs | self._state)
         if self._state:
             self._state = {STATE: outputs[NEXT_STATE]}
-        return from_outputs(self._interface.actions, outputs, 0)
+        return self._spec.action(outputs)
 
     def predict(self, batch: Any, mask: Any = None, state: Any = None) -> dict[str, np.ndarray]:
         """Every output, for a list of observations or one whose arrays lead with a batch axis.
 
-        `mask` and `state` have a row for each observation. `state` is the last call's
-        `next_state`, or None at the start of episodes.
+        A policy from a table also takes a DataFrame or a dict of columns, by name, and then gives
+        each action's column too. `mask` and `state` have a row for each observation. `state` is the
+        last call's `next_state`, or None at the start of episodes.
         """
-        observations, is_list = self._interface.observations, isinstance(batch, list) and batch
+        spec, is_list = self._spec, isinstance(batch, list)
+        if mask is None and self._interface.is_masked:
+            find = masks.in_observation
+            mask = list(map(find, batch)) if is_list else find(batch)
+        by_column = spec.is_table(batch[0] if is_list and batch else batch)
         try:
-            inputs = observations.inputs(batch) if is_list else observations.batch_inputs(batch)
-            if mask is None and self._is_masked:
-                mask = (
-                    list(map(masks.in_observation, batch))
-                    if is_list
-                    else masks.in_observation(batch)
-                )
-            rows = len(next(iter(inputs.values())))
-            inputs |= self._masks(mask, rows) | self._states(state, rows)
+            inputs = self._observations(batch, by_column)
+            if rows := rows_in(inputs):
+                outputs = self._call(inputs | self._masks(mask, rows) | self._states(state, rows))
+            else:  # Not every runtime takes an empty batch.
+                outputs = arrays.each(lambda x: x[:0], self._call(spec.example()))
         except BadValue as error:
             raise UsageError(f"predict takes a batch of observations, but {error}.") from None
-        return self._function(inputs)
+        return spec.named(outputs, by_column)
 
     def evaluate(
         self,
@@ -155,7 +156,7 @@ class Policy:
             contextlib.closing(Evaluator(probed, protocol, on_frame)) as evaluator,
         ):
             result = evaluator.run(
-                Predictor(self._interface, self._function), episodes, seed, on_step
+                Predictor(self._interface, self._signatures[SIGNATURE]), episodes, seed, on_step
             )
             if recording:
                 recording.save()
@@ -168,13 +169,25 @@ class Policy:
         if MONITOR not in self._signatures:
             return None
         episodes = [played[index] for index in sorted(played)]
-        return first_alarms(self._signatures[MONITOR], self._transitions(), episodes)
+        return first_alarms(self._signatures[MONITOR], self._spec.transitions, episodes)
 
-    def _transitions(self) -> Transitions:
-        return Transitions(self._interface, self._record[MONITOR]["evidence_size"])
+    def _call(self, inputs: Arrays) -> Arrays:
+        return check_outputs(self._signatures[SIGNATURE](inputs))
+
+    def _observations(self, batch: Any, by_column: bool) -> Arrays:
+        spec, observations = self._spec, self._interface.observations
+        if spec.observes_categories and isinstance(batch, np.ndarray):
+            batch = list(batch)
+        if not isinstance(batch, list):
+            return spec.of_table(batch) if by_column else observations.batch_inputs(batch)
+        if not batch:
+            return zeros(observations.leaves, 0)
+        if spec.observes_categories or any(map(spec.is_table, batch)):
+            return arrays.concatenate([spec.of_observation(row) for row in batch])
+        return observations.inputs(batch)
 
     def _masks(self, given: Any, rows: int) -> Arrays:
-        if given is None and not self._is_masked:
+        if given is None and not self._interface.is_masked:
             return {}
         if given is None or not isinstance(given, Sized) or len(given) != rows:
             raise BadValue("it needs one action mask for each observation, as mask=")
@@ -185,11 +198,14 @@ class Policy:
             if given is not None:
                 raise BadValue("this policy has no state")
             return {}
+        if given is None:
+            return {STATE: np.zeros((rows, size), np.float32)}
         leaf = self._interface.inputs[-1]
-        state = np.zeros((rows, size)) if given is None else leaf.pick(given, batched=True)
+        state = leaf.cast(leaf.pick(given, batched=True), np.float32)
         if len(state) != rows:
             raise BadValue(f"state has {len(state)} rows, not {rows}")
-        return {STATE: leaf.cast(state, np.float32)}
+        self._spec.check_state(state)
+        return {STATE: state}
 
     def _factory(self, env: EnvLike | None, kwargs: dict[str, Any], wrappers: Any) -> EnvFactory:
         recorded = self._record["env"]

@@ -11,8 +11,8 @@ from tfrl.backend import tf
 from tfrl.backend.devices import Device
 from tfrl.calibration import intervals
 from tfrl.calibration.forward_model import Tensors
+from tfrl.calibration.monitor import FEWEST_HEALTHY_EPISODES, MONITOR, Step, Transitions
 from tfrl.calibration.monitor_graph import MonitorGraph
-from tfrl.calibration.transitions import FEWEST_HEALTHY_EPISODES, MONITOR, Step, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.experience.settings import MONITORED_STEPS
 from tfrl.experience.store import Store

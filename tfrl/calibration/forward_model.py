@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfrl.backend import distributions, keras, tf
-from tfrl.calibration.transitions import MOST_FEATURES, NEXT, Transitions
+from tfrl.calibration.monitor import MOST_FEATURES, NEXT, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.networks.choices import Choices
 from tfrl.networks.layers import add_weight

@@ -14,7 +14,7 @@ import numpy as np
 from tfrl.backend import calls, distributions, keras, tf
 from tfrl.backend.devices import Device
 from tfrl.calibration.forward_model import ForwardModel, Tensors
-from tfrl.calibration.transitions import EVIDENCE, Transitions
+from tfrl.calibration.monitor import EVIDENCE, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator

@@ -6,13 +6,14 @@ There is no authentication. Before you widen --host, put a proxy that has some i
 """
 
 import asyncio
+import functools
 import re
+import signal
 from pathlib import Path
 
 from tfrl.cli.command import Command, Flags, required
 from tfrl.common.errors import UsageError, import_extra
 from tfrl.config.values import parse_count
-from tfrl.serving.request_log import RequestLog
 from tfrl.serving.versions import Versions
 from tfrl.storage import exports
 from tfrl.training.config import SCHEMA
@@ -28,29 +29,27 @@ def run(given: Flags) -> int:
     for module in ("aiohttp", "prometheus_client"):
         import_extra(module, "Serving", "serve")
     from tfrl.serving.server import serve
+    from tfrl.serving.telemetry import RequestLog
 
     is_run = exports.is_run(path)  # A run may not have reached its first export yet.
     if not is_run:
         exports.find_model(path)
-    log = _request_log(given)
-    versions = Versions(path, SCHEMA.parse("device", given.get("device", "auto")))
-    if not versions.refresh() and not is_run:
-        raise UsageError(f"No version in {path} can be served. Write one with tfrl.export.")
-    host = given.get("host") or "127.0.0.1"
-    return 128 + asyncio.run(
-        serve(name, versions, host, port, lambda text: print(text, flush=True), log)
-    )
-
-
-def _request_log(given: Flags) -> RequestLog | None:
     megabytes = parse_count("request_log_megabytes", given.get("request_log_megabytes", 100))
     if megabytes < 1:
         raise UsageError(f"request_log_megabytes must be 1 or more, not {megabytes}.")
-    if not given.get("request_log"):
-        if "request_log_megabytes" in given:
-            raise UsageError("--request_log_megabytes has no effect without --request_log.")
-        return None
-    return RequestLog(Path(given["request_log"]).expanduser(), megabytes * 10**6)
+    log_path = given.get("request_log")
+    if "request_log_megabytes" in given and not log_path:
+        raise UsageError("--request_log_megabytes has no effect without --request_log.")
+    log = RequestLog(Path(log_path).expanduser(), megabytes * 10**6) if log_path else None
+    versions = Versions(path, SCHEMA.parse("device", given.get("device", "auto")))
+    if not versions.refresh() and not is_run:
+        raise UsageError(f"No version in {path} can be served. Write one with tfrl.export.")
+    host, announce = given.get("host") or "127.0.0.1", functools.partial(print, flush=True)
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: received.append(number))
+    asyncio.run(serve(name, versions, host, port, announce, lambda: received, log))
+    return 128 + received[0]
 
 
 COMMAND = Command("serve", __doc__, run)

@@ -2,20 +2,20 @@
 
 import contextlib
 import functools
-import http.client
 import json
 import threading
 import urllib.parse
+from http.client import HTTPConnection, HTTPException, HTTPSConnection, InvalidURL
 from typing import Any
 
 import numpy as np
 
+from tfrl.api.export_spec import ExportSpec
 from tfrl.api.policy import Policy
-from tfrl.calibration.transitions import EVIDENCE, MONITOR
+from tfrl.calibration.monitor import EVIDENCE, MONITOR
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError, check_format
 from tfrl.envs.factory import find_env
-from tfrl.spaces.actions import CompositeActions, output_names
 from tfrl.spaces.interface import SIGNATURE, STATE, Interface
 from tfrl.spaces.masks import MASK
 from tfrl.storage import exports, migrations
@@ -42,20 +42,23 @@ def connect(url: str, env: str | None, env_kwargs: dict[str, Any]) -> Policy:
         with contextlib.closing(find_env(env, env_kwargs).make()) as probe:
             record = Interface.of(probe).record() | {"env": None, "evaluation": {}}
         record |= _further_inputs(metadata)
-    actions = Interface.from_record(record).actions
-    leaves = actions.leaves.values() if isinstance(actions, CompositeActions) else [actions]
-    dtypes = dict(zip(output_names(actions), (leaf.space.dtype for leaf in leaves), strict=True))
+    spec = ExportSpec(record)
+    actions = {leaf.name: leaf for leaf in spec.transitions.actions}
 
     def predict(signature: str, inputs: Arrays) -> Arrays:
-        columns = {name: values.tolist() for name, values in inputs.items()}
-        outputs = model.call(":predict", {"signature_name": signature, "inputs": columns})[
-            "outputs"
-        ]
-        named = outputs if isinstance(outputs, dict) else {next(iter(dtypes)): outputs}
-        return {name: np.array(x, dtypes.get(name, np.float32)) for name, x in named.items()}
+        lists = {name: values.tolist() for name, values in inputs.items()}
+        outputs = model.call(":predict", {"signature_name": signature, "inputs": lists})["outputs"]
+        named = outputs if isinstance(outputs, dict) else {next(iter(actions)): outputs}
+        if spec.columns and spec.chooses_categories and signature == SIGNATURE:
+            names = spec.columns.action  # A `Policy` wants the export's own indices.
+            cells = {name: named.pop(name if len(names) > 1 else "action") for name in names}
+            named |= spec.columns.action_inputs(cells, spec.transitions.actions)
+        return {
+            name: np.array(x, actions[name].space.dtype if name in actions else np.float32)
+            for name, x in named.items()
+        }
 
-    names = [SIGNATURE, *[MONITOR] * (MONITOR in record)]
-    return Policy({name: functools.partial(predict, name) for name in names}, record)
+    return Policy({name: functools.partial(predict, name) for name in spec.inputs}, record)
 
 
 def _further_inputs(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -77,20 +80,15 @@ class _ServedModel:
         self._url, self._lock = url, threading.Lock()
         try:
             parts = urllib.parse.urlsplit(url)
-            kind = (
-                http.client.HTTPSConnection
-                if parts.scheme == "https"
-                else http.client.HTTPConnection
-            )
+            kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
             self._connection = kind(parts.hostname or "", parts.port, timeout=_TIMEOUT_SECONDS)
-        except (ValueError, http.client.InvalidURL) as error:
+        except (ValueError, InvalidURL) as error:
             raise UsageError(f"{url} is not a URL: {error}.") from None
         self._path = parts.path.rstrip("/").removesuffix(":predict")
 
     def call(self, verb: str, document: object = None) -> Any:
-        method, body = (
-            ("GET", None) if document is None else ("POST", json.dumps(document).encode())
-        )
+        body = None if document is None else json.dumps(document).encode()
+        method = "POST" if body else "GET"
         try:
             with self._lock:  # A connection carries one request at a time.
                 self._connection.request(
@@ -100,6 +98,6 @@ class _ServedModel:
                 text = response.read().decode(errors="replace")
             if response.status == 200:
                 return json.loads(text)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError, HTTPException) as error:
             raise RunError(f"{self._url} gave no usable answer: {error}.") from None
         raise RunError(f"{self._url} answered {response.status}: {text[:300]!r}.")

@@ -1,25 +1,33 @@
 """Takes a predict request from its first byte to the last byte of its answer."""
 
 import asyncio
+import collections
 import io
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from aiohttp import HttpVersion11, web
 
+from tfrl.api.export_spec import check_outputs
+from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
 from tfrl.serving import protocol
-from tfrl.serving.admission import Admission, Hold
-from tfrl.serving.batching import Batcher
-from tfrl.serving.compression import decompress
-from tfrl.serving.limits import SMALL_BYTES, Refusal, check_body_bytes
-from tfrl.serving.metrics import Metrics
-from tfrl.serving.request_log import RequestLog
+from tfrl.serving.limits import SMALL_BYTES, Admission, Hold, Refusal, check_body_bytes, decompress
+from tfrl.serving.telemetry import Metrics, RequestLog
 from tfrl.serving.versions import Version
 from tfrl.serving.worker import Worker
+from tfrl.spaces.interface import SIGNATURE
+from tfrl.spaces.leaves import BadValue
 
 MAX_TRANSFER_SECONDS = 60
 # A number takes up to 26 bytes as text, and up to 8 in the array that the text is made from.
 _ANSWER_BYTES_PER_NUMBER = 34
 # The time that gzip takes depends on its input too, however little comes out.
 _SMALL_COMPRESSED_BYTES = 32 << 10
+# Handing a prediction to a thread and back costs about as much as one of this length.
+_QUICK_SECONDS = 0.002
+_FEW_ROWS = 32
 
 
 class Predictions:
@@ -39,27 +47,95 @@ class Predictions:
     async def _answer(self, request: web.Request, version: Version, hold: Hold) -> bytes:
         encoding = request.headers.get("Content-Encoding", "").lower()
         parsed = await self._parse(await _receive(request, hold), encoding, version)
-        numbers = parsed.rows * version.forms[parsed.signature].size.outputs
+        numbers = parsed.rows * version.sizes[parsed.signature].outputs
         answer_bytes = numbers * _ANSWER_BYTES_PER_NUMBER
         hold(sum(values.nbytes for values in parsed.inputs.values()) + answer_bytes)
-        outputs = await self._batcher.predict(version, parsed)
+        try:
+            outputs = check_outputs(await self._batcher.predict(version, parsed))
+        except BadValue as error:
+            raise Refusal(f"In the request, {error}.") from None
+        self._metrics.answered(parsed, outputs)
+        if parsed.signature == SIGNATURE:
+            outputs = version.spec.named(outputs, parsed.by_column)
         if answer_bytes <= SMALL_BYTES:
             answer = protocol.answer(outputs, parsed.in_rows)
         else:
             answer = await self._worker.run(protocol.answer, outputs, parsed.in_rows)
-        self._metrics.answered(parsed, outputs)
         if self._log:
             self._log.add(version.number, parsed, outputs)
         return answer
 
     async def _parse(self, body: bytes, encoding: str, version: Version) -> protocol.Request:
-        model = version.interface, version.forms
+        model = version.spec, version.sizes
         if not encoding or len(body) <= _SMALL_COMPRESSED_BYTES:
             text = decompress(body, encoding, SMALL_BYTES)
             if len(text) <= SMALL_BYTES:
                 return protocol.parse_request(text, "", *model)
             del text  # It would wait for the worker without being counted.
         return await self._worker.run(protocol.parse_request, body, encoding, *model)
+
+
+class _Waiting(NamedTuple):
+    version: Version
+    request: protocol.Request
+    outputs: asyncio.Future[Arrays | Exception]
+
+
+class Batcher:
+    """Runs the requests that arrived during one prediction together in the next.
+
+    No request waits for company, so a lone client pays nothing for batching.
+    """
+
+    def __init__(self, on_batch: Callable[[int], None]) -> None:
+        """`on_batch` gets the rows of each prediction."""
+        self._on_batch = on_batch
+        self._queue: collections.deque[_Waiting] = collections.deque()
+        self._worker: asyncio.Task[None] | None = None
+        self._was_quick = False
+
+    async def predict(self, version: Version, request: protocol.Request) -> Arrays:
+        future = asyncio.get_running_loop().create_future()
+        self._queue.append(_Waiting(version, request, future))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        if isinstance(outputs := await future, Exception):
+            raise outputs
+        return outputs
+
+    async def _work(self) -> None:
+        while self._queue:
+            batch, rows = self._next_batch()
+            self._on_batch(rows)
+            is_quick = self._was_quick and rows <= _FEW_ROWS
+            results = self._run(batch) if is_quick else await asyncio.to_thread(self._run, batch)
+            for waiting, result in zip(batch, results, strict=True):
+                if not waiting.outputs.cancelled():
+                    waiting.outputs.set_result(result)
+
+    def _next_batch(self) -> tuple[list[_Waiting], int]:
+        queue, batch, rows = self._queue, list[_Waiting](), 0
+        version, signature = queue[0].version, queue[0].request.signature
+        while queue and (queue[0].version, queue[0].request.signature) == (version, signature):
+            if batch and rows + queue[0].request.rows > version.sizes[signature].most_rows:
+                break
+            rows += queue[0].request.rows
+            batch.append(queue.popleft())
+        return batch, rows
+
+    def _run(self, batch: list[_Waiting]) -> list[Arrays | Exception]:
+        """If a shared prediction fails, each request runs alone, so that none fails another."""
+        began, function = time.monotonic(), batch[0].version.signatures[batch[0].request.signature]
+        try:
+            outputs = function(arrays.concatenate([one.request.inputs for one in batch]))
+        except Exception as error:
+            return [error] if len(batch) == 1 else [self._run([one])[0] for one in batch]
+        self._was_quick = time.monotonic() - began < _QUICK_SECONDS
+        results, start = list[Arrays | Exception](), 0
+        for _, request, _ in batch:
+            results.append({name: x[start : start + request.rows] for name, x in outputs.items()})
+            start += request.rows
+        return results
 
 
 async def _receive(request: web.Request, hold: Hold) -> bytes:

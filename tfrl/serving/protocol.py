@@ -8,27 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.api.export_spec import ExportSpec, rows_in
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.serving import limits
-from tfrl.serving.compression import decompress
 from tfrl.serving.limits import Refusal, RowSize
 from tfrl.spaces import masks
-from tfrl.spaces.interface import SIGNATURE, Interface
+from tfrl.spaces.interface import SIGNATURE, STATE
 from tfrl.spaces.leaves import BadValue, Leaf
 
 _WHOLE_NUMBERS: tuple[set[type], str] = {int}, "whole numbers, written as 1 and not 1.0"
 _JSON_TYPES: dict[type, tuple[set[type], str]] = {
     np.float32: ({int, float}, "numbers"),
-    np.bool_: ({bool, int}, "true and false, or 1 and 0"),
+    np.bool_: ({bool, int}, "true and false"),
 }
-
-
-class Form(NamedTuple):
-    """What one signature takes."""
-
-    leaves: tuple[Leaf, ...]
-    size: RowSize
 
 
 class Request(NamedTuple):
@@ -36,59 +29,72 @@ class Request(NamedTuple):
     rows: int
     in_rows: bool  # It came as "instances", and is answered by "predictions".
     signature: str = SIGNATURE
+    by_column: bool = False  # It named a table's columns, and not the export's tensors.
 
 
 def parse_request(
-    body: bytes, encoding: str, interface: Interface, forms: Mapping[str, Form]
+    body: bytes, encoding: str, spec: ExportSpec, sizes: Mapping[str, RowSize]
 ) -> Request:
-    text = decompress(body, encoding, limits.MAX_BODY_BYTES)
+    text = limits.decompress(body, encoding, limits.MAX_BODY_BYTES)
     limits.check_body_bytes(len(text), " after decompression")
-    document = _parse_json(text, forms[SIGNATURE].size)
+    document = _parse_json(text, sizes[SIGNATURE])
     if not isinstance(document, dict) or ("instances" in document) == ("inputs" in document):
         raise Refusal(
             'The body must be a JSON object with exactly one of "instances" and "inputs".'
         )
     signature = document.get("signature_name") or SIGNATURE
-    if not isinstance(signature, str) or signature not in forms:
+    if not isinstance(signature, str) or signature not in sizes:
         raise Refusal(
-            f"Unknown signature_name {reprlib.repr(signature)}. Use {' or '.join(forms)}."
+            f"Unknown signature_name {reprlib.repr(signature)}. Use {' or '.join(sizes)}."
         )
-    leaves = {leaf.name: leaf for leaf in forms[signature].leaves}
-    if in_rows := "instances" in document:
-        rows = [_by_name(row, leaves) for row in _batch(document["instances"], "instances")]
-        columns = {name: [row[name] for row in rows] for name in leaves}
-    else:
-        columns = _by_name(document["inputs"], leaves)
-    inputs = {name: _tensor(_batch(columns[name], name), leaf) for name, leaf in leaves.items()}
-    sizes = {name: len(values) for name, values in inputs.items()}
-    if len(set(sizes.values())) > 1:
-        raise Refusal(f"The inputs must have equal batch sizes, not {sizes}.")
-    limits.check_rows(max(sizes.values()), forms[signature].size)
-    if masks.MASK in inputs:
-        try:
-            masks.refuse_dead_ends(interface.actions, inputs[masks.MASK])
-        except BadValue as error:
-            raise Refusal(f"In one row, {error}.") from None
-    return Request(inputs, max(sizes.values()), in_rows, signature)
+    in_rows = "instances" in document
+    given = _batch(document["instances"], "instances") if in_rows else [document["inputs"]]
+    leaves = {leaf.name: leaf for leaf in spec.inputs[signature]}
+    by_column = _names_columns(given[0], in_rows, spec)
+    names = [*given[0]] if by_column else [*leaves]
+    given = [_by_name(one, names) for one in given]
+    columns = {name: [row[name] for row in given] for name in names} if in_rows else given[0]
+    try:
+        inputs = spec.of_table(columns, signature) if by_column else {}
+        for name in (name for name in leaves if name not in inputs):
+            inputs[name] = _tensor(_batch(columns.get(name), name), leaves[name])
+        counts = {name: len(values) for name, values in inputs.items()}
+        if len(set(counts.values())) > 1 or not (rows := rows_in(inputs)):
+            raise Refusal(f"The inputs must have equal batch sizes, above 0, not {counts}.")
+        limits.check_rows(rows, sizes[signature])
+        if masks.MASK in inputs:
+            masks.refuse_dead_ends(spec.interface.actions, inputs[masks.MASK])
+        if STATE in inputs:
+            spec.check_state(inputs[STATE])
+    except BadValue as error:
+        raise Refusal(f"In the request, {error}.") from None
+    return Request(inputs, rows, in_rows, signature, by_column)
 
 
 def answer(outputs: Arrays, in_rows: bool) -> bytes:
-    return json.dumps(_answer_document(outputs, in_rows)).encode()
+    document: Any = {name: values.tolist() for name, values in outputs.items()}
+    if len(outputs) == 1:  # A single output loses its name.
+        (document,) = document.values()
+    elif in_rows:
+        rows = zip(*document.values(), strict=True)
+        document = [dict(zip(outputs, row, strict=True)) for row in rows]
+    return json.dumps({"predictions" if in_rows else "outputs": document}).encode()
 
 
-def _answer_document(outputs: Arrays, in_rows: bool) -> dict[str, Any]:
-    for name, values in outputs.items():
-        if not np.isfinite(values).all():
-            raise Refusal(f"The input is so large that the output {name} is not finite.")
-    columns = {name: values.tolist() for name, values in outputs.items()}
-    key = "predictions" if in_rows else "outputs"
-    if len(columns) == 1:  # A single output loses its name.
-        return {key: next(iter(columns.values()))}
-    if not in_rows:
-        return {key: columns}
-    return {
-        key: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    }
+def _names_columns(first: Any, in_rows: bool, spec: ExportSpec) -> bool:
+    """A column may have a tensor's name, and then the shape tells the two apart."""
+    if spec.columns is None:
+        return False
+    if not isinstance(first, dict):
+        if spec.observes_categories:
+            raise Refusal(f"Name this model's columns: {', '.join(spec.columns.observation)}.")
+        return False
+    leaf = spec.interface.observations.leaves[0]
+    if leaf.name not in first or leaf.name not in spec.columns.observation:
+        return leaf.name not in first
+    cell = first[leaf.name]
+    cell = cell[0] if not in_rows and isinstance(cell, list) and cell else cell
+    return bool(leaf.shape) and not isinstance(cell, list)
 
 
 def _parse_json(text: bytes, size: RowSize) -> Any:
@@ -107,16 +113,16 @@ def _batch(values: Any, name: str) -> list[Any]:
     return values
 
 
-def _by_name(value: Any, leaves: dict[str, Leaf]) -> dict[str, Any]:
+def _by_name(value: Any, names: list[str]) -> dict[str, Any]:
     if not isinstance(value, dict):
-        if len(leaves) > 1:
-            raise Refusal(f"This model has several inputs. Name them: {', '.join(leaves)}.")
-        return dict.fromkeys(leaves, value)
-    for name in value.keys() - leaves.keys():
-        hint = suggestion(name[:100], leaves) or f" The inputs are: {', '.join(leaves)}."
+        if len(names) > 1:
+            raise Refusal(f"This model has several inputs. Name them: {', '.join(names):.1000}.")
+        return dict.fromkeys(names, value)
+    for name in value.keys() - names:
+        hint = suggestion(name[:100], names[:100]) or f" The inputs are: {', '.join(names):.1000}."
         raise Refusal(f"Unknown input {reprlib.repr(name)}.{hint}")
-    if missing := [name for name in leaves if name not in value]:
-        raise Refusal(f"The input {missing[0]} is missing.")
+    if missing := [name for name in names if name not in value]:
+        raise Refusal(f"The input {missing[0]:.100} is missing.")
     return value
 
 
@@ -144,5 +150,3 @@ def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
         return leaf.cast(array.reshape(len(rows), *leaf.shape), leaf.input_dtype)
     except OverflowError:
         raise Refusal(f"{leaf.name} holds a number that is too large.") from None
-    except BadValue as error:
-        raise Refusal(f"{error}.") from None

@@ -7,16 +7,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tfrl.api.export_spec import ExportSpec, check_outputs
 from tfrl.backend.devices import Device, open_device
-from tfrl.calibration.transitions import MONITOR, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.serving.limits import RowSize
-from tfrl.serving.protocol import Form
 from tfrl.spaces.actions import DiscreteActions
-from tfrl.spaces.interface import SIGNATURE, Interface
+from tfrl.spaces.interface import Interface
+from tfrl.spaces.leaves import BadValue
 from tfrl.storage import atomic, exports
 
 # The one before the newest stays, for a client that has just read its number.
@@ -27,8 +25,8 @@ _KEPT = 2
 class Version:
     number: int
     signatures: Mapping[str, Callable[[Arrays], Arrays]]
-    interface: Interface
-    forms: Mapping[str, Form]
+    spec: ExportSpec
+    sizes: Mapping[str, RowSize]
     metadata: dict[str, Any]
 
 
@@ -84,33 +82,26 @@ def _load(number: int, folder: Path, device: Device) -> Version:
     from tfrl.backend.saved_models import load, signature_defs
 
     record = exports.read_record(folder)
-    signatures, forms = load(folder, device), {}
+    signatures, sizes = load(folder, device), {}
     try:
-        interface = Interface.from_record(record)
-        leaves = {SIGNATURE: interface.inputs}
-        if MONITOR in signatures:
-            leaves[MONITOR] = Transitions(interface, record[MONITOR]["evidence_size"]).inputs
-        trials = {}
-        for name, some in leaves.items():
+        spec = ExportSpec(record)
+        for name in spec.inputs:
             # The first call is slow, and no request should be the one to find a fault.
-            inputs: Arrays = {
-                leaf.name: np.zeros((1, *leaf.shape), leaf.input_dtype) for leaf in some
-            }
-            trials[name] = outputs = signatures[name](inputs)
-            sizes = (sum(x.size for x in row.values()) for row in (inputs, outputs))
-            forms[name] = Form(some, RowSize(*sizes))
+            inputs = spec.example(name)
+            sides = inputs, check_outputs(signatures[name](inputs))
+            sizes[name] = RowSize(*(sum(x.size for x in side.values()) for side in sides))
         metadata = {"signature_def": {"signature_def": signature_defs(folder)}, "tfrl": record}
+    except BadValue:
+        raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.") from None
     except Exception as error:
         raise UsageError(f"{folder} fails a trial prediction: {error!r:.200}") from None
-    if not all(np.isfinite(x).all() for outputs in trials.values() for x in outputs.values()):
-        raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.")
-    return Version(number, signatures, interface, forms, metadata)
+    return Version(number, signatures, spec, sizes, metadata)
 
 
 def _check_same_spaces(new: Version, served: Version) -> None:
     """Clients are written for the spaces in service, and would fail or act wrongly in others."""
-    old = _spaces(served.interface)
-    for name, space in _spaces(new.interface).items():
+    old = _spaces(served.spec.interface)
+    for name, space in _spaces(new.spec.interface).items():
         if space != old[name]:
             raise UsageError(
                 f"its {name} is {space}, but that of version {served.number} is {old[name]}. "
@@ -119,10 +110,11 @@ def _check_same_spaces(new: Version, served: Version) -> None:
 
 
 def _spaces(interface: Interface) -> dict[str, object]:
-    actions = interface.actions
+    actions, columns = interface.actions, interface.columns
     return {
         "observation space": interface.observations.space,
         "action space": actions.space,
         "action subset": actions.table.tolist() if isinstance(actions, DiscreteActions) else None,
+        "table": columns and (columns.observation, columns.action, columns.categories),
         "list of inputs": [(leaf.name, leaf.shape) for leaf in interface.inputs],
     }

@@ -1,13 +1,16 @@
-"""Finding SavedModels and reading what is recorded beside them, without TensorFlow."""
+"""SavedModels, their records and a run's versions of them. Only writing needs TensorFlow."""
 
 import json
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrl.common.errors import UsageError, check_format
 from tfrl.config.files import FORMAT_VERSION
 from tfrl.storage import atomic, migrations
+
+if TYPE_CHECKING:
+    from tfrl.agents.policy import PolicyGraph
 
 RECORD = Path("assets.extra", "tfrl.json")
 EXPORT, BEST = "export", "best"
@@ -78,7 +81,7 @@ def read_record(model: Path) -> dict[str, Any]:
     return migrations.export_record(record)
 
 
-def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
+def _of_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
     """The records of the versions that a run wrote in `folder`, lowest first."""
     records = {path: read_record(path) for path in atomic.numbered(folder) if own_files(path)}
     return {path: x for path, x in records.items() if str(x.get("version", x["step"])) == path.name}
@@ -90,3 +93,58 @@ def copy_export(model: Path, path: Path) -> None:
             copy = draft / file.relative_to(model)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+
+
+def write_saved_model(
+    policy: "PolicyGraph", path: Path, record: dict[str, Any], only_float32: bool = False
+) -> None:
+    from tfrl.backend import saved_models
+
+    record = {"format_version": FORMAT_VERSION, **record, **policy.record()}
+    record["variables"] = policy.variable_names
+    with atomic.replacing(path, own_files) as draft:
+        saved_models.save(policy.signatures(only_float32), draft)
+        (draft / RECORD).parent.mkdir(exist_ok=True)
+        (draft / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+
+class RunExports:
+    """A run's `export/` and `best/`.
+
+    TensorFlow Serving serves the highest version and never reads one twice. So a version is
+    written once, and each has a higher number than the last: its step, unless that would not do.
+    """
+
+    def __init__(self, run: Path, keep: int) -> None:
+        self._latest, self._best, self._keep = run / EXPORT, run / BEST, keep
+        self._best_score: float | None = None
+        # The best export carries its own score, so a resume needs no other memory of it.
+        records = _of_a_run(self._best).items()
+        if scored := [(x["mean_return"], int(p.name)) for p, x in records if "mean_return" in x]:
+            self._keep_as_best(*max(scored))
+
+    def add(self, policy: "PolicyGraph", record: dict[str, Any]) -> Path:
+        older = list(_of_a_run(self._latest))
+        used = [int(path.name) for path in (*older, *_of_a_run(self._best))]
+        number = max(record["step"], max(used, default=-1) + 1)
+        while (path := self._latest / str(number)).exists():  # Something of the user's.
+            number += 1
+        renumbered = {} if number == record["step"] else {"version": number}
+        write_saved_model(policy, path, record | renumbered)
+        for stale in [*older, path][: -self._keep]:
+            atomic.remove(stale, own_files)
+        score = record.get("mean_return")
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            copy_export(path, self._best / path.name)
+            self._keep_as_best(score, number)
+        return path
+
+    def has(self, step: int) -> bool:
+        """Whether the highest version is of this step."""
+        return [x["step"] for x in _of_a_run(self._latest).values()][-1:] == [step]
+
+    def _keep_as_best(self, score: float, number: int) -> None:
+        self._best_score = score
+        for path in _of_a_run(self._best):
+            if path.name != str(number):
+                atomic.remove(path, own_files)

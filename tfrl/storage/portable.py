@@ -13,29 +13,29 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, check_format, import_extra
 from tfrl.common.process import available_cores
 from tfrl.spaces.interface import SIGNATURE
-from tfrl.storage import exports, migrations
+from tfrl.storage import atomic, exports, migrations
 
 Signatures = dict[str, Callable[[Arrays], Arrays]]
-_RECORD = (
-    "tfrl.json"  # The name of an entry of an ONNX file's metadata, or of a Lite file's archive.
-)
+_RECORD = "tfrl.json"  # An entry of an ONNX file's metadata, or of a Lite file's archive.
 
 
-def onnx_bytes(models: dict[str, Any], record: dict[str, Any]) -> bytes:
-    """ONNX has one graph to a file, so other signatures ride in its metadata."""
-    policy = models.pop(SIGNATURE)
-    policy.metadata_props.add(key=_RECORD, value=json.dumps(record))
-    for name, model in models.items():
-        policy.metadata_props.add(key=name, value=base64.b64encode(model.SerializeToString()))
-    return bytes(policy.SerializeToString())
+def convert(model: Path, path: Path, kind: str) -> None:
+    """From a SavedModel to `onnx` or `tflite`."""
+    from tfrl.backend import saved_models
 
-
-def lite_bytes(model: bytes, record: dict[str, Any]) -> bytes:
-    """Lite's own way to attach a file is a zip archive after the model."""
-    content = io.BytesIO(model)
-    with zipfile.ZipFile(content, "a") as archive:
-        archive.writestr(zipfile.ZipInfo(_RECORD), json.dumps(record))
-    return content.getvalue()
+    record = json.dumps(exports.read_record(model))
+    if kind == "onnx":  # It has one graph to a file, so other signatures ride in its metadata.
+        graphs = saved_models.to_onnx(model)
+        policy = graphs.pop(SIGNATURE)
+        policy.metadata_props.add(key=_RECORD, value=record)
+        for name, graph in graphs.items():
+            policy.metadata_props.add(key=name, value=base64.b64encode(graph.SerializeToString()))
+        content = io.BytesIO(policy.SerializeToString())
+    else:  # Lite's own way to attach a file is a zip archive after the model.
+        content = io.BytesIO(saved_models.to_lite(model))
+        with zipfile.ZipFile(content, "a") as archive:
+            archive.writestr(zipfile.ZipInfo(_RECORD), record)
+    atomic.write_file(path, content.getvalue(), own_file)
 
 
 def own_file(path: Path) -> list[Path]:

@@ -1,10 +1,11 @@
 """Writes a model from the last good weights of a run or a saved agent."""
 
+import tempfile
 from pathlib import Path
 
 from tfrl.backend.devices import open_device
 from tfrl.common.errors import RunError
-from tfrl.storage import atomic, exporting, exports, portable
+from tfrl.storage import atomic, exports, portable
 from tfrl.storage.weights import find_weights
 from tfrl.training.resolve import plan_stored_agent
 
@@ -18,11 +19,11 @@ def export_weights(source: Path, output: Path, kind: str, torso: str | None) -> 
     try:
         if isinstance(weights, Path):
             if is_one_file:
-                exporting.convert(weights, output, kind)
+                portable.convert(weights, output, kind)
             else:
                 exports.copy_export(weights, output)
             return exports.read_record(weights)["step"]
-        spec = plan_stored_agent(weights["plan"], torso=torso).agent
+        spec = plan_stored_agent(weights["plan"], source, torso=torso).agent
         device = open_device("cpu")
         from tfrl.agents.model import Model
         from tfrl.agents.policy import PolicyGraph
@@ -33,9 +34,11 @@ def export_weights(source: Path, output: Path, kind: str, torso: str | None) -> 
         policy.calibration.restore(weights["agent"]["calibration"])
         record = weights["plan"]["record"] | {"step": step}
         if is_one_file:
-            exporting.write_portable(policy, output, record, kind)
+            with tempfile.TemporaryDirectory() as scratch:  # Lite has no float64 arithmetic.
+                exports.write_saved_model(policy, Path(scratch, "model"), record, only_float32=True)
+                portable.convert(Path(scratch, "model"), output, kind)
         else:
-            exporting.write_saved_model(policy, output, record)
+            exports.write_saved_model(policy, output, record)
         return step
     except OSError as error:
         raise RunError(f"Cannot write {output}: {error}.") from None

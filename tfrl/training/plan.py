@@ -12,7 +12,7 @@ from tfrl.agents.spec import AgentSpec, HoldSettings
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend.settings import DeviceSettings
-from tfrl.calibration.transitions import Transitions
+from tfrl.calibration.monitor import FEWEST_HEALTHY_EPISODES, check_monitor_settings
 from tfrl.common.errors import UsageError
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.config.values import as_typed
@@ -26,8 +26,6 @@ from tfrl.experience.footprint import replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
 from tfrl.training.config import SCHEMA, Config
-
-FEWEST_HEALTHY_EPISODES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +47,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         if self.config.monitor:
-            Transitions(self.interface).refuse_if_unfit()
-            if self.config.calibration_episodes in range(FEWEST_HEALTHY_EPISODES):
-                raise UsageError(
-                    f"monitor needs at least {FEWEST_HEALTHY_EPISODES} calibration_episodes."
-                )
+            check_monitor_settings(self.interface, self.config.calibration_episodes)
         if self.dataset:
             _ = self.logged_rows  # Refuses a log that is too short for the monitor.
             has_memory = self.config.history > 1 or self.config.recurrent != "none"

@@ -31,6 +31,7 @@ from tfrl.spaces.interface import Interface, Spaces, spaces_of
 from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage import migrations
 from tfrl.storage.csv_logs import COLUMNS
+from tfrl.storage.exports import whole_folder
 from tfrl.storage.weights import settings_behind
 from tfrl.training.config import (
     SCHEMA,
@@ -175,11 +176,15 @@ def with_its_dataset(
     return plan
 
 
-def plan_stored_agent(description: dict[str, Any], **changes: Any) -> Plan:
+def plan_stored_agent(
+    description: dict[str, Any], source: Path | None = None, /, **changes: Any
+) -> Plan:
     """From `Plan.description`. A torso among `changes` stands in for the recorded one."""
     torso = changes.pop("torso", None)
     layers, objects = _read(changes, None)
-    if torso is not None:
+    if torso is None:
+        _check_recorded_torso(description["settings"], source)
+    else:
         is_named = isinstance(torso, str)
         objects["torso"] = importing.import_callable(torso, "The torso") if is_named else torso
     config = _stored_config(description, layers)
@@ -368,7 +373,15 @@ def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
     source = given.get("init_from")
-    return settings_behind(Path(source).expanduser(), SCHEMA) if source else {}
+    settings = settings_behind(Path(source).expanduser(), SCHEMA) if source else {}
+    if source and "torso" not in given:
+        _check_recorded_torso(settings, Path(source).expanduser())
+    return settings
+
+
+def _check_recorded_torso(settings: dict[str, Any], source: Path | None) -> None:
+    name = settings.get("torso", "")
+    importing.check_recorded(name, "torso", name, source and whole_folder(source))
 
 
 def _chosen(config: Config, given: dict[str, Any]) -> dict[str, Any]:

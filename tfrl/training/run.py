@@ -20,7 +20,7 @@ from tfrl.envs.vector import Envs
 from tfrl.envs.workers import open_envs
 from tfrl.evaluation.episodes import TEST, VALIDATION, EpisodeStream, Evaluator
 from tfrl.evaluation.verdict import Summary
-from tfrl.storage.exporting import RunExports
+from tfrl.storage.exports import RunExports
 from tfrl.storage.folder import RunFolder
 from tfrl.training.callbacks.calibration import Calibration
 from tfrl.training.callbacks.checkpoint import Checkpoint

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfrl.common.schedules import is_due
-from tfrl.storage.exporting import RunExports
+from tfrl.storage.exports import RunExports
 from tfrl.training.trainer import Callback, Trainer
 
 
