@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -64,11 +65,16 @@ def test_the_architecture_page_names_files_that_exist():
     assert [x for x in names if not ((ROOT / x).exists() or (ROOT / "tfrl" / x).exists())] == []
 
 
+def test_the_architecture_page_shows_the_real_loop():
+    comment, loop = blocks(text_of("architecture.md"), "python")[0].split("\n", 1)
+    assert textwrap.indent(loop, " " * 12) in (ROOT / comment.removeprefix("# ")).read_text()
+
+
 @pytest.mark.slow
 def test_the_worked_example_is_one_folder_and_one_line_and_learns():
     page = text_of("architecture.md")
     shutil.copytree(ROOT / "tfrl", "tfrl")  # Python looks in the current folder first.
-    for source in blocks(page, "python"):
+    for source in blocks(page, "python")[1:]:
         path = Path(source.splitlines()[0].removeprefix("# "))
         assert path.parent == Path("tfrl/algorithms/expected_sarsa")
         path.parent.mkdir(exist_ok=True)

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags
-from tfrl.cli.terminal import command_line
 from tfrl.common.errors import UsageError
-from tfrl.common.terminal import say
+from tfrl.common.terminal import command_line, say
 from tfrl.distributed.cluster import connected
 from tfrl.distributed.tasks import Tasks
 from tfrl.storage.folder import RunFolder

@@ -7,7 +7,7 @@ python -m tfrl.train --logdir=runs/my-run --resume
 
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
-from tfrl.cli.terminal import command_line
+from tfrl.common.terminal import command_line
 from tfrl.evaluation.verdict import verdict
 from tfrl.training.run import train
 from tfrl.training.signals import StopSignals

@@ -1,6 +1,9 @@
 """Tells the user something."""
 
 import contextlib
+import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable
 
@@ -17,3 +20,9 @@ def say(text: str) -> None:
 
 def silence(text: str) -> None:
     """Stands in for `say`."""
+
+
+def command_line(*words: object) -> str:
+    """A line that a shell reads back as exactly these words."""
+    texts = [str(word) for word in words]
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
