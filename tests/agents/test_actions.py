@@ -84,9 +84,9 @@ def test_the_mask_binds_the_targets_maximum():
 
 
 def test_a_mask_that_is_offered_and_not_used_is_a_finding_and_a_hint():
-    assert "unused_mask" in codes(tiny_fit("dqn", "Taxi", eval_max_episode_steps=200))
+    assert "unused_mask" in codes(tiny_fit("dqn", "Taxi", action_mask=False))
     with pytest.raises(tfrl.RunError, match=r"(?s)is open.*action_mask=true"):
-        tiny_fit("dqn", Lockers)
+        tiny_fit("dqn", Lockers, action_mask=False)
     with pytest.raises(tfrl.RunError, match="action_mask is on, but there is no"):
         tiny_fit("dqn", "CartPole", **MASKED)
     with pytest.raises(tfrl.UsageError, match="action_mask needs discrete actions"):

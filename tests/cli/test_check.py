@@ -39,7 +39,7 @@ def test_the_command_reports_without_tensorflow():
 
 @pytest.mark.slow
 def test_the_status_says_whether_it_can_be_trained_on():
-    assert "unused_mask: " in cli("check", "--env=Taxi").stdout
+    assert "unused_mask: " in cli("check", "--env=Taxi", "--noaction_mask").stdout
     assert "Did you mean Taxi" in cli("check", "--env=Taxy", status=2).stdout
 
 
@@ -51,7 +51,7 @@ def test_the_status_says_whether_it_can_be_trained_on():
         (dict(env=lambda: toys.Signpost(prize=0)), "no_reward", True),
         (dict(env="simulators:OneSwitchboard"), "shared_state", True),
         (dict(env="simulators:GlobalCoin"), "unrepeatable", True),
-        (dict(env="simulators:Lockers"), "unused_mask", True),
+        (dict(env="simulators:Lockers", action_mask=False), "unused_mask", True),
         (dict(env=lambda: toys.Faulty(["observation", "nan"])), "env_fault", False),
         (dict(env=Talking), "unusable", False),
     ],

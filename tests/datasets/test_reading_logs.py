@@ -182,7 +182,9 @@ def test_columns_of_different_kinds_become_a_dict():
 )
 def test_values_must_fit_the_environment(row, message):
     with pytest.raises(UsageError, match=message):
-        read(f"action,observation,reward\n{row}\n0,0,0\n", columns={}, env="Taxi")
+        read(
+            f"action,observation,reward\n{row}\n0,0,0\n", columns={}, env="Taxi", action_mask=False
+        )
     with pytest.raises(UsageError, match=r"observation has 4 numbers, but log\.csv has 1 columns"):
         read(f"action,observation,reward\n{row}\n", columns={}, env="CartPole")
 

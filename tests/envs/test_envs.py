@@ -21,7 +21,7 @@ from tfrl.training.resolve import plan_run
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):
     factory = find_env(env, kwargs)
     plan = EnvsSpec(factory, Interface.of(factory.make()), seed, (), lives)
-    probed = ProbedEnv(factory, plan.interface, None, Traits())
+    probed = ProbedEnv(factory, plan.interface, None, Traits(has_repeated=True))
     return open_envs(plan, count, workers, probed), plan.interface.actions
 
 
@@ -173,6 +173,13 @@ def test_every_spelling_of_an_atari_game_steps_four_frames(spelling, sticky):
     ]
     assert (np.diff(frames).tolist(), factory.preprocessing.sticky_actions) == ([4, 4, 4], sticky)
     assert (stack.shape, stack.any(axis=(1, 2)).tolist()) == ((4, 84, 84), [False] * 3 + [True])
+
+
+@pytest.mark.parametrize("most", [0, 2])
+def test_a_game_starts_with_up_to_noop_max_frames(most):
+    env = find_env("Pong", noop_max=most).make()
+    env.reset(seed=0)
+    assert {env.reset()[1]["episode_frame_number"] for _ in range(16)} == set(range(most + 1))
 
 
 @pytest.mark.parametrize(("game", "lives"), [("Breakout", 5), ("SpaceInvaders", 3)])

@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from simulators import Lamp, press_if_lit
 
 import tfrl
+from tfrl.evaluation.verdict import verdict
 from tfrl.training.resolve import plan_run
 
 ALONE = dict(num_envs=1, baseline=press_if_lit, eval_every_steps=20)
@@ -177,7 +178,15 @@ def test_wrappers_apply_in_order_everywhere_and_are_recorded():
     run = tiny_fit("dqn", Lamp, config="a.yaml", baseline=press_if_lit)
     assert run.summary["baseline_mean_return"] == 6 * (1 + 1) * 10
     assert min(row["return"] for row in run.episodes) >= 60
-    assert tfrl.load(run.logdir).evaluate(baseline=press_if_lit).baseline_mean_return == 120
+    for row in run.episodes:
+        assert row["return"] == (row["task_return"] + 6) * 10
+    own = run.summary["mean_return"] / 10 - 6
+    assert run.summary["mean_task_return"] == own
+    assert f"The task's own return is {own:.1f}." in verdict(run.summary)[2]
+    assert run.evaluations[-1]["task_return"] == run.evaluations[-1]["mean_return"] / 10 - 6
+    scores = tfrl.load(run.logdir).evaluate(baseline=press_if_lit)
+    assert scores.baseline_mean_return == 120
+    assert scores.mean_task_return == pytest.approx(scores.mean_return / 10 - 6)
     assert run.policy.evaluate(baseline=press_if_lit, wrappers=[]).baseline_mean_return == 6
     for same in (
         "[simulators:Tipped, {simulators:Doubled: {factor: 10}}]",

@@ -117,19 +117,22 @@ def test_mixed_leaves_keep_their_dtypes_and_the_export_takes_the_raw_observation
 
 
 @pytest.mark.parametrize(
-    ("channels", "shapes"), [(None, [(36 * 40 * 3 + 2000,)]), ("last", [(36, 40, 3), (2000,)])]
+    ("settings", "is_flat"), [({}, False), (dict(channels="lone_image", one_hot_limit=2e3), True)]
 )
-def test_an_own_torso_gets_one_flat_vector_unless_channels_is_given(channels, shapes):
+def test_an_own_torso_gets_the_leaves_as_a_built_in_one_does(settings, is_flat):
     from tfrl.backend import keras, tf
 
     def torso(spec):
-        assert [tuple(one.shape) for one in tf.nest.flatten(spec)] == shapes
-        seen.append(spec)
+        seen.append([tuple(one.shape) for one in tf.nest.flatten(spec)])
         return keras.layers.Lambda(lambda x: tf.nest.flatten(x)[-1][:, :3])
 
     seen, space = [], Dict(camera=CAMERA, item=Discrete(2000))
-    tfrl.Agent("dqn", space, CHOICE, torso=torso, channels=channels, replay_capacity=9)
-    assert seen
+    agent = tfrl.Agent("dqn", space, CHOICE, torso=torso, replay_capacity=9, **settings)
+    if is_flat:
+        assert seen[0] == [(36 * 40 * 3 + 2000,)]
+    else:
+        assert (seen[0][0], agent.config.one_hot_limit) == ((36, 40, 3), 1024)
+        assert seen[0][1] < (2000,)
 
 
 def test_at_first_a_switch_has_as_much_say_as_the_picture_beside_it():

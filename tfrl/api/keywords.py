@@ -44,9 +44,9 @@ class Keywords(TypedDict, total=False):
     num_actors: float
     exploration_spread: float
     observation_keys: Sequence[str] | str
-    channels: str | None
-    one_hot_limit: float | None
-    action_mask: bool
+    channels: str
+    one_hot_limit: float
+    action_mask: bool | None
     torso: str | Callable[..., Any]
     normalize_observations: bool
     longest_hold_steps: float

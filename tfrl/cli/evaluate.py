@@ -76,7 +76,7 @@ def _as_json(result: Evaluation) -> str:
             return [without_nan(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    compared = ("baseline_mean_return", "mean_advantage", "advantage_interval")
+    compared = ("mean_task_return", "baseline_mean_return", "mean_advantage", "advantage_interval")
     summary = {
         name: getattr(result, name) for name in ("episodes", "confidence_interval", *compared)
     }
@@ -95,6 +95,8 @@ def _as_text(result: Evaluation) -> str:
         "worst, best": f"{shown(min(result.returns))}, {shown(max(result.returns))}",
         "mean length": f"{statistics.fmean(result.lengths):.1f}",
     }
+    if result.mean_task_return is not None:
+        rows["task's own return"] = shown(result.mean_task_return)
     if result.baseline_mean_return is not None and result.mean_advantage is not None:
         rows["baseline's return"] = shown(result.baseline_mean_return)
         rows["lead over it"] = shown(result.mean_advantage, result.advantage_interval)

@@ -35,7 +35,7 @@ def add_setting_flags(command: Command, first: Sequence[str]) -> None:
 
 
 def add_setting_flag(command: Command, setting: Setting) -> None:
-    if setting.type is bool:
+    if setting.type in (bool, bool | None):
         command.switch(setting.name, describe(setting))
     else:
         command.flag(setting.name, describe(setting), shown_default(setting) or "VALUE")

@@ -57,7 +57,7 @@ class Atari(gym.Env):
             num_threads=1,
             frameskip=FRAME_SKIP,
             maxpool=True,
-            noop_max=noop_max,
+            noop_max=noop_max + 1,  # It draws a count below this.
             repeat_action_probability=sticky_actions,
             full_action_space=full_action_space,
             max_num_frames_per_episode=max_episode_steps * FRAME_SKIP,

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from tfrl.envs import layers
 from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
 from tfrl.envs.waiting import Call
 from tfrl.spaces.interface import Interface
@@ -41,6 +42,8 @@ class Lockstep:
         declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(vector.unwrapped, "autoreset_mode", declared))
         self._awaits_reset = np.zeros(vector.num_envs, bool)
+        wants_masks = interface.is_masked or interface.awaits_mask
+        self._has_mask_method = wants_masks and layers.copies_have(vector, "action_masks")
 
     def reset(self, seed: int) -> None:
         with self._calling("reset"):
@@ -92,11 +95,14 @@ class Lockstep:
         self._lanes[index].answer = answer
         self.envs[index].reset(None)
 
-    def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, Any]]:
+    def _split(self, observations: Any, infos: Any) -> list[tuple[Any, Any]]:
         each = list(iterate(self._vector.observation_space, observations))
-        if self._interface.is_masked and MASK not in infos and in_observation(each[0]) is None:
-            infos = infos | {MASK: self._vector.unwrapped.call("action_masks")}  # type: ignore
-        return [(observation, _info_of(infos, index)) for index, observation in enumerate(each)]
+        if not isinstance(infos, list):  # As DictInfoToList gives them.
+            infos = [_info_of(infos, index) for index in range(len(each))]
+        if self._has_mask_method and MASK not in infos[0]:
+            masks = self._vector.unwrapped.call("action_masks")  # type: ignore[attr-defined]
+            infos = [{MASK: mask} | info for info, mask in zip(infos, masks, strict=True)]
+        return list(zip(each, infos, strict=True))
 
     @contextlib.contextmanager
     def _calling(self, method: str) -> Iterator[None]:

@@ -5,7 +5,7 @@ import copy
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -16,8 +16,16 @@ from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface, spaces_of
 from tfrl.spaces.structure import parts
 
-Trace = list[Any]  # All that an environment answered, a move at a time.
 _MOVES, _FEWEST_MOVES, _SECONDS = 32, 4, 0.25
+
+
+class Answer(NamedTuple):
+    observation: object  # Its hash, or the type of the error that came in its place.
+    reward: float = 0.0
+    is_playing: bool = False
+
+
+Trace = list[Answer]
 
 
 class RandomPlayer:
@@ -26,17 +34,18 @@ class RandomPlayer:
     def __init__(self, env: gym.Env, interface: Interface, name: str) -> None:
         self.env = CheckedEnv(env, interface, name)
         self._actions = interface.actions
-        self.is_playing = self.offers_mask = False
+        self.has_started = self.offers_mask = False
         self.fault: EnvFault | None = None
         self.reward = 0.0
         self.start_over()
 
     def start_over(self, seed: int = 0) -> "RandomPlayer":
-        """From now on, seeds and actions are again the first of this `seed`."""
+        """The next move is a reset, and seeds and actions are again the first of this `seed`."""
         self._seed, self._episodes, self._rng = seed, 0, generator(seed, "probe")
+        self.is_playing = False
         return self
 
-    def next_move(self) -> tuple[Any, ...]:
+    def next_move(self) -> Answer:
         try:
             if self.is_playing:
                 action = masks.random_actions(self._actions, self._rng, 1, self._mask())
@@ -45,17 +54,17 @@ class RandomPlayer:
             else:
                 self._episodes += 1
                 self.env.reset(derive_seed(self._seed, "probe", self._episodes))
-                self.is_playing, self.reward = True, 0.0
+                self.is_playing, self.has_started, self.reward = True, True, 0.0
         except EnvFault as fault:
             self.is_playing, self.fault = False, fault
-            return (type(fault.__cause__),)
+            return Answer(type(fault.__cause__))
         leaves = (values.tobytes() for values in self.env.observation.values())
-        return hash(tuple(leaves)), self.reward, self.is_playing
+        return Answer(hash(tuple(leaves)), self.reward, self.is_playing)
 
     def _mask(self) -> np.ndarray | None:
         """Obeyed even if the run will not, since an illegal action may raise."""
         with contextlib.suppress(Exception):  # The run itself reports a bad mask, if it is used.
-            if self._actions.choices and (mask := self.env.offered_mask()) is not None:
+            if self._actions.choices and (mask := self.env.offered_mask()[0]) is not None:
                 self.offers_mask = True
                 return masks.checked(self._actions, mask)[None]
         return None
@@ -70,12 +79,15 @@ def first_moves(player: RandomPlayer) -> Trace:
 
 
 def moves(
-    player: RandomPlayer, count: int, beside: RandomPlayer | None = None, fixed_dice: bool = False
+    player: RandomPlayer,
+    count: int,
+    beside: RandomPlayer | None = None,
+    seeds_globals: bool = False,
 ) -> Trace:
-    """`beside` moves too, in between. `fixed_dice` seeds the global generators for each move."""
+    """`beside` moves too, in between. `seeds_globals` seeds the global generators for each move."""
     trace = []
     for index in range(count):
-        if fixed_dice:
+        if seeds_globals:
             seed_global_generators(index)
         trace.append(player.next_move())
         if beside:

@@ -1,6 +1,7 @@
 """One environment whose every answer is checked, and whose faults are named."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import numbers
@@ -13,13 +14,15 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError
-from tfrl.envs import headless
+from tfrl.envs import headless, layers
 from tfrl.envs.waiting import Call
 from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 
+# The channel of the rewards that the environment gave before any wrapper changed them.
+TASK_RETURN = "task_return"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -34,6 +37,7 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     episode: dict[str, float] | None  # If this step ended it.
+    channels: Mapping[str, float] = {}  # Numbers beside the reward, named after their sums.
 
 
 class CheckedEnv:
@@ -42,8 +46,8 @@ class CheckedEnv:
     def __init__(
         self, env: gym.Env, interface: Interface, label: str, info_keys: Sequence[str] = ()
     ) -> None:
-        self.env = env
-        self._interface, self._label, self._info_keys = interface, label, info_keys
+        self.env, self.interface, self.label, self._info_keys = env, interface, label, info_keys
+        self._task_reward = _TaskReward(env) if channels_of(env) else None
         self._resetting, self._stepping = (Call(f"{label}, in {m}()") for m in ("reset", "step"))
         self.raw: Any = None
         self.observation: Arrays = {}
@@ -52,6 +56,7 @@ class CheckedEnv:
         self._last_info_values: dict[str, Any] = {}
         self.episode_return = 0.0
         self.episode_length = 0
+        self.channel_sums = dict.fromkeys(channels_of(env), 0.0)
 
     def reset(self, seed: int | None) -> None:
         try:
@@ -61,23 +66,26 @@ class CheckedEnv:
             if not (is_pair and isinstance(answer[1], Mapping | None)):
                 raise BadValue("reset() must return (observation, info), as in Gymnasium")
             self.raw, self.info = answer[0], answer[1] or {}
+            if self.interface.awaits_mask:
+                is_offered = self.offered_mask()[0] is not None
+                self.interface = dataclasses.replace(
+                    self.interface, is_masked=is_offered, awaits_mask=False
+                )
             self.observation = self._read(terminated=False)
         except Exception as error:
             raise self._fault("reset", error) from _users_own(error)
         self.episode_return, self.episode_length, self._last_info_values = 0.0, 0, {}
+        self.channel_sums = dict.fromkeys(self.channel_sums, 0.0)
 
     def step(self, action: Any) -> Outcome:
         try:
             with self._stepping:
-                answer = self.env.step(action)
+                answer = (self._task_reward or self.env).step(action)
             if len(answer) != 5:
                 raise BadValue(_old_step(len(answer)))
             self.raw, reward, terminated, truncated, self.info = answer
-            reward, terminated, truncated = (
-                checked_reward(reward),
-                bool(terminated),
-                bool(truncated),
-            )
+            reward, terminated = checked_reward(reward), bool(terminated)
+            is_over = terminated or bool(truncated)
             if self.raw is not None:
                 self.observation = self._read(terminated)
             elif not terminated:  # After a termination no loss reads it, so the last one stands in.
@@ -91,27 +99,31 @@ class CheckedEnv:
             raise self._fault("step", error) from _users_own(error)
         self.episode_return += reward
         self.episode_length += 1
-        episode = self.episode() if terminated or truncated else None
-        return Outcome(self.observation, reward, terminated, episode)
+        channels = {TASK_RETURN: self._task_reward.latest} if self._task_reward else {}
+        for name in channels:
+            self.channel_sums[name] += channels[name]
+        episode = self.episode() if is_over else None
+        return Outcome(self.observation, reward, terminated, episode, channels)
 
     def episode(self) -> dict[str, float]:
         """The episode so far. An info key with no value in it, or with None, is NaN."""
-        record = {"return": self.episode_return, "length": self.episode_length}
+        record = {"return": self.episode_return, "length": self.episode_length, **self.channel_sums}
         for key in self._info_keys:
             value = self._last_info_values.get(key)
             number = math.nan if value is None else _one_number(value)
             if number is None:
                 shown = reprlib.repr(value)
-                raise EnvFault(f"{self._label}: info['{key}'] is {shown}, not a number.")
+                raise EnvFault(f"{self.label}: info['{key}'] is {shown}, not a number.")
             record[key] = number
         return record
 
-    def offered_mask(self) -> Any:
-        """The action mask for the latest observation, as it came, or None."""
-        mask = self.info.get(MASK) if isinstance(self.info, Mapping) else None
-        if mask is None and self._mask_method:
-            mask = self._mask_method()
-        return masks.in_observation(self.raw) if mask is None else mask
+    def offered_mask(self) -> tuple[Any, str]:
+        """The action mask for the latest observation as it came, or None, and where it was."""
+        if isinstance(self.info, Mapping) and (mask := self.info.get(MASK)) is not None:
+            return mask, f"info['{MASK}']"
+        if self._mask_method and (mask := self._mask_method()) is not None:
+            return mask, "action_masks()"
+        return masks.in_observation(self.raw), f"observation['{MASK}']"
 
     def frame(self) -> np.ndarray:
         try:
@@ -120,7 +132,7 @@ class CheckedEnv:
             raise self._fault("render", error) from _users_own(error)
 
     def close(self) -> None:
-        with Call(f"{self._label}, in close()"):
+        with Call(f"{self.label}, in close()"):
             self.env.close()
 
     @functools.cached_property
@@ -129,18 +141,22 @@ class CheckedEnv:
         return self.env.get_wrapper_attr("action_masks") if has_it else None
 
     def _read(self, terminated: bool) -> Arrays:
-        interface = self._interface
+        interface = self.interface
         leaves = interface.observations.read(self.raw)
         if not interface.is_masked:
             return leaves
         if terminated:
             return leaves | {MASK: masks.allowing_all(interface.actions)}
-        if (mask := self.offered_mask()) is None:
-            raise BadValue(
-                "action_mask is on, but there is no info['action_mask'], no method "
-                "action_masks() and no key action_mask in the observation"
-            )
-        return leaves | {MASK: masks.checked(interface.actions, mask)}
+        mask, source = self.offered_mask()
+        try:
+            if mask is None:
+                raise BadValue(
+                    "action_mask is on, but there is no info['action_mask'], no method "
+                    "action_masks() and no key action_mask in the observation"
+                )
+            return leaves | {MASK: masks.checked(interface.actions, mask, source)}
+        except BadValue as error:
+            raise BadValue(f"{error}. Mend that, or train with action_mask=false") from None
 
     def _note_info(self) -> None:
         if not isinstance(self.info, Mapping):
@@ -156,9 +172,45 @@ class CheckedEnv:
             cause = f"{error}."
         elif "expected 5, got 4" in str(error):  # One of Gymnasium's wrappers met it first.
             cause = f"{_old_step(4)}."
-        fault = EnvFault(f"{self._label}, in {method}(): {cause}")
+        fault = EnvFault(f"{self.label}, in {method}(): {cause}")
         fault.env = self
         return fault
+
+
+class _TaskReward:
+    """Steps a wrapped environment, and notes what the innermost one paid meanwhile.
+
+    A layer of ours beneath the user's wrappers would hide the environment's attributes from them.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env, self._task, self._task_step = env, env.unwrapped, env.unwrapped.step
+        self._shadowed = {name: x for name, x in vars(self._task).items() if name == "step"}
+        self.latest = 0.0
+
+    def step(self, action: Any) -> Any:
+        self.latest, attributes = 0.0, vars(self._task)
+        attributes["step"] = self._noting
+        try:
+            return self._env.step(action)
+        finally:
+            del attributes["step"]
+            attributes |= self._shadowed
+
+    def _noting(self, *arguments: Any, **keywords: Any) -> Any:
+        answer = self._task_step(*arguments, **keywords)
+        reward = _one_number(answer[1])  # A wrapper may be what makes one number of several.
+        self.latest += math.nan if reward is None else reward
+        return answer
+
+
+def channels_of(env: gym.Env) -> tuple[str, ...]:
+    """The names of the numbers that its steps carry beside the reward."""
+    may_shape_rewards = any(
+        isinstance(layer, gym.RewardWrapper) or type(layer).step.__module__ != "gymnasium.core"
+        for layer in layers.users_wrappers(env, gym.RewardWrapper)
+    )
+    return (TASK_RETURN,) * may_shape_rewards
 
 
 def checked_reward(reward: Any) -> float:
@@ -168,16 +220,6 @@ def checked_reward(reward: Any) -> float:
     if not abs(number) <= _FLOAT32_MAX:
         raise BadValue(f"reward is {number}, not a finite float32")
     return number
-
-
-def time_limit(env: gym.Env | gym.vector.VectorEnv) -> int | None:
-    """The steps after which an episode is truncated, if a TimeLimit or the spec says."""
-    env = getattr(env.unwrapped, "envs", [env])[0] if isinstance(env, gym.vector.VectorEnv) else env
-    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
-        env = env.env
-    if isinstance(env, gym.wrappers.TimeLimit):
-        return env._max_episode_steps
-    return env.spec.max_episode_steps if env.spec else None
 
 
 def rendered_frame(env: gym.Env) -> np.ndarray:

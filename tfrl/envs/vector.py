@@ -1,17 +1,19 @@
 """Training environments, stepped together and restorable to where they were."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError
 from tfrl.common.seeding import derive_seed
+from tfrl.envs import layers
 from tfrl.envs.factory import EnvFactory
 from tfrl.envs.lockstep import Lockstep
 from tfrl.envs.probe import ProbedEnv
@@ -19,7 +21,7 @@ from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
 from tfrl.spaces.interface import Interface
 
 # Beyond this an endless episode's log would only grow, and take too long to play back.
-MAX_LOGGED_STEPS = 100_000
+_LONGEST_LOG = 100_000
 # Seeding reloads the ROM, which costs as much as 200 steps.
 _ATARI_STEPS_PER_SEED = 2_000
 _PLACE = ("seeds_used", "actions", "return", "length")
@@ -37,10 +39,18 @@ class Step(NamedTuple):
     # Which environments took a step, unless all did. The others count as ended.
     stepped: np.ndarray | None = None
     fault: Any = None  # An EnvFault, for the caller to raise once it has stored the rest.
+    # Numbers beside the reward, by the name of their sum in an episode's record.
+    channels: Arrays = {}  # noqa: RUF012
 
     def only(self, which: np.ndarray) -> "Step":
         outcomes = self.rewards[which], self.terminated[which], self.ended[which]
-        return Step(arrays.rows(self.next_observations, which), *outcomes, None, self.episodes)
+        reached, channels = (arrays.rows(x, which) for x in (self.next_observations, self.channels))
+        return Step(reached, *outcomes, None, self.episodes, channels=channels)
+
+
+class Restored(NamedTuple):
+    closed: dict[str, float] | None  # The episode that could not go on.
+    lost: Sequence[str] = ()  # Attributes that came back with other values.
 
 
 class Envs(Protocol):
@@ -62,11 +72,24 @@ class EnvsSpec:
     seed: int
     info_keys: tuple[str, ...] = ()
     terminal_on_life_loss: bool = False
+    may_replay: bool = False  # On anything but a repeatable simulator, old actions could do harm.
 
 
 def between_episodes(seeds_used: int) -> dict[str, Any]:
     """The state of an environment whose next episode takes a new seed."""
     return {"seeds_used": seeds_used, "observation": None}
+
+
+def closed_episodes(restored: Sequence[Restored]) -> list[dict[str, float] | None]:
+    """Also reports the state that was seen to be lost."""
+    if lost := sorted({name for one in restored for name in one.lost}):
+        warnings.warn(
+            f"The resume did not bring back {', '.join(lost[:5])}{' and more' * (len(lost) > 5)}. "
+            "If the environment keeps state from one episode to the next, such as a curriculum, "
+            "give it the methods state_dict() and load_state_dict(state).",
+            stacklevel=1,
+        )
+    return [one.closed for one in restored]
 
 
 def joined(
@@ -77,8 +100,9 @@ def joined(
     if None in outcomes:
         stepped = np.array([outcome is not None for outcome in outcomes])
     pairs = zip(outcomes, envs, strict=True)
-    rows = [outcome or Outcome(env.observation, 0.0, False, {}) for outcome, env in pairs]
-    next_observations, rewards, terminated, episodes = zip(*rows, strict=True)
+    zeros = dict.fromkeys(envs[0].channel_sums, 0.0)
+    rows = [outcome or Outcome(env.observation, 0.0, False, {}, zeros) for outcome, env in pairs]
+    next_observations, rewards, terminated, episodes, channels = zip(*rows, strict=True)
     reached = observations = arrays.stack(next_observations)
     ended = [episode is not None for episode in episodes]
     if any(ended):
@@ -91,6 +115,7 @@ def joined(
         observations if are_all_playing else None,
         list(filter(None, episodes)),
         stepped,
+        channels={name: np.array([row.get(name, np.nan) for row in channels]) for name in zeros},
     )
 
 
@@ -109,13 +134,15 @@ class _Stream:
         self._counts_lives = spec.factory.is_atari and spec.terminal_on_life_loss
         self._seeds_used = 0
         self._log: list[Any] = []
+        self._own_state = layers.OwnState(env)
+        self._own_state_at_seed: list[Any] = []
 
     def begin(self) -> None:
         if 0 < len(self._log) < self._steps_per_seed:
             self.env.reset(None)
         else:
             self._seeds_used += 1
-            self._log = []
+            self._log, self._own_state_at_seed = [], self._saved_own_state()
             self.env.reset(derive_seed(self._spec.seed, "train", self._index, self._seeds_used))
         self.is_playing = True
 
@@ -124,48 +151,66 @@ class _Stream:
         lives = env.info["lives"] if self._counts_lives else 0
         outcome = env.step(action)
         self.is_playing = outcome.episode is None
-        if len(self._log) <= MAX_LOGGED_STEPS:
+        if len(self._log) <= _LONGEST_LOG:
             self._log.append(logged)
         if self._counts_lives and env.info["lives"] < lives:
             return outcome._replace(terminated=True)
         return outcome
 
     def state(self) -> dict[str, Any]:
+        state = between_episodes(self._seeds_used) | {"own_state": self._saved_own_state()}
         if not self.is_playing:
-            return between_episodes(self._seeds_used)
-        return {
-            "seeds_used": self._seeds_used,
+            return state
+        return state | {
             "actions": np.array(self._log, self._spec.interface.actions.dtype),
             "observation": self.env.observation,
             "return": self.env.episode_return,
             "length": self.env.episode_length,
+            "own_state_at_seed": self._own_state_at_seed,
+            "counters": layers.counters(self.env.env),
         }
 
-    def restore(self, state: dict[str, Any], replays: bool) -> dict[str, float] | None:
-        if state["observation"] is not None and replays and self._replay(state):
-            return None
+    def restore(self, state: dict[str, Any]) -> Restored:
+        was_playing = state["observation"] is not None
+        replays = was_playing and self._spec.may_replay and len(state["actions"]) <= _LONGEST_LOG
+        is_back = replays and self._replay(state)
+        _load(self._own_state, state.get("own_state", []), self.env.label)
+        then, now = state.get("counters", {}) if replays else {}, layers.counters(self.env.env)
+        lost = [name for name in then if now.get(name) != then[name]]
+        if is_back:
+            return Restored(None, lost)
         self._seeds_used = max(self._seeds_used, state["seeds_used"])
         self.is_playing, self._log = False, []
-        if state["observation"] is None:
-            return None
-        missing = dict.fromkeys(self._spec.info_keys, float("nan"))
-        return {"return": state["return"], "length": state["length"], **missing}
+        if not was_playing:
+            return Restored(None)
+        missing = dict.fromkeys((*self.env.channel_sums, *self._spec.info_keys), float("nan"))
+        return Restored({"return": state["return"], "length": state["length"], **missing}, lost)
 
     def _replay(self, state: dict[str, Any]) -> bool:
         """Whether playing the logged actions again led to the same place."""
         self._seeds_used, actions = state["seeds_used"] - 1, state["actions"]
+        _load(self._own_state, state.get("own_state_at_seed", []), self.env.label)
         try:
             self.begin()
-            if 0 < len(actions) <= MAX_LOGGED_STEPS:
-                env_actions = self._spec.interface.actions.to_env(actions)
-                for action, logged in zip(env_actions, actions.tolist(), strict=True):
-                    if self.step(action, logged).episode:
-                        self.begin()
+            env_actions = self._spec.interface.actions.to_env(actions) if len(actions) else ()
+            for action, logged in zip(env_actions, actions.tolist(), strict=True):
+                if self.step(action, logged).episode:
+                    self.begin()
         except EnvFault:  # Actions from another history may be illegal here.
             return False
         reached = self.state()
         is_same = all(np.array_equal(reached[key], state[key]) for key in _PLACE)
         return is_same and arrays.equal(reached["observation"], state["observation"])
+
+    def _saved_own_state(self) -> list[Any]:
+        return self._own_state.save(has_been_reset=bool(self.env.observation))
+
+
+def _load(own_state: layers.OwnState, saved: list[Any], label: str) -> None:
+    try:
+        own_state.load(saved)
+    except Exception as error:
+        raise EnvFault(f"{label}, in load_state_dict(): {type(error).__name__}: {error}") from error
 
 
 class InProcessEnvs:
@@ -177,8 +222,6 @@ class InProcessEnvs:
         self._actions = spec.interface.actions
         # A lone environment waits between episodes, where an evaluation may borrow it.
         self._is_lone = probed is not None and probed.lone is not None
-        # A replay that fails would leave it in mid-episode.
-        self._replays = not (probed and self._is_lone) or probed.traits.is_repeatable
         self._streams: list[_Stream] = []
         try:
             for index in indices:
@@ -217,8 +260,10 @@ class InProcessEnvs:
         return [stream.state() for stream in self._streams]
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
-        pairs = zip(self._streams, states, strict=True)
-        return [stream.restore(state, self._replays) for stream, state in pairs]
+        return closed_episodes(self.restore_each(states))
+
+    def restore_each(self, states: list[dict[str, Any]]) -> list[Restored]:
+        return [stream.restore(state) for stream, state in zip(self._streams, states, strict=True)]
 
     def close(self) -> None:
         for stream in self._streams:
@@ -231,7 +276,7 @@ class UsersVectorEnvs:
     def __init__(self, spec: EnvsSpec, vector: VectorEnv) -> None:
         self._spec = spec
         self._lockstep = Lockstep(vector, spec.interface, spec.factory.name, spec.info_keys)
-        self._seeds_used = 0
+        self._vector, self._own_state, self._seeds_used = vector, layers.OwnState(vector), 0
 
     def begin(self) -> Arrays:
         self._seeds_used += 1
@@ -243,10 +288,20 @@ class UsersVectorEnvs:
         return joined(outcomes, self._lockstep.envs)
 
     def state(self) -> list[dict[str, Any]]:
-        return [between_episodes(self._seeds_used)] * len(self._lockstep.envs)
+        first, *others = [between_episodes(self._seeds_used)] * len(self._lockstep.envs)
+        return [first | {"own_state": self._own_state.save(self._seeds_used > 0)}, *others]
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
         self._seeds_used = states[0]["seeds_used"]
+        _load(self._own_state, states[0].get("own_state", []), self._spec.factory.name)
+        inner = self._vector.unwrapped
+        is_remote = "own_state" in states[0] and isinstance(inner, AsyncVectorEnv)
+        if is_remote and layers.copies_have(inner, "state_dict"):
+            warnings.warn(
+                "The resume did not bring back the state_dict() of the copies in an "
+                "AsyncVectorEnv. Pass a function that makes one copy, with env_workers.",
+                stacklevel=1,
+            )
         return [{"return": 0.0, "length": 0}] * len(states)
 
     def close(self) -> None:

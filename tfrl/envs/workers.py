@@ -1,6 +1,7 @@
 """The same batch of environments, shared out among spawned processes."""
 
 import contextlib
+import dataclasses
 import itertools
 import multiprocessing
 import os
@@ -19,7 +20,7 @@ from tfrl.common.process import environment_variables
 from tfrl.envs import waiting
 from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.validation import EnvFault
-from tfrl.envs.vector import Envs, EnvsSpec, InProcessEnvs, Step, UsersVectorEnvs
+from tfrl.envs.vector import Envs, EnvsSpec, InProcessEnvs, Step, UsersVectorEnvs, closed_episodes
 
 _SECONDS_TO_EXIT = 2
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -30,6 +31,7 @@ class WorkerTraceback(Exception):
 
 
 def open_envs(spec: EnvsSpec, num_envs: int, workers: int, probed: ProbedEnv) -> Envs:
+    spec = dataclasses.replace(spec, may_replay=probed.traits.has_repeated)
     if probed.vector:
         return UsersVectorEnvs(spec, probed.vector)
     if workers:
@@ -75,7 +77,7 @@ class WorkerEnvs:
 
     def step(self, actions: np.ndarray) -> Step:
         steps: list[Step] = self._call("step", actions)
-        reached, *outcomes, observations, episodes, _, faults = zip(*steps, strict=True)
+        reached, *outcomes, observations, episodes, _, faults, channels = zip(*steps, strict=True)
         rewards, terminated, ended = map(np.concatenate, outcomes)
         step = Step(
             arrays.concatenate(reached),
@@ -84,6 +86,7 @@ class WorkerEnvs:
             ended,
             None if any(faults) else arrays.concatenate(observations),
             list(itertools.chain(*episodes)),
+            channels=arrays.concatenate(channels),
         )
         if not any(faults):
             return step
@@ -95,7 +98,7 @@ class WorkerEnvs:
         return list(itertools.chain(*self._call("state")))
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
-        return list(itertools.chain(*self._call("restore", states)))
+        return closed_episodes(list(itertools.chain(*self._call("restore_each", states))))
 
     def close(self) -> None:
         for pipe in self._pipes:

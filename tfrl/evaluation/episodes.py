@@ -112,6 +112,9 @@ class Evaluator:
                 name: [one.totals[name] / one.record["length"] for one in played]
                 for name in played[0].totals
             },
+            channels={
+                name: [one.record[name] for one in played] for name in played[0].env.channel_sums
+            },
         )
 
     def baseline_returns(

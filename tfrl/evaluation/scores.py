@@ -4,6 +4,8 @@ import dataclasses
 import math
 import statistics
 
+from tfrl.envs.validation import TASK_RETURN
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -16,6 +18,8 @@ class Evaluation:
     baseline_returns: list[float] = dataclasses.field(default_factory=list)  # On the same seeds.
     # For a policy with a monitor: the step of each episode's first alarm, from 1, or None.
     alarm_steps: list[int | None] | None = None
+    # Each episode's sum of the numbers beside the reward, such as `task_return`.
+    channels: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     @property
     def episodes(self) -> int:
@@ -24,6 +28,12 @@ class Evaluation:
     @property
     def mean_return(self) -> float:
         return statistics.fmean(self.returns)
+
+    @property
+    def mean_task_return(self) -> float | None:
+        """Of the environment's own rewards, if a wrapper may have changed them."""
+        mean = _mean(self.channels.get(TASK_RETURN, []))
+        return None if math.isnan(mean) else mean
 
     @property
     def std_return(self) -> float:
@@ -52,7 +62,8 @@ class Evaluation:
 
     def scores(self) -> dict[str, float]:
         """The means over episodes, as one row."""
-        extras = {name: _mean(values) for name, values in (self.uncertainty | self.info).items()}
+        columns = self.uncertainty | self.channels | self.info
+        extras = {name: _mean(values) for name, values in columns.items()}
         return {"mean_return": self.mean_return, "std_return": self.std_return, **extras}
 
 

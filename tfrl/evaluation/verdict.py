@@ -63,7 +63,7 @@ def summarize(
 ) -> Summary:
     """`facts` are the run's `agent`, `env`, `device`, `step` and `baseline`."""
     first_of_each = {finding.code: finding for finding in reversed(findings)}
-    scores = ("mean_return", "std_return", "episodes", "confidence_interval")
+    scores = ("mean_return", "std_return", "episodes", "confidence_interval", "mean_task_return")
     lead = ("baseline_mean_return", "mean_advantage", "advantage_interval")
     return {
         **facts,
@@ -80,6 +80,9 @@ def verdict(summary: Summary) -> list[str]:
     if summary["mean_return"] is not None:
         score = with_interval(summary["mean_return"], summary["confidence_interval"])
         lines.append(f"The last policy scores {score} over {summary['episodes']} episodes.")
+        if summary.get("mean_task_return") not in (None, summary["mean_return"]):
+            own = number(summary["mean_task_return"])
+            lines.append(f"That is with the wrappers' rewards. The task's own return is {own}.")
         if count := summary["baseline_episodes"]:
             which = "the same episodes" if count == summary["episodes"] else f"the first {count}"
             if count > summary["episodes"]:

@@ -44,6 +44,7 @@ class Interface:
     is_masked: bool = False
     state_size: int = 0  # Of what the caller of a policy carries from step to step.
     columns: Columns | None = None  # Of the table that the agent learns from.
+    awaits_mask: bool = False  # The environment's first reset decides on `is_masked`.
 
     @classmethod
     def of(
@@ -56,11 +57,19 @@ class Interface:
         observation_space, action_space = spaces_of(env)
         names: list[str] = getattr(getattr(env, "unwrapped", env), "get_action_meanings", list)()
         actions = actions_for(action_space, abilities, subset, names)
-        if reading.action_mask and not (actions.choices and abilities.masks):
+        can_obey = bool(actions.choices) and abilities.masks
+        if reading.action_mask and not can_obey:
             raise UsageError(
                 "action_mask needs discrete actions, and an agent that can obey a mask. Remove it."
             )
-        return cls(Observations(observation_space, reading), actions, reading.action_mask)
+        if_offered = can_obey and reading.action_mask is None
+        is_observed = if_offered and masks.in_observation(observation_space) is not None
+        return cls(
+            Observations(observation_space, reading),
+            actions,
+            reading.action_mask or is_observed,
+            awaits_mask=if_offered and not is_observed,
+        )
 
     @classmethod
     def from_record(

@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import math
+import numbers
+import operator
 from typing import Any
 
 import numpy as np
@@ -74,8 +76,8 @@ class Leaf:
                 f"{self.size} categories with {values} in all" if self.shape else f"one of {values}"
             )
             return f"{what}, {'embedded' if self.is_embedded else 'one-hot'}"
-        numbers = f"{self.size:,} number{'s' * (self.size != 1)}"
-        return numbers + f", flattened from {self.shape}" * (len(self.shape) > 1)
+        count = f"{self.size:,} number{'s' * (self.size != 1)}"
+        return count + f", flattened from {self.shape}" * (len(self.shape) > 1)
 
     def pick(self, observation: Any, batched: bool = False) -> np.ndarray:
         """This leaf of `observation`, checked for shape, in the type that it came in."""
@@ -89,8 +91,15 @@ class Leaf:
             with contextlib.suppress(TypeError, ValueError):
                 value = value.astype(np.float64) if value.dtype == object else value
             value = value[0] if not batched and value.shape == (1, *self.shape) else value
+        if observation is None:
+            raise BadValue(f"{self.name} is None")
         if value.dtype.kind not in "biuf":
-            raise BadValue(f"{self.name} is {'None' if observation is None else 'not numeric'}")
+            items = np.asarray(observation, object)
+            is_number = np.vectorize(lambda x: isinstance(x, numbers.Real | np.bool_), [bool])
+            raise BadValue(
+                f"{self.name} is not numeric: {_first_entry(items, ~is_number(items), observation)}"
+                ". Leave that out, or turn it into a number"
+            )
         if self.size == 1 and value.ndim >= batched and value.shape[batched:] in ((), (1,)):
             return value.reshape(value.shape[:batched] + self.shape)
         if value.shape[batched:] != self.shape or value.ndim < batched:
@@ -98,13 +107,22 @@ class Leaf:
             raise BadValue(f"{self.name} has shape {value.shape}, not {expected}")
         return value
 
-    def cast(self, value: np.ndarray, dtype: Any) -> np.ndarray:
-        """A copy of `value` in `dtype`, provided that this changes no meaning."""
+    def cast(self, value: np.ndarray, dtype: Any, observation: Any = None) -> np.ndarray:
+        """A copy of `value` in `dtype`, provided that this changes no meaning.
+
+        The `observation` that it was picked from may have a label for an entry at fault.
+        """
         with np.errstate(over="ignore", invalid="ignore"):
             cast: np.ndarray = value.astype(dtype)
         if cast.dtype.kind == "f":
             if not np.isfinite(cast).all():
-                raise BadValue(f"{self.name} holds NaN, infinity or a value beyond float32")
+                path = () if observation is None else self.path
+                source = functools.reduce(operator.getitem, path, observation)
+                raise BadValue(
+                    f"{self.name} holds NaN, infinity or a value beyond float32: "
+                    f"{_first_entry(value, ~np.isfinite(cast), source)}. Clip it, or put a "
+                    "finite number in its place"
+                )
         elif value.dtype != cast.dtype and not np.array_equal(cast, value):
             raise BadValue(f"{self.name} holds values that are not {cast.dtype}")
         elif self.categories:
@@ -117,6 +135,17 @@ class Leaf:
     @functools.cached_property
     def _starts_and_counts(self) -> np.ndarray:
         return np.array(self.categories).T
+
+
+def _first_entry(values: np.ndarray, is_bad: np.ndarray, source: Any) -> str:
+    """Where the first bad value is and what it is, with its label if `source` is from pandas."""
+    if not is_bad.any():
+        return f"its dtype is {np.asarray(source).dtype}"
+    place = tuple(np.argwhere(is_bad)[0].tolist())
+    item = values[place]
+    shown = str(item) if isinstance(item, numbers.Real) else f"a {type(item).__name__}"
+    label = f" ({source.axes[-1][place[-1]]!r})" if place and hasattr(source, "iloc") else ""
+    return f"entry {list(place)}{label} is {shown}" if place else f"it is {shown}"
 
 
 def zeros(leaves: tuple[Leaf, ...], rows: int) -> dict[str, np.ndarray]:

@@ -20,21 +20,21 @@ def allowing_all(actions: Actions) -> np.ndarray:
     return np.ones(actions.mask_width, bool)
 
 
-def checked(actions: Actions, mask: Any) -> np.ndarray:
+def checked(actions: Actions, mask: Any, name: str = "the action mask") -> np.ndarray:
     """One mask as bools. It may come as an array for each part, as Gymnasium's `sample` takes."""
     try:
         is_split = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
         flat = np.concatenate([np.ravel(part) for part in mask]) if is_split else np.ravel(mask)
     except (IndexError, ValueError):
-        raise BadValue("the action mask is not an array") from None
+        raise BadValue(f"{name} is not an array") from None
     if len(flat) != actions.mask_width:
         raise BadValue(
-            f"the action mask has {len(flat)} entries, not {actions.mask_width}: one for each "
+            f"{name} has {len(flat)} entries, not {actions.mask_width}: one for each "
             "action, or for each option of each part"
         )
     allowed = flat == 1
     if not (allowed | (flat == 0)).all():
-        raise BadValue("the action mask holds values other than 0 and 1, or False and True")
+        raise BadValue(f"{name} holds values other than 0 and 1, or False and True")
     refuse_dead_ends(actions, allowed[None])
     return allowed
 

@@ -65,7 +65,8 @@ class Observations:
             if math.isfinite(np.vdot(copy, copy)):
                 return {"observation": copy}
         return {
-            leaf.name: leaf.cast(leaf.pick(observation), leaf.stored_dtype) for leaf in self.leaves
+            leaf.name: leaf.cast(leaf.pick(observation), leaf.stored_dtype, observation)
+            for leaf in self.leaves
         }
 
     def inputs(self, observations: Sequence[Any]) -> Arrays:

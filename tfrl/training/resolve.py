@@ -95,7 +95,9 @@ def open_plan(
             probed = parts.enter_context(probe_env(factory, interface_of, wants_one))
             interface = probed.interface
             found |= {"env": factory.name, "agent": _fitting_agent(wanted, interface.actions.space)}
-            found |= _copies_of(probed, given, stored)
+            found |= _copies_of(probed, given, stored) | {"action_mask": interface.is_masked}
+            if not stored:
+                probed.refuse_running_statistics()
             if factory.is_atari:
                 found["sticky_actions"] = factory.preprocessing.sticky_actions
         if dataset := _dataset_for(found["agent"], given, reading, interface):
@@ -109,8 +111,9 @@ def open_plan(
             config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
         else:
             config = resolve(layers, task, source, **found)
+        traits = probed.traits if probed else Traits()
         for key in config.info_keys:
-            if any(key in columns for columns in COLUMNS.values()):
+            if any(key in columns for columns in (*COLUMNS.values(), traits.channels)):
                 raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
         if factory:
             eval_factory, for_evaluation = _evaluation_factory(factory, given), probed
@@ -130,7 +133,7 @@ def open_plan(
             _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
             find_baseline(objects.get("baseline", config.baseline)),
             {} if stored else _chosen(config, given),
-            probed.traits if probed else Traits(),
+            traits,
             dataset,
         )
         yield _fitting_in_memory(plan, given), probed, for_evaluation

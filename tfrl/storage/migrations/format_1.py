@@ -40,7 +40,11 @@ _DEFAULTS: dict[str, Any] = dict(
 # fmt: on
 # Later settings, with the values that do what format 1 did.
 IMPLIED_SETTINGS: dict[str, Any] = dict(
-    weight_decay=0.0, longest_hold_steps=1, channels="lone_image", one_hot_limit=2**31
+    weight_decay=0.0,
+    longest_hold_steps=1,
+    channels="lone_image",
+    one_hot_limit=2**31,
+    action_mask=False,
 )
 _MODELS = {"online": "q", "target": "target_q"}
 _OPTIMIZERS = {"optimizer": "q", "critic_optimizer": "critics", "actor_optimizer": "actor"}

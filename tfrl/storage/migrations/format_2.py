@@ -17,7 +17,7 @@ def settings(values: State) -> State:
     """Those of a config file, a checkpoint or an export. Any of them may be missing."""
     scale = _fixed_scale(values)
     given = [x for x in _IN_REWARD_UNITS if isinstance(values.get(x), int | float)]
-    return values | {name: values[name] / scale for name in given}
+    return _with_its_noops(values) | {name: values[name] / scale for name in given}
 
 
 def checkpoint(state: State) -> State:
@@ -34,6 +34,8 @@ def checkpoint(state: State) -> State:
 
 
 def export_record(record: State) -> State:
+    if (env := record.get("env")) and "atari" in env:
+        record = record | {"env": env | {"preprocessing": _with_its_noops(env["preprocessing"])}}
     return record
 
 
@@ -58,3 +60,8 @@ def _replay(replay: State, old: State) -> None:
         columns["paid_reward"] = paid
     if old["agent"] == "ppo":  # It was not kept, so an update works it out, as it used to.
         columns["log_probability"] = np.full(len(paid), np.nan, np.float32)
+
+
+def _with_its_noops(values: State) -> State:
+    """A game started with fewer than `noop_max` no-op frames."""
+    return values | {"noop_max": values["noop_max"] - 1} if values.get("noop_max") else values
