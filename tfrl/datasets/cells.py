@@ -153,22 +153,24 @@ def totals(table: Table, labels: Iterable[int], amounts: Sequence[int]) -> np.nd
         for index, word in enumerate(map(_TOTAL.fullmatch, cells)):
             if word and {word["before"], word["after"]} <= known:
                 rows = codes == index
-                # A name that recurs may be a shop's or a rating's, whose numbers are like the rest.
-                if word["kind"] or rows.sum() == 1 or _stand_out(table, amounts, rows).mean() > 0.5:
+                if word["kind"] or rows.sum() == 1 or _stand_out(table, amounts, rows):
                     found |= rows
     if not found[-1] and (~found).sum() > 3:
         sums = []
         for values in (table.floats(place)[~found] for place in amounts):
             last, rounding = values[-1], 0.5 * (abs(values[-1]) >= 10)
-            if last and np.isclose(last, np.nansum(values[:-1]), 1e-3, rounding):
+            is_sum = last and np.isclose(last, np.nansum(values[:-1]), 1e-3, rounding)
+            if is_sum and np.count_nonzero(values[:-1]) > 2:
                 sums.append(abs(last) > 2 * np.nanmax(np.abs(values[:-1])))
         found[-1] = any(sums) or len(sums) > max(1, len(amounts) / 2)
     return found
 
 
-def _stand_out(table: Table, amounts: Sequence[int], rows: np.ndarray) -> np.ndarray:
+def _stand_out(table: Table, amounts: Sequence[int], rows: np.ndarray) -> bool:
+    """A word that recurs may be a shop's or a rating's. Subtotals are few, and exceed the rest."""
     sizes = (np.nan_to_num(np.abs(table.floats(place))) for place in amounts)
-    return np.asarray(np.any([x[rows] > x[~rows].max(initial=0) for x in sizes], axis=0))
+    exceeds = np.any([size[rows] > size[~rows].max(initial=0) for size in sizes], axis=0)
+    return bool(3 * rows.sum() <= len(rows) and exceeds.mean() > 0.5)
 
 
 def _is_truth(cells: Sequence[str]) -> bool:

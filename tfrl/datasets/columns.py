@@ -81,7 +81,7 @@ def find_roles(
             in_order = list(map(loose_name, expected.get(role, [])))
             if role == "next_observation":
                 in_order = [f"next_{loose[place]}" for place in roles["observation"]]
-            names = in_order if in_order and set(in_order) <= set(names) else names
+            names = in_order if in_order and set(in_order) <= set(free) else names
         roles[role] = list(map(place_of, names))
     return {role: places for role, places in roles.items() if places}
 

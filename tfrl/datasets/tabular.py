@@ -42,7 +42,7 @@ class _Log:
         if not (wanted.interface and wanted.interface.is_masked):
             roles.pop("action_mask", None)
         self._refuse_missing_columns()
-        declared = set(roles.pop(columns.CATEGORIES, []))
+        declared = {*roles.pop(columns.CATEGORIES, []), *table.categorical}
         self._next_of = dict(
             zip(roles["observation"], roles.get("next_observation", []), strict=False)
         )
@@ -156,7 +156,7 @@ class _Log:
         usual = np.quantile(strides, 0.5, method="lower")
         is_regular = np.isclose(strides, usual, 0.15, 0).mean() >= 0.5
         is_gap[rows] = strides >= usual * (_GAP if is_regular else _IRREGULAR_GAP)
-        if count := is_gap.sum():
+        if count := int(is_gap.sum()):
             warnings.warn(
                 f"{self._table.name}: its steps have {count:,} gap{'s' * (count > 1)}, the first "
                 f"after row {self._table.rows[is_gap].min()}. No step is learnt across a gap. If "

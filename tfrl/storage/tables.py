@@ -49,6 +49,7 @@ class Table:
     ) -> None:
         self.name, self.header = name, [visible(cell).strip() for cell in header]
         self._parse, self._delimiter, self._mark = parse, delimiter, mark
+        self.categorical: list[int] = []  # The columns whose dtype says so.
 
     def load(self, numbers: Collection[int], texts: Collection[int]) -> None:
         """The columns that should hold `numbers` settle the mark. `texts` are never numbers."""
@@ -166,7 +167,9 @@ def of_frame(frame: pd.DataFrame, name: str) -> Table:
     frame = frame.reset_index([x for x in frame.index.names if x is not None and x not in frame])
     header = list(map(str, frame.columns))
     frame = frame.set_axis(range(len(header)), axis=1).reset_index(drop=True)
-    return Table(name, header, lambda texts: frame.copy(deep=False))
+    table = Table(name, header, lambda texts: frame.copy(deep=False))
+    table.categorical = list(frame.select_dtypes("category"))
+    return table
 
 
 def open_csv(
