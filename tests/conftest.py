@@ -65,4 +65,4 @@ def unprobed(monkeypatch):
     """For an environment that follows a script, which a probe would use up."""
     from tfrl.envs import probe
 
-    monkeypatch.setattr(probe, "_traits_of_copies", lambda *_: probe.Traits(has_repeated=True))
+    monkeypatch.setattr(probe.Probe, "_compare_copies", lambda *_: probe.Traits(has_repeated=True))

@@ -40,7 +40,7 @@ TABLES = {
         Row("auto", "gymnast", -85),
         Row("auto", "valley", -115),
         Row("auto", "lander", 200),
-        Row("auto", "cab", 7),
+        Row("auto", "cab", 7, settings={"action_mask": False}),
         Row("dqn", "gymnast", -100),
         Row("dqn", "lander", 150),
         *(Row(agent, "swing", -175, min) for agent in _ACTOR_CRITICS),

@@ -100,7 +100,7 @@ def test_a_mask_that_is_offered_and_not_used_is_a_finding_and_a_hint():
 def test_random_actions_are_exactly_the_legal_ones(parts, as_combinations):
     space = spaces.MultiDiscrete(list(map(len, parts)), start=[5] * len(parts))
     actions = actions_for(space, Abilities(choices=True, combinations=as_combinations))
-    mask = np.tile(masks.checked(actions, parts), (500, 1))
+    mask = np.tile(masks.as_bools(actions, parts), (500, 1))
     drawn = masks.random_actions(actions, np.random.default_rng(0), 500, mask)
     assert masks.allow(actions, mask, drawn).all()
     legal = set(itertools.product(*(np.flatnonzero(part) + 5 for part in parts)))

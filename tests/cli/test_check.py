@@ -8,7 +8,7 @@ from gymnasium import spaces
 from helpers import cli
 from simulators import Lamp
 
-from tfrl.training import checking
+from tfrl.cli.check import check
 
 
 class Overflowing(Lamp):
@@ -57,5 +57,5 @@ def test_the_status_says_whether_it_can_be_trained_on():
     ],
 )
 def test_each_finding(settings, code, can_train):
-    report = checking.check(settings, None)
+    report = check(settings, None)
     assert ([one["code"] for one in report["findings"]], report["can_train"]) == ([code], can_train)

@@ -13,15 +13,15 @@ from tfrl.envs.factory import find_env
 from tfrl.envs.probe import ProbedEnv, Traits
 from tfrl.envs.vector import EnvsSpec
 from tfrl.envs.workers import open_envs
-from tfrl.evaluation.environments import open_arena
+from tfrl.evaluation.environments import open_evaluation_envs
 from tfrl.spaces.interface import Interface
 from tfrl.training.resolve import plan_run
 
 
 def batch_of(env, count=2, workers=0, seed=0, lives=False, **kwargs):
     factory = find_env(env, kwargs)
-    plan = EnvsSpec(factory, Interface.of(factory.make()), seed, (), lives)
-    probed = ProbedEnv(factory, plan.interface, None, Traits(has_repeated=True))
+    plan = EnvsSpec(factory, Interface.of(factory.make()), seed, (), lives, may_replay=True)
+    probed = ProbedEnv(factory, plan.interface, None, Traits())
     return open_envs(plan, count, workers, probed), plan.interface.actions
 
 
@@ -219,10 +219,10 @@ def test_atari_games_side_by_side_go_as_each_does_alone():
     factory = find_env("ALE/Breakout-v5")
     probed = ProbedEnv(factory, Interface.of(factory.make()), None, Traits())
     actions = np.random.default_rng(0).integers(4, size=(60, 3))
-    with contextlib.closing(open_arena(probed, ())) as arena:
-        arena.begin([0, 1, 2], one_by_one=False)
-        together = [arena.step(dict(enumerate(row))) for row in actions]
+    with contextlib.closing(open_evaluation_envs(probed, ())) as pool:
+        pool.begin([0, 1, 2], one_by_one=False)
+        together = [pool.step(dict(enumerate(row))) for row in actions]
         for game in range(3):
-            arena.begin([game], one_by_one=True)
-            alone = [arena.step({0: action})[0] for action in actions[:, game]]
+            pool.begin([game], one_by_one=True)
+            alone = [pool.step({0: action})[0] for action in actions[:, game]]
             assert_equal(alone, [outcomes[game] for outcomes in together])

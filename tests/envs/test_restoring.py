@@ -26,8 +26,9 @@ from tfrl.storage import checkpoints
 @contextlib.contextmanager
 def opened(env, count=1, workers=0, wrappers=(), info_keys=()):
     factory = find_env(env, wrappers=wrappers)
-    with probe.probe_env(factory, Interface.of) as probed:
-        spec = EnvsSpec(factory, probed.interface, 0, info_keys)
+    with contextlib.closing(probe.Probe(factory)) as first:
+        probed = first.run(Interface.of(first.env))
+        spec = EnvsSpec(factory, probed.interface, 0, info_keys, False, probed.traits.has_repeated)
         with contextlib.closing(open_envs(spec, count, workers, probed)) as envs:
             yield envs
 

@@ -14,12 +14,11 @@ from tfrl.common import importing
 from tfrl.common.errors import RunError, UsageError, import_extra, missing_extra, suggestion
 from tfrl.config.python_data import restored, shown
 from tfrl.config.values import recordable
-from tfrl.envs import atari, headless
+from tfrl.envs import atari, layers, rendering
 from tfrl.envs import wrappers as wrapping
-from tfrl.envs.adapters import Borrowed, with_modern_reset
 from tfrl.envs.settings import Preprocessing
-from tfrl.envs.waiting import Call
-from tfrl.envs.wrappers import Wrapper
+from tfrl.envs.watchdog import WatchedCall
+from tfrl.envs.wrappers import Borrowed, Wrapper, with_modern_reset
 from tfrl.spaces.interface import spaces_of
 from tfrl.spaces.structure import FROM_OLD_GYM, is_from_old_gym
 
@@ -70,7 +69,7 @@ class EnvFactory:
         draws = render or frames.pixels
         kwargs = restored(self.kwargs) | ({"render_mode": "rgb_array"} if draws else {})
         try:
-            with Call(f"{self.name}, which is being made"), headless.drawing(draws):
+            with WatchedCall(f"{self.name}, which is being made"), rendering.drawing(draws):
                 env = self._build(kwargs, draws)
         except UsageError:
             raise
@@ -86,9 +85,7 @@ class EnvFactory:
                 raise UsageError(f"{self.name} cannot draw: it needs render_mode='rgb_array'.")
             env = with_modern_reset(env)
             if frames.pixels:
-                from tfrl.envs.pixels import Pixels
-
-                env = Pixels(env, frames.frame_size, frames.frame_stack)
+                env = rendering.Pixels(env, frames.frame_size, frames.frame_stack)
             env = wrapping.apply(self.wrappers, env)
             on_failure.pop_all()
         return env
@@ -170,10 +167,8 @@ def without_state(value: Any) -> Any:
     """What tells one environment's task from another's, however far either has been played."""
     if not isinstance(value, Instance):
         return value
-    spec, layers = value.unwrapped.spec, [value]
-    while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
-        layers.append(layers[-1].env)
-    return [type(layer) for layer in layers], spec and spec.kwargs, str(spaces_of(value))
+    spec = value.unwrapped.spec
+    return list(map(type, layers.layers(value))), spec and spec.kwargs, str(spaces_of(value))
 
 
 def find_env_like(env: EnvLike, preprocessing: dict[str, Any], wrappers: Any = ()) -> EnvFactory:

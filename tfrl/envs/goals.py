@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tfrl.common.errors import RunError, UsageError
+from tfrl.envs import layers
 from tfrl.spaces.observations import Observations
 
 ACHIEVED, DESIRED = "observation_achieved_goal", "observation_desired_goal"
@@ -79,6 +80,6 @@ def _rule(env: Any, method: str, name: str) -> _Rule | None:
         inner: Any = env.unwrapped
         if hasattr(inner, "envs"):
             return _rule(inner.envs[0], method, name)
-        if inner.call("has_wrapper_attr", method)[0]:
+        if layers.copies_have(env, method):
             return _Rule(lambda *arguments: inner.call(method, *arguments)[0], label)
     return None

@@ -73,7 +73,7 @@ def counters(env: gym.Env) -> dict[str, str]:
     return found
 
 
-class OwnState:
+class StateDicts:
     """What an environment and its wrappers give through `state_dict`, such as a curriculum."""
 
     def __init__(self, env: gym.Env | VectorEnv) -> None:

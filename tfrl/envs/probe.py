@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import gymnasium as gym
 from gymnasium.utils.env_checker import data_equivalence
@@ -12,13 +11,13 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.common.errors import RunError, UsageError
 from tfrl.envs import layers, random_play
-from tfrl.envs.adapters import Borrowed
 from tfrl.envs.factory import EnvFactory
 from tfrl.envs.layers import time_limit
-from tfrl.envs.lockstep import Lockstep
 from tfrl.envs.random_play import RandomPlayer
 from tfrl.envs.validation import EnvFault, channels_of
-from tfrl.envs.waiting import Call
+from tfrl.envs.vector_adapter import VectorAdapter
+from tfrl.envs.watchdog import WatchedCall
+from tfrl.envs.wrappers import Borrowed
 from tfrl.spaces.interface import Interface
 
 LONGEST_EPISODE = 10_000  # Where an episode with no time limit is cut, if it has to end.
@@ -68,33 +67,25 @@ class ProbedEnv:
             )
 
 
-@contextlib.contextmanager
-def probe_env(
-    factory: EnvFactory,
-    interface_of: Callable[[Any], Interface],
-    wants_one: bool = False,
-    probes_lone: bool = True,
-) -> Iterator[ProbedEnv]:
-    """`wants_one` says that the user asked for one copy, so that in doubt there is no other."""
-    if isinstance(vector := factory.source, VectorEnv):
-        yield _probe_vector(factory, vector, interface_of(vector))
-        return
-    with contextlib.ExitStack() as open_copies:
+class Probe:
+    """Makes `env`, whose spaces decide on the interface, and then plays it through that."""
 
-        def opened(env: gym.Env) -> gym.Env:
-            open_copies.callback(_close, env, factory.name)
-            return env
+    def __init__(self, factory: EnvFactory) -> None:
+        self._factory, self._open_copies = factory, contextlib.ExitStack()
+        source = factory.source
+        self.env = source if isinstance(source, VectorEnv) else self._opened(factory.make())
 
-        first = opened(factory.make())
-        interface, limit, lone = interface_of(first), time_limit(first), None
-        player = RandomPlayer(first, interface, factory.name)
+    def run(
+        self, interface: Interface, wants_one: bool = False, plays_lone: bool = True
+    ) -> ProbedEnv:
+        """`wants_one` says that the user asked for one copy, so that in doubt there is no other."""
+        factory, first, self._interface = self._factory, self.env, interface
+        if isinstance(first, VectorEnv):
+            return _probe_vector(factory, first, interface)
+        limit, lone, player = time_limit(first), None, RandomPlayer(first, interface, factory.name)
         traits = Traits(
             running_statistics=layers.normalizing_wrapper(first), channels=channels_of(first)
         )
-
-        def new_player(env: gym.Env | None = None) -> RandomPlayer:
-            return RandomPlayer(opened(env or factory.make()), interface, factory.name)
-
         with random_play.global_generators_kept():
             if factory.is_atari:  # Its copies are tfrl's own, and take long to make and to reset.
                 traits = dataclasses.replace(traits, has_repeated=True)
@@ -102,21 +93,73 @@ def probe_env(
                     player.next_move()
             elif isinstance(second := _second_copy(factory, first), str):
                 lone, traits = first, dataclasses.replace(traits, why_lone=second)
-                traits = _lone_traits(player, limit, traits) if probes_lone else traits
+                traits = _lone_traits(player, limit, traits) if plays_lone else traits
             else:
-                traits = _traits_of_copies(
-                    player, new_player(second), traits, new_player, open_copies.close
-                )
+                traits = self._compare_copies(player, self._new_player(second), traits)
         if player.fault and not player.has_started and player.fault.__cause__ is None:
             raise player.fault  # Every reset gave a bad value, so a resume would not help.
         if lone is None:
-            open_copies.close()
+            self.close()
             if traits.shares_state or (wants_one and traits.may_share_state):
                 why = "its copies share state" if traits.shares_state else "num_envs is 1"
-                lone, traits = opened(factory.make()), dataclasses.replace(traits, why_lone=why)
+                lone = self._opened(factory.make())
+                traits = dataclasses.replace(traits, why_lone=why)
         traits = dataclasses.replace(traits, offers_mask=player.offers_mask)
         interface = dataclasses.replace(player.env.interface, awaits_mask=False)
-        yield ProbedEnv(factory, interface, limit, traits, lone)
+        return ProbedEnv(factory, interface, limit, traits, lone)
+
+    def close(self) -> None:
+        self._open_copies.close()
+
+    def _compare_copies(self, first: RandomPlayer, second: RandomPlayer, traits: Traits) -> Traits:
+        """Compares only new copies, since a used one may remember earlier episodes."""
+        alone = random_play.first_moves(first)
+        count = len(alone)
+        if random_play.moves(second, count, beside=first) == alone:
+            wrapper = traits.running_statistics or self._remembering_wrapper(first.env.env)
+            return dataclasses.replace(traits, has_repeated=True, running_statistics=wrapper)
+
+        def anew(seeds_globals: bool = False, disturbed: bool = False) -> random_play.Trace:
+            self.close()
+            player = self._new_player()
+            beside = self._new_player().start_over(1) if disturbed else None
+            return random_play.moves(player, count, beside, seeds_globals)
+
+        if anew() == alone:
+            return dataclasses.replace(traits, shares_state=True, has_repeated=True)
+        traits = dataclasses.replace(traits, is_repeatable=False)
+        if (alone := anew(seeds_globals=True)) != anew(seeds_globals=True):
+            return traits
+        shares_state = anew(seeds_globals=True, disturbed=True) != alone
+        return dataclasses.replace(traits, uses_global_generators=True, shares_state=shares_state)
+
+    def _remembering_wrapper(self, env: gym.Env) -> str | None:
+        """Names the wrappers if what they show depends on what earlier episodes showed.
+
+        Two copies get pasts of one length, so noise and counters do not tell them apart. A stack
+        of frames or a last action that outlives a reset does so only for a few steps.
+        """
+        if not (suspects := layers.users_wrappers(env, gym.wrappers.TransformObservation)):
+            return None
+        with contextlib.suppress(Exception):  # What cannot be tried is not held against it.
+            pair, seen = [self._new_player().start_over(seed) for seed in (1, 2)], []
+            for player in pair:
+                if not all(player.next_move().is_playing for _ in range(_MOVES_OF_A_PAST)):
+                    return None  # A curriculum may have counted that episode's result.
+                seen.append(random_play.moves(player.start_over(), _MOVES_TO_FORGET))
+            differs = [a.observation != b.observation for a, b in zip(*seen, strict=True)]
+            unwrapped = (player.env.env.unwrapped.reset(seed=0)[0] for player in pair)
+            if all(differs) and data_equivalence(next(unwrapped), next(unwrapped), exact=True):
+                return " or ".join(type(layer).__name__ for layer in suspects)
+        return None
+
+    def _new_player(self, env: gym.Env | None = None) -> RandomPlayer:
+        env = self._opened(env or self._factory.make())
+        return RandomPlayer(env, self._interface, self._factory.name)
+
+    def _opened(self, env: gym.Env) -> gym.Env:
+        self._open_copies.callback(_close, env, self._factory.name)
+        return env
 
 
 @contextlib.contextmanager
@@ -124,19 +167,16 @@ def probe_for_a_policy(
     factory: EnvFactory, interface: Interface, draws: bool
 ) -> Iterator[ProbedEnv]:
     """For an evaluation alone, which refuses an environment with other spaces."""
-
-    def checked(env: Any) -> Interface:
-        interface.check_env(env, factory.name)
-        return interface
-
     if not draws:
-        with probe_env(factory, checked, probes_lone=False) as probed:
-            yield probed
+        with contextlib.closing(Probe(factory)) as probe:
+            interface.check_env(probe.env, factory.name)
+            yield probe.run(interface, plays_lone=False)
     elif isinstance(factory.source, VectorEnv):
         raise UsageError("A VectorEnv cannot be recorded. Pass one environment.")
     else:
         with contextlib.closing(factory.make(render=True)) as env:
-            yield ProbedEnv(factory, checked(env), time_limit(env), Traits(), lone=env)
+            interface.check_env(env, factory.name)
+            yield ProbedEnv(factory, interface, time_limit(env), Traits(), lone=env)
 
 
 def _second_copy(factory: EnvFactory, first: gym.Env) -> gym.Env | str:
@@ -150,64 +190,14 @@ def _second_copy(factory: EnvFactory, first: gym.Env) -> gym.Env | str:
     return "every call gives the same object" if second.unwrapped is first.unwrapped else second
 
 
-def _traits_of_copies(
-    first: RandomPlayer,
-    second: RandomPlayer,
-    traits: Traits,
-    new_player: Callable[[], RandomPlayer],
-    close_all: Callable[[], None],
-) -> Traits:
-    """Compares only new copies, since a used one may remember earlier episodes."""
-    alone = random_play.first_moves(first)
-    count = len(alone)
-    if random_play.moves(second, count, beside=first) == alone:
-        wrapper = traits.running_statistics or _remembering_wrapper(new_player, first.env.env)
-        return dataclasses.replace(traits, has_repeated=True, running_statistics=wrapper)
-
-    def with_a_new_copy(seeds_globals: bool = False, disturbed: bool = False) -> random_play.Trace:
-        close_all()
-        return random_play.moves(
-            new_player(), count, new_player().start_over(1) if disturbed else None, seeds_globals
-        )
-
-    if with_a_new_copy() == alone:
-        return dataclasses.replace(traits, shares_state=True, has_repeated=True)
-    traits = dataclasses.replace(traits, is_repeatable=False)
-    if (alone := with_a_new_copy(seeds_globals=True)) != with_a_new_copy(seeds_globals=True):
-        return traits
-    shares_state = with_a_new_copy(seeds_globals=True, disturbed=True) != alone
-    return dataclasses.replace(traits, uses_global_generators=True, shares_state=shares_state)
-
-
-def _remembering_wrapper(new_player: Callable[[], RandomPlayer], env: gym.Env) -> str | None:
-    """Names the wrappers if what they show depends on the values that earlier episodes showed.
-
-    Two copies get pasts of one length, so noise and counters do not tell them apart. A stack of
-    frames or a last action that outlives a reset does so only for a few steps.
-    """
-    if not (suspects := layers.users_wrappers(env, gym.wrappers.TransformObservation)):
-        return None
-    with contextlib.suppress(Exception):  # What cannot be tried is not held against it.
-        pair, seen = [new_player().start_over(seed) for seed in (1, 2)], []
-        for player in pair:
-            if not all(player.next_move().is_playing for _ in range(_MOVES_OF_A_PAST)):
-                return None  # A curriculum may have counted that episode's result.
-            seen.append(random_play.moves(player.start_over(), _MOVES_TO_FORGET))
-        differs = [one.observation != other.observation for one, other in zip(*seen, strict=True)]
-        unwrapped = (player.env.env.unwrapped.reset(seed=0)[0] for player in pair)
-        if all(differs) and data_equivalence(next(unwrapped), next(unwrapped), exact=True):
-            return " or ".join(type(layer).__name__ for layer in suspects)
-    return None
-
-
 def _lone_traits(player: RandomPlayer, limit: int | None, traits: Traits) -> Traits:
     """Plays two whole episodes from one seed, or only one if it is slow."""
-    began, traces, own_state = time.monotonic(), [], layers.OwnState(player.env.env)
-    untouched = own_state.save(has_been_reset=False)
+    began, traces, state_dicts = time.monotonic(), [], layers.StateDicts(player.env.env)
+    untouched = state_dicts.save(has_been_reset=False)
 
     def play() -> None:
         traces.append(random_play.whole_episode(player, limit or LONGEST_EPISODE))
-        own_state.load(untouched)
+        state_dicts.load(untouched)
 
     uses_global_generators = random_play.uses_global_generators(play)
     if time.monotonic() - began < _SECONDS_FOR_A_SECOND_EPISODE:
@@ -221,16 +211,16 @@ def _lone_traits(player: RandomPlayer, limit: int | None, traits: Traits) -> Tra
 
 
 def _probe_vector(factory: EnvFactory, vector: VectorEnv, interface: Interface) -> ProbedEnv:
-    lockstep = Lockstep(vector, interface, factory.name, ())
+    adapter = VectorAdapter(vector, interface, factory.name, ())
     with random_play.global_generators_kept():
         traits = _traits_within(getattr(vector.unwrapped, "envs", []), interface, factory.name)
         try:
-            lockstep.reset(seed=0)
+            adapter.reset(seed=0)
         except EnvFault as fault:
             if fault.__cause__ is None:
                 raise
     traits = dataclasses.replace(traits, running_statistics=layers.normalizing_wrapper(vector))
-    interface = dataclasses.replace(lockstep.envs[0].interface, awaits_mask=False)
+    interface = dataclasses.replace(adapter.envs[0].interface, awaits_mask=False)
     return ProbedEnv(factory, interface, time_limit(vector), traits, vector=vector)
 
 
@@ -257,5 +247,5 @@ def _traits_within(envs: list[gym.Env], interface: Interface, name: str) -> Trai
 
 
 def _close(env: gym.Env, name: str) -> None:
-    with Call(f"{name}, in close()"):
+    with WatchedCall(f"{name}, in close()"):
         env.close()

@@ -66,7 +66,7 @@ class RandomPlayer:
         with contextlib.suppress(Exception):  # The run itself reports a bad mask, if it is used.
             if self._actions.choices and (mask := self.env.offered_mask()[0]) is not None:
                 self.offers_mask = True
-                return masks.checked(self._actions, mask)[None]
+                return masks.as_bools(self._actions, mask)[None]
         return None
 
 

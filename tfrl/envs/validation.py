@@ -14,8 +14,9 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError
-from tfrl.envs import headless, layers
-from tfrl.envs.waiting import Call
+from tfrl.envs import layers
+from tfrl.envs.rendering import rendered_frame
+from tfrl.envs.watchdog import WatchedCall
 from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import BadValue
@@ -48,7 +49,9 @@ class CheckedEnv:
     ) -> None:
         self.env, self.interface, self.label, self._info_keys = env, interface, label, info_keys
         self._task_reward = _TaskReward(env) if channels_of(env) else None
-        self._resetting, self._stepping = (Call(f"{label}, in {m}()") for m in ("reset", "step"))
+        self._resetting, self._stepping = (
+            WatchedCall(f"{label}, in {m}()") for m in ("reset", "step")
+        )
         self.raw: Any = None
         self.observation: Arrays = {}
         self.info: Mapping[Any, Any] = {}
@@ -132,7 +135,7 @@ class CheckedEnv:
             raise self._fault("render", error) from _users_own(error)
 
     def close(self) -> None:
-        with Call(f"{self.label}, in close()"):
+        with WatchedCall(f"{self.label}, in close()"):
             self.env.close()
 
     @functools.cached_property
@@ -154,7 +157,7 @@ class CheckedEnv:
                     "action_mask is on, but there is no info['action_mask'], no method "
                     "action_masks() and no key action_mask in the observation"
                 )
-            return leaves | {MASK: masks.checked(interface.actions, mask, source)}
+            return leaves | {MASK: masks.as_bools(interface.actions, mask, source)}
         except BadValue as error:
             raise BadValue(f"{error}. Mend that, or train with action_mask=false") from None
 
@@ -220,14 +223,6 @@ def checked_reward(reward: Any) -> float:
     if not abs(number) <= _FLOAT32_MAX:
         raise BadValue(f"reward is {number}, not a finite float32")
     return number
-
-
-def rendered_frame(env: gym.Env) -> np.ndarray:
-    with headless.drawing():
-        frame: Any = env.render()
-    if np.ndim(frame) not in (2, 3):
-        raise BadValue(f"render() gave {reprlib.repr(frame)}, not an array of RGB pixels")
-    return np.asarray(frame)
 
 
 def _one_number(value: Any) -> float | None:

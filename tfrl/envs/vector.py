@@ -15,9 +15,9 @@ from tfrl.common.errors import RunError
 from tfrl.common.seeding import derive_seed
 from tfrl.envs import layers
 from tfrl.envs.factory import EnvFactory
-from tfrl.envs.lockstep import Lockstep
-from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
+from tfrl.envs.vector_adapter import VectorAdapter
+from tfrl.envs.wrappers import Borrowed
 from tfrl.spaces.interface import Interface
 
 # Beyond this an endless episode's log would only grow, and take too long to play back.
@@ -92,7 +92,7 @@ def closed_episodes(restored: Sequence[Restored]) -> list[dict[str, float] | Non
     return [one.closed for one in restored]
 
 
-def joined(
+def _stacked(
     outcomes: Sequence[Outcome | None], envs: Sequence[CheckedEnv], are_all_playing: bool = True
 ) -> Step:
     """An outcome is None for an environment that took no step."""
@@ -119,7 +119,7 @@ def joined(
     )
 
 
-class _Stream:
+class _RestorableEnv:
     """An environment with the seed and the actions that lead to its present state.
 
     Pickling is silently wrong for MuJoCo and ALE, so a state is restored by playing it again.
@@ -134,15 +134,15 @@ class _Stream:
         self._counts_lives = spec.factory.is_atari and spec.terminal_on_life_loss
         self._seeds_used = 0
         self._log: list[Any] = []
-        self._own_state = layers.OwnState(env)
-        self._own_state_at_seed: list[Any] = []
+        self._state_dicts = layers.StateDicts(env)
+        self._state_dicts_at_seed: list[Any] = []
 
     def begin(self) -> None:
         if 0 < len(self._log) < self._steps_per_seed:
             self.env.reset(None)
         else:
             self._seeds_used += 1
-            self._log, self._own_state_at_seed = [], self._saved_own_state()
+            self._log, self._state_dicts_at_seed = [], self._saved_state_dicts()
             self.env.reset(derive_seed(self._spec.seed, "train", self._index, self._seeds_used))
         self.is_playing = True
 
@@ -158,7 +158,7 @@ class _Stream:
         return outcome
 
     def state(self) -> dict[str, Any]:
-        state = between_episodes(self._seeds_used) | {"own_state": self._saved_own_state()}
+        state = between_episodes(self._seeds_used) | {"state_dicts": self._saved_state_dicts()}
         if not self.is_playing:
             return state
         return state | {
@@ -166,7 +166,7 @@ class _Stream:
             "observation": self.env.observation,
             "return": self.env.episode_return,
             "length": self.env.episode_length,
-            "own_state_at_seed": self._own_state_at_seed,
+            "state_dicts_at_seed": self._state_dicts_at_seed,
             "counters": layers.counters(self.env.env),
         }
 
@@ -174,7 +174,7 @@ class _Stream:
         was_playing = state["observation"] is not None
         replays = was_playing and self._spec.may_replay and len(state["actions"]) <= _LONGEST_LOG
         is_back = replays and self._replay(state)
-        _load(self._own_state, state.get("own_state", []), self.env.label)
+        _load(self._state_dicts, state.get("state_dicts", []), self.env.label)
         then, now = state.get("counters", {}) if replays else {}, layers.counters(self.env.env)
         lost = [name for name in then if now.get(name) != then[name]]
         if is_back:
@@ -189,7 +189,7 @@ class _Stream:
     def _replay(self, state: dict[str, Any]) -> bool:
         """Whether playing the logged actions again led to the same place."""
         self._seeds_used, actions = state["seeds_used"] - 1, state["actions"]
-        _load(self._own_state, state.get("own_state_at_seed", []), self.env.label)
+        _load(self._state_dicts, state.get("state_dicts_at_seed", []), self.env.label)
         try:
             self.begin()
             env_actions = self._spec.interface.actions.to_env(actions) if len(actions) else ()
@@ -202,13 +202,13 @@ class _Stream:
         is_same = all(np.array_equal(reached[key], state[key]) for key in _PLACE)
         return is_same and arrays.equal(reached["observation"], state["observation"])
 
-    def _saved_own_state(self) -> list[Any]:
-        return self._own_state.save(has_been_reset=bool(self.env.observation))
+    def _saved_state_dicts(self) -> list[Any]:
+        return self._state_dicts.save(has_been_reset=bool(self.env.observation))
 
 
-def _load(own_state: layers.OwnState, saved: list[Any], label: str) -> None:
+def _load(state_dicts: layers.StateDicts, saved: list[Any], label: str) -> None:
     try:
-        own_state.load(saved)
+        state_dicts.load(saved)
     except Exception as error:
         raise EnvFault(f"{label}, in load_state_dict(): {type(error).__name__}: {error}") from error
 
@@ -216,58 +216,57 @@ def _load(own_state: layers.OwnState, saved: list[Any], label: str) -> None:
 class InProcessEnvs:
     """Steps its environments one after another, in this process."""
 
-    def __init__(
-        self, spec: EnvsSpec, indices: Sequence[int], probed: ProbedEnv | None = None
-    ) -> None:
+    def __init__(self, spec: EnvsSpec, indices: Sequence[int], lone: gym.Env | None = None) -> None:
         self._actions = spec.interface.actions
         # A lone environment waits between episodes, where an evaluation may borrow it.
-        self._is_lone = probed is not None and probed.lone is not None
-        self._streams: list[_Stream] = []
+        self._is_lone = lone is not None
+        self._copies: list[_RestorableEnv] = []
         try:
             for index in indices:
-                self._streams.append(_Stream(spec, index, (probed or spec.factory).make()))
+                env = spec.factory.make() if lone is None else Borrowed(lone)
+                self._copies.append(_RestorableEnv(spec, index, env))
         except RunError as error:
             self.close()
-            hint = f" That was after {len(self._streams)} copies; a lower num_envs may help."
-            raise RunError(f"{error}{hint * bool(self._streams)}") from error.__cause__
-        self._envs = [stream.env for stream in self._streams]
+            hint = f" That was after {len(self._copies)} copies; a lower num_envs may help."
+            raise RunError(f"{error}{hint * bool(self._copies)}") from error.__cause__
+        self._envs = [copy.env for copy in self._copies]
 
     def begin(self) -> Arrays:
-        for stream in self._streams:
-            if not stream.is_playing:
-                stream.begin()
+        for copy in self._copies:
+            if not copy.is_playing:
+                copy.begin()
         return arrays.stack([env.observation for env in self._envs])
 
     def step(self, actions: np.ndarray) -> Step:
         """`actions` are the agent's: indices, or vectors in [-1, 1]."""
-        moves = zip(self._streams, self._actions.to_env(actions), actions.tolist(), strict=True)
+        moves = zip(self._copies, self._actions.to_env(actions), actions.tolist(), strict=True)
         outcomes: list[Outcome | None] = []
         fault, are_all_playing = None, True
-        for stream, action, logged in moves:
+        for copy, action, logged in moves:
             outcome = None
             try:
-                outcome = stream.step(action, logged)
-                if not stream.is_playing and not self._is_lone:
-                    stream.begin()
+                outcome = copy.step(action, logged)
+                if not copy.is_playing and not self._is_lone:
+                    copy.begin()
             except EnvFault as error:
                 fault = fault or error
             outcomes.append(outcome)
-            are_all_playing &= stream.is_playing
-        step = joined(outcomes, self._envs, are_all_playing)
+            are_all_playing &= copy.is_playing
+        step = _stacked(outcomes, self._envs, are_all_playing)
         return step._replace(fault=fault) if fault else step
 
     def state(self) -> list[dict[str, Any]]:
-        return [stream.state() for stream in self._streams]
+        return [copy.state() for copy in self._copies]
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
         return closed_episodes(self.restore_each(states))
 
     def restore_each(self, states: list[dict[str, Any]]) -> list[Restored]:
-        return [stream.restore(state) for stream, state in zip(self._streams, states, strict=True)]
+        return [copy.restore(state) for copy, state in zip(self._copies, states, strict=True)]
 
     def close(self) -> None:
-        for stream in self._streams:
-            stream.env.close()
+        for copy in self._copies:
+            copy.env.close()
 
 
 class UsersVectorEnvs:
@@ -275,27 +274,27 @@ class UsersVectorEnvs:
 
     def __init__(self, spec: EnvsSpec, vector: VectorEnv) -> None:
         self._spec = spec
-        self._lockstep = Lockstep(vector, spec.interface, spec.factory.name, spec.info_keys)
-        self._vector, self._own_state, self._seeds_used = vector, layers.OwnState(vector), 0
+        self._adapter = VectorAdapter(vector, spec.interface, spec.factory.name, spec.info_keys)
+        self._vector, self._state_dicts, self._seeds_used = vector, layers.StateDicts(vector), 0
 
     def begin(self) -> Arrays:
         self._seeds_used += 1
-        self._lockstep.reset(derive_seed(self._spec.seed, "train", self._seeds_used))
-        return arrays.stack([env.observation for env in self._lockstep.envs])
+        self._adapter.reset(derive_seed(self._spec.seed, "train", self._seeds_used))
+        return arrays.stack([env.observation for env in self._adapter.envs])
 
     def step(self, actions: np.ndarray) -> Step:
-        outcomes = self._lockstep.step(list(self._spec.interface.actions.to_env(actions)))
-        return joined(outcomes, self._lockstep.envs)
+        outcomes = self._adapter.step(list(self._spec.interface.actions.to_env(actions)))
+        return _stacked(outcomes, self._adapter.envs)
 
     def state(self) -> list[dict[str, Any]]:
-        first, *others = [between_episodes(self._seeds_used)] * len(self._lockstep.envs)
-        return [first | {"own_state": self._own_state.save(self._seeds_used > 0)}, *others]
+        first, *others = [between_episodes(self._seeds_used)] * len(self._adapter.envs)
+        return [first | {"state_dicts": self._state_dicts.save(self._seeds_used > 0)}, *others]
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
         self._seeds_used = states[0]["seeds_used"]
-        _load(self._own_state, states[0].get("own_state", []), self._spec.factory.name)
+        _load(self._state_dicts, states[0].get("state_dicts", []), self._spec.factory.name)
         inner = self._vector.unwrapped
-        is_remote = "own_state" in states[0] and isinstance(inner, AsyncVectorEnv)
+        is_remote = "state_dicts" in states[0] and isinstance(inner, AsyncVectorEnv)
         if is_remote and layers.copies_have(inner, "state_dict"):
             warnings.warn(
                 "The resume did not bring back the state_dict() of the copies in an "

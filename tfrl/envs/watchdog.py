@@ -1,4 +1,4 @@
-"""A thread that names an environment that hangs, and gives up on it after a signal."""
+"""Names an environment that hangs, gives up on it after a signal, and ends stray processes."""
 
 import contextlib
 import os
@@ -8,15 +8,38 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from tfrl.envs import waiting
+import psutil
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SECONDS_TO_WARN = 60
 SECONDS_TO_GIVE_UP = 10  # After a signal; longer for an environment that has been slow before.
 _SECONDS_TO_EXPLAIN = 1
 _SECONDS_TO_UNWIND = 3
 _SECONDS_PER_LOOK = 0.2
+
+
+class WatchedCall:
+    """A context around a call into an environment, which lets a watchdog name it."""
+
+    __slots__ = ("count", "description")
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+        self.count = 0  # Tells one long call from many short ones.
+
+    def __enter__(self) -> None:
+        self.count += 1
+        _in_progress[threading.get_ident()] = self
+
+    def __exit__(self, *exception: object) -> None:
+        _in_progress.pop(threading.get_ident(), None)
+
+
+_in_progress: dict[int, WatchedCall] = {}
+_replaced_handlers: list[dict[Any, Any]] = []
 
 
 @contextlib.contextmanager
@@ -52,12 +75,14 @@ class _Watch:
             if select.select([wakeup], [], [], _SECONDS_PER_LOOK)[0]:
                 if not (heard := wakeup.recv(1)):
                     return
-                if heard[0] in waiting.STOP_SIGNALS and not self._signal:
+                if heard[0] in STOP_SIGNALS and not self._signal:
                     self._signal, self._signalled_at = heard[0], time.monotonic()
             self._look(time.monotonic())
 
     def _look(self, now: float) -> None:
-        if (call := waiting.awaited_by(self._thread)) != self._call:
+        awaited = _in_progress.get(self._thread)
+        call = (awaited.description, awaited.count) if awaited else None
+        if call != self._call:
             if self._call and not self._signal:
                 self._patience = max(self._patience, 2 * (now - self._began))
             self._call, self._began = call, now
@@ -83,3 +108,38 @@ class _Watch:
             with contextlib.suppress(OSError):
                 print(text, file=sys.stderr, flush=True)
         return is_new
+
+
+def kill_descendants(pid: int | None = None) -> None:
+    """Of this process, unless `pid` names another."""
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+@contextlib.contextmanager
+def handling_stop_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """A process that an environment forks meanwhile gets the earlier handlers back."""
+    previous = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    _replaced_handlers.append(previous)
+    try:
+        yield
+    finally:
+        _replaced_handlers.pop()
+        _restore(previous)
+
+
+def _restore(handlers: dict[Any, Any]) -> None:
+    for number, handler in handlers.items():
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _restore_in_a_child() -> None:
+    if _replaced_handlers:
+        signal.set_wakeup_fd(-1)
+        _restore(_replaced_handlers[0])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_in_a_child)

@@ -1,7 +1,6 @@
 """The same batch of environments, shared out among spawned processes."""
 
 import contextlib
-import dataclasses
 import itertools
 import multiprocessing
 import os
@@ -17,10 +16,10 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.process import environment_variables
-from tfrl.envs import waiting
 from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.validation import EnvFault
 from tfrl.envs.vector import Envs, EnvsSpec, InProcessEnvs, Step, UsersVectorEnvs, closed_episodes
+from tfrl.envs.watchdog import WatchedCall, handling_stop_signals, kill_descendants
 
 _SECONDS_TO_EXIT = 2
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -31,12 +30,11 @@ class WorkerTraceback(Exception):
 
 
 def open_envs(spec: EnvsSpec, num_envs: int, workers: int, probed: ProbedEnv) -> Envs:
-    spec = dataclasses.replace(spec, may_replay=probed.traits.has_repeated)
     if probed.vector:
         return UsersVectorEnvs(spec, probed.vector)
     if workers:
         return WorkerEnvs(spec, num_envs, workers)
-    return InProcessEnvs(spec, range(num_envs), probed)
+    return InProcessEnvs(spec, range(num_envs), probed.lone if num_envs == 1 else None)
 
 
 def portable_fault(error: BaseException) -> tuple[str, str]:
@@ -57,7 +55,7 @@ class WorkerEnvs:
             range(share[0], share[-1] + 1) for share in np.array_split(range(num_envs), workers)
         ]
         self._calls = [
-            waiting.Call(f"the worker for environments {s[0]} to {s[-1]} ({spec.factory.name})")
+            WatchedCall(f"the worker for environments {s[0]} to {s[-1]} ({spec.factory.name})")
             for s in self._shares
         ]
         self._pipes, self._processes = [], []
@@ -107,7 +105,7 @@ class WorkerEnvs:
         for process in self._processes:
             process.join(max(0, deadline - time.monotonic()))
             if process.is_alive():
-                waiting.kill_descendants(process.pid)
+                kill_descendants(process.pid)
                 process.kill()
                 process.join()
 
@@ -140,7 +138,7 @@ def _work(pipe: Any, make: CloudpickleWrapper) -> None:
     threading.Thread(target=_end_with_the_learner, daemon=True).start()
     batch = None
     # A signal to the whole process group is the learner's to handle: it still needs our state.
-    with waiting.handling_stop_signals(lambda *_: None):
+    with handling_stop_signals(lambda *_: None):
         with contextlib.suppress(EOFError, OSError):  # The learner has closed its end, or died.
             while True:
                 method, arguments = pipe.recv()
@@ -156,7 +154,7 @@ def _work(pipe: Any, make: CloudpickleWrapper) -> None:
             if batch:
                 batch.close()
         finally:
-            waiting.kill_descendants()
+            kill_descendants()
 
 
 def _end_with_the_learner() -> None:
@@ -165,5 +163,5 @@ def _end_with_the_learner() -> None:
     assert learner
     learner.join()
     time.sleep(_SECONDS_TO_EXIT)
-    waiting.kill_descendants()
+    kill_descendants()
     os._exit(1)

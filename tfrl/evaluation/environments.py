@@ -8,16 +8,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfrl.common.errors import RunError
-from tfrl.envs.lockstep import Lockstep
 from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.validation import CheckedEnv, Outcome
+from tfrl.envs.vector_adapter import VectorAdapter
 from tfrl.spaces import masks
 from tfrl.spaces.actions import Actions
 
 MOST_AT_ONCE = 25
 
 
-class Arena(Protocol):
+class EvaluationEnvs(Protocol):
     envs: list[CheckedEnv]
 
     def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
@@ -32,7 +32,7 @@ class Arena(Protocol):
     def close(self) -> None: ...
 
 
-class Copies:
+class _Copies:
     def __init__(self, probed: ProbedEnv, info_keys: Sequence[str]) -> None:
         self._probed, self._info_keys = probed, info_keys
         self._most = 1 if probed.lone is not None or probed.traits.may_share_state else MOST_AT_ONCE
@@ -68,22 +68,22 @@ class Copies:
         self.envs.append(CheckedEnv(probed.make(), probed.interface, label, self._info_keys))
 
 
-class Vector:
+class _Vector:
     """A VectorEnv steps all its environments, so those that have finished play on at random."""
 
     def __init__(self, probed: ProbedEnv, info_keys: Sequence[str]) -> None:
         assert probed.vector
         interface, name = probed.interface, probed.factory.name
-        self._lockstep = Lockstep(probed.vector, interface, name, info_keys)
-        self._actions, self.envs = interface.actions, self._lockstep.envs
+        self._adapter = VectorAdapter(probed.vector, interface, name, info_keys)
+        self._actions, self.envs = interface.actions, self._adapter.envs
 
     def begin(self, seeds: Sequence[int], one_by_one: bool) -> int:
         self._rng = np.random.default_rng(seeds[0])
-        self._lockstep.reset(seeds[0])
+        self._adapter.reset(seeds[0])
         return len(self.envs)
 
     def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
-        outcomes = self._lockstep.step(
+        outcomes = self._adapter.step(
             [
                 actions[index] if index in actions else random_action(env, self._actions, self._rng)
                 for index, env in enumerate(self.envs)
@@ -95,8 +95,8 @@ class Vector:
         pass
 
 
-def open_arena(probed: ProbedEnv, info_keys: Sequence[str]) -> Arena:
-    return (Vector if probed.vector else Copies)(probed, info_keys)
+def open_evaluation_envs(probed: ProbedEnv, info_keys: Sequence[str]) -> EvaluationEnvs:
+    return (_Vector if probed.vector else _Copies)(probed, info_keys)
 
 
 def random_action(env: CheckedEnv, actions: Actions, rng: np.random.Generator) -> Any:

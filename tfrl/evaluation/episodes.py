@@ -16,7 +16,7 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
 from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
-from tfrl.evaluation.environments import MOST_AT_ONCE, open_arena, random_action
+from tfrl.evaluation.environments import MOST_AT_ONCE, open_evaluation_envs, random_action
 from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces.actions import from_outputs, of_chosen
 from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
@@ -85,7 +85,7 @@ class Evaluator:
         """`on_frame` receives each rendered frame and the frame rate, an episode at a time."""
         self._interface, self.protocol, self._on_frame = probed.interface, protocol, on_frame
         self._on_step: OnStep | None = None
-        self._arena = open_arena(probed, protocol.info_keys)
+        self._pool = open_evaluation_envs(probed, protocol.info_keys)
         self._may_cut_short = probed.lone is None
         has_limit = probed.factory.is_atari or probed.time_limit is not None
         self._cap = protocol.max_episode_steps or (None if has_limit else LONGEST_EPISODE)
@@ -139,24 +139,24 @@ class Evaluator:
         return returns
 
     def info_keys_seen(self) -> list[str]:
-        return sorted({str(key) for env in self._arena.envs for key in env.info_keys_seen})
+        return sorted({str(key) for env in self._pool.envs for key in env.info_keys_seen})
 
     def close(self) -> None:
-        self._arena.close()
+        self._pool.close()
 
     def _play(
         self, decide: Decide, count: int, seed: int, stream: str, one_by_one: bool
     ) -> Iterator[_Episode]:
-        arena = self._arena
+        pool = self._pool
         waiting = [i for i in range(count + len(self.failed)) if i not in self.failed][:count]
         while waiting:
             try:
                 seeds = [derive_seed(seed, "evaluation", i) for i in waiting[:MOST_AT_ONCE]]
-                begun = zip(waiting[: arena.begin(seeds, one_by_one)], arena.envs, strict=False)
+                begun = zip(waiting[: pool.begin(seeds, one_by_one)], pool.envs, strict=False)
                 episodes = [_Episode(i, env, generator(seed, stream, i)) for i, env in begun]
                 self._finish(episodes, decide)
             except EnvFault as fault:
-                lane = arena.envs.index(fault.env) if fault.env else 0
+                lane = pool.envs.index(fault.env) if fault.env else 0
                 self.failed.append(waiting[min(lane, len(waiting) - 1)])
                 raise
             yield from episodes
@@ -168,7 +168,7 @@ class Evaluator:
         while playing:
             actions = dict(zip(playing, decide(list(playing.values())), strict=True))
             seen = {lane: episode.env.observation for lane, episode in playing.items()}
-            for lane, outcome in self._arena.step(actions).items():
+            for lane, outcome in self._pool.step(actions).items():
                 episode = playing[lane]
                 self._show(episode.env)
                 episode.is_capped = not outcome.episode and episode.env.episode_length == self._cap

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
-from tfrl.spaces import masks, records
+from tfrl.spaces import masks
 from tfrl.spaces.action_spaces import ANY_ACTIONS, Abilities, actions_for
 from tfrl.spaces.actions import (
     Actions,
@@ -24,7 +24,7 @@ from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.masks import MASK
 from tfrl.spaces.observations import Observations
 from tfrl.spaces.settings import PLAIN_SPACES, SpaceSettings
-from tfrl.spaces.structure import parts
+from tfrl.spaces.structure import from_json, parts, to_json
 
 SIGNATURE = "serving_default"  # The policy's, in an export.
 STATE, NEXT_STATE = "state", "next_state"
@@ -50,7 +50,7 @@ class Interface:
     def of(
         cls,
         env: Any,
-        reading: SpaceSettings = PLAIN_SPACES,
+        settings: SpaceSettings = PLAIN_SPACES,
         abilities: Abilities = ANY_ACTIONS,
         subset: Sequence[str] = (),
     ) -> "Interface":
@@ -58,29 +58,29 @@ class Interface:
         names: list[str] = getattr(getattr(env, "unwrapped", env), "get_action_meanings", list)()
         actions = actions_for(action_space, abilities, subset, names)
         can_obey = bool(actions.choices) and abilities.masks
-        if reading.action_mask and not can_obey:
+        if settings.action_mask and not can_obey:
             raise UsageError(
                 "action_mask needs discrete actions, and an agent that can obey a mask. Remove it."
             )
-        if_offered = can_obey and reading.action_mask is None
+        if_offered = can_obey and settings.action_mask is None
         is_observed = if_offered and masks.in_observation(observation_space) is not None
         return cls(
-            Observations(observation_space, reading),
+            Observations(observation_space, settings),
             actions,
-            reading.action_mask or is_observed,
+            settings.action_mask or is_observed,
             awaits_mask=if_offered and not is_observed,
         )
 
     @classmethod
     def from_record(
-        cls, record: dict[str, Any], reading: SpaceSettings = PLAIN_SPACES
+        cls, record: dict[str, Any], settings: SpaceSettings = PLAIN_SPACES
     ) -> "Interface":
-        space, table = records.rebuild(record["action_space"]), record.get("actions")
+        space, table = from_json(record["action_space"]), record.get("actions")
         abilities = Abilities(choices=True, amounts="action_choices" not in record)
         # The recorded space has only the parts that are in use.
-        reading = dataclasses.replace(reading, observation_keys=())
+        settings = dataclasses.replace(settings, observation_keys=())
         return cls(
-            Observations(records.rebuild(record["observation_space"]), reading),
+            Observations(from_json(record["observation_space"]), settings),
             actions_for(space, abilities) if table is None else DiscreteActions(space, table),
             record.get(MASK, False),
             record.get("state_size", 0),
@@ -89,8 +89,8 @@ class Interface:
 
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {
-            "observation_space": records.describe(self.observations.space),
-            "action_space": records.describe(self.actions.space),
+            "observation_space": to_json(self.observations.space),
+            "action_space": to_json(self.actions.space),
         }
         if isinstance(self.actions, DiscreteActions):
             record["actions"] = self.actions.table.tolist()
@@ -118,7 +118,7 @@ class Interface:
             raise BadValue("the action mask is missing. Pass it beside the observation")
         if mask is not None and not self.is_masked:
             raise BadValue("it was not trained with action_mask=true, so it cannot obey a mask")
-        return {MASK: masks.checked(self.actions, mask)} if self.is_masked else {}
+        return {MASK: masks.as_bools(self.actions, mask)} if self.is_masked else {}
 
     def as_inputs(self, stored: Arrays) -> Arrays:
         """An export's inputs for a batch of stored leaves."""

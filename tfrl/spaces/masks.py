@@ -20,8 +20,8 @@ def allowing_all(actions: Actions) -> np.ndarray:
     return np.ones(actions.mask_width, bool)
 
 
-def checked(actions: Actions, mask: Any, name: str = "the action mask") -> np.ndarray:
-    """One mask as bools. It may come as an array for each part, as Gymnasium's `sample` takes."""
+def as_bools(actions: Actions, mask: Any, name: str = "the action mask") -> np.ndarray:
+    """One mask, checked. It may come as an array for each part, as Gymnasium's `sample` takes."""
     try:
         is_split = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
         flat = np.concatenate([np.ravel(part) for part in mask]) if is_split else np.ravel(mask)

@@ -16,13 +16,13 @@ from tfrl.spaces.structure import ARRAY_SPACES, Path, name_for, parts, unsupport
 
 
 class Observations:
-    def __init__(self, space: spaces.Space, reading: SpaceSettings = PLAIN_SPACES) -> None:
-        wanted = dict(_chosen(space, reading.observation_keys))
+    def __init__(self, space: spaces.Space, settings: SpaceSettings = PLAIN_SPACES) -> None:
+        wanted = dict(_chosen(space, settings.observation_keys))
         usable = {path: part for path, part in wanted.items() if isinstance(part, ARRAY_SPACES)}
         if not usable:
             raise unsupported(next(iter(wanted.values()), space))
         self.space = _only(space, list(usable))
-        self.leaves = tuple(_leaf(path, part, reading) for path, part in usable.items())
+        self.leaves = tuple(_leaf(path, part, settings) for path, part in usable.items())
         # The kind of space of each part that cannot be used, by name.
         self.left_out = {
             name_for("observation", path): type(wanted[path]).__name__
@@ -97,16 +97,16 @@ class Observations:
         )
 
 
-def _leaf(path: Path, space: spaces.Space, reading: SpaceSettings) -> Leaf:
+def _leaf(path: Path, space: spaces.Space, settings: SpaceSettings) -> Leaf:
     dtype: type = np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
     counts = np.max(getattr(space, "nvec", space.n if isinstance(space, spaces.Discrete) else 0))
-    is_embedded = bool(counts > reading.one_hot_limit)
+    is_embedded = bool(counts > settings.one_hot_limit)
     return Leaf(
         name_for("observation", path),
         space,
         np.uint8 if is_byte_image(space) else dtype,
         path,
-        None if is_embedded else picture_of(space, reading.channels, is_whole=not path),
+        None if is_embedded else picture_of(space, settings.channels, is_whole=not path),
         is_embedded,
     )
 

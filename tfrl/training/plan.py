@@ -99,8 +99,10 @@ class Plan:
     @property
     def environments(self) -> EnvsSpec:
         assert self.factory
-        c = self.config
-        return EnvsSpec(self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss)
+        c, may_replay = self.config, self.traits.has_repeated
+        return EnvsSpec(
+            self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss, may_replay
+        )
 
     @property
     def evaluation(self) -> EvaluationProtocol:

@@ -21,7 +21,7 @@ from tfrl.config.values import parse_mapping
 from tfrl.datasets.dataset import Dataset, Wanted
 from tfrl.datasets.reading import IN_MEMORY, is_frame, read_dataset
 from tfrl.envs.factory import EnvFactory, env_name, find_env, find_env_like, without_state
-from tfrl.envs.probe import ProbedEnv, Traits, probe_env, probe_for_a_policy
+from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.episodes import find_baseline
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
@@ -84,17 +84,16 @@ def open_plan(
     wanted = _agent_for_the_sources(wanted, given)
     given |= objects
 
-    def interface_of(env: Any) -> Interface:
-        return _interface_for(env, _fitting_agent(wanted, spaces_of(env)[1]), reading, given)
-
     with contextlib.ExitStack() as parts:
         factory = eval_factory = probed = for_evaluation = interface = None
         found: dict[str, Any] = {"agent": wanted}
         if given.get("env", "") != "":
-            factory, wants_one = factory_for(given), given.get("num_envs") == 1
-            probed = parts.enter_context(probe_env(factory, interface_of, wants_one))
+            factory = factory_for(given)
+            probe = parts.enter_context(contextlib.closing(Probe(factory)))
+            found = {"env": factory.name, "agent": _fitting_agent(wanted, spaces_of(probe.env)[1])}
+            interface = _interface_for(probe.env, found["agent"], reading, given)
+            probed = probe.run(interface, wants_one=given.get("num_envs") == 1)
             interface = probed.interface
-            found |= {"env": factory.name, "agent": _fitting_agent(wanted, interface.actions.space)}
             found |= _copies_of(probed, given, stored) | {"action_mask": interface.is_masked}
             if not stored:
                 probed.refuse_running_statistics()

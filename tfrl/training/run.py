@@ -1,7 +1,6 @@
 """Puts a run together, and carries it out. Nothing is written until nothing can be refused."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,6 @@ from tfrl.envs.goals import Goals
 from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.random_play import RandomPlayer
 from tfrl.envs.validation import EnvFault
-from tfrl.envs.vector import Envs
 from tfrl.envs.workers import open_envs
 from tfrl.evaluation.episodes import TEST, VALIDATION, EpisodeStream, Evaluator
 from tfrl.evaluation.verdict import Summary
@@ -82,7 +80,10 @@ def train(
         if probed and plan.config.num_actors:
             ray = parts.enter_context(connected(address, "num_actors"))
         elif probed and "env" in plan.agent.sampler.sources:
-            envs = parts.enter_context(contextlib.closing(_open_envs(plan, probed)))
+            envs = open_envs(
+                plan.environments, plan.config.num_envs, plan.config.env_workers, probed
+            )
+            parts.callback(envs.close)
         if probed and plan.config.hindsight:
             goals = _goals(plan, probed, parts)
         if for_evaluation:
@@ -166,13 +167,6 @@ def _announcement(plan: Plan, step: int, folder: RunFolder) -> str:
     task = f"{plan.config.agent} on {plan.task_name} for {plan.config.steps:,} steps"
     where = f"on the {str(plan.device_used).upper()}, in {folder.path}"
     return "\n".join([f"{doing} {task}, {where}", *plan.describe()])
-
-
-def _open_envs(plan: Plan, probed: ProbedEnv) -> Envs:
-    config = plan.config
-    if config.num_envs > 1:  # Then each is made anew, even if a process can have only one.
-        probed = dataclasses.replace(probed, lone=None)
-    return open_envs(plan.environments, config.num_envs, config.env_workers, probed)
 
 
 def _is_shared(plan: Plan, probed: ProbedEnv) -> bool:

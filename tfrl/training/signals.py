@@ -4,8 +4,7 @@ import contextlib
 import threading
 from types import FrameType
 
-from tfrl.envs.waiting import handling_stop_signals
-from tfrl.envs.watchdog import watchdog
+from tfrl.envs.watchdog import handling_stop_signals, watchdog
 
 
 class Stopped(BaseException):

@@ -11,12 +11,12 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from tfrl.envs import layers
 from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
-from tfrl.envs.waiting import Call
+from tfrl.envs.watchdog import WatchedCall
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.masks import MASK, allowing_all, in_observation
 
 
-class _Lane(gym.Env):
+class _SubEnv(gym.Env):
     """Stands for one environment of the vector, and gives the answer that was fetched for it."""
 
     answer: Any
@@ -28,15 +28,15 @@ class _Lane(gym.Env):
         return self.answer
 
 
-class Lockstep:
+class VectorAdapter:
     def __init__(
         self, vector: VectorEnv, interface: Interface, name: str, info_keys: Sequence[str]
     ) -> None:
         self._vector, self._interface, self._name = vector, interface, name
-        self._lanes = [_Lane() for _ in range(vector.num_envs)]
+        self._sub_envs = [_SubEnv() for _ in range(vector.num_envs)]
         self.envs = [
-            CheckedEnv(lane, interface, f"environment {index} ({name})", info_keys)
-            for index, lane in enumerate(self._lanes)
+            CheckedEnv(sub_env, interface, f"environment {index} ({name})", info_keys)
+            for index, sub_env in enumerate(self._sub_envs)
         ]
         # The attribute is right where the metadata, which classes share, may not be.
         declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -88,11 +88,11 @@ class Lockstep:
             if self._interface.is_masked and in_observation(observation) is None:
                 # action_masks() already speaks of the next episode.
                 info = {MASK: allowing_all(self._interface.actions)} | info
-        self._lanes[index].answer = observation, reward, terminated, truncated, info
+        self._sub_envs[index].answer = observation, reward, terminated, truncated, info
         return self.envs[index].step(None)
 
     def _begin(self, index: int, answer: tuple[Any, Any]) -> None:
-        self._lanes[index].answer = answer
+        self._sub_envs[index].answer = answer
         self.envs[index].reset(None)
 
     def _split(self, observations: Any, infos: Any) -> list[tuple[Any, Any]]:
@@ -108,7 +108,7 @@ class Lockstep:
     def _calling(self, method: str) -> Iterator[None]:
         label = f"the VectorEnv ({self._name}), in {method}()"
         try:
-            with Call(label):
+            with WatchedCall(label):
                 yield
         except Exception as error:
             raise EnvFault(f"{label}: {type(error).__name__}: {error}") from error

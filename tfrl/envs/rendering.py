@@ -1,12 +1,34 @@
-"""Rendered frames as observations, for any environment that can draw itself."""
+"""Frames that an environment draws, also with no screen, and frames as its observations."""
 
+import contextlib
+import os
+import reprlib
+import sys
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from PIL import Image
 
-from tfrl.envs.validation import rendered_frame
+from tfrl.common.process import environment_variables
+from tfrl.spaces.leaves import BadValue
+
+_WITHOUT_A_SCREEN = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "MUJOCO_GL": "egl"}
+
+
+def drawing(will_draw: bool = True) -> contextlib.AbstractContextManager[None]:
+    """A context for making an environment and for rendering, which is when these are read."""
+    variables = {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    if will_draw and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        variables |= _WITHOUT_A_SCREEN
+    return environment_variables({k: v for k, v in variables.items() if k not in os.environ})
+
+
+def rendered_frame(env: gym.Env) -> np.ndarray:
+    with drawing():
+        frame: Any = env.render()
+    if np.ndim(frame) not in (2, 3):
+        raise BadValue(f"render() gave {reprlib.repr(frame)}, not an array of RGB pixels")
+    return np.asarray(frame)
 
 
 class Pixels(gym.Wrapper):
@@ -27,6 +49,8 @@ class Pixels(gym.Wrapper):
         return self._observe(), *outcome
 
     def _observe(self) -> np.ndarray:
+        from PIL import Image
+
         grey = Image.fromarray(rendered_frame(self.env)).convert("L")
         frame = grey.resize(self._frames.shape[1:], Image.Resampling.BOX)
         self._frames = np.concatenate([self._frames[1:], np.asarray(frame)[None]])
