@@ -104,6 +104,13 @@ def test_l2_and_value_clipping_under_rmsprop():
     assert_array_equal(bias, [[[3, 3]]])
 
 
+def test_l2_is_part_of_iqls_critic_loss():
+    learner, batch = learner_for("iql", l2=1000), random_batches(1, continuous=False)
+    kernels = [x for name, x in learner.values("critics/").items() if "kernel" in name]
+    penalty = 1000 * sum(np.square(kernel).sum() for kernel in kernels) / 2
+    assert learner.learn(batch)["loss"] == pytest.approx(penalty, rel=1e-3)
+
+
 @pytest.mark.parametrize(("agent", "group"), [("ensemble_dqn", "q"), ("td3", "critics")])
 def test_members_start_with_different_weights(agent, group):
     kernels = [v for name, v in learner_for(agent).values(f"{group}/").items() if "kernel" in name]

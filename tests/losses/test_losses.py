@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from tfrl.backend import tf
-from tfrl.losses import policies, returns, values
+from tfrl.losses import policies, values
 
 ATOMS = np.linspace(-5, 5, 11, dtype=np.float32)
 
@@ -22,7 +22,7 @@ def with_gradient(function):
 
 
 def loss_of(head):
-    return with_gradient(lambda x, *outcome: head.loss(x, returns.Outcome(*outcome)))
+    return with_gradient(lambda x, *outcome: head.loss(x, values.Outcome(*outcome)))
 
 
 def test_huber(compiled):
@@ -35,7 +35,7 @@ def test_the_categorical_projection(compiled):
     spread = np.random.default_rng(0).dirichlet(np.ones(11))
     cases = [(0, 1), (1, 0), (100, 0.9), (-100, 0.9), (0.25, 0)]
     shifted = [reward + discount * ATOMS for reward, discount in cases]
-    projected = compiled(lambda v, p: returns.project(v, p, ATOMS), shifted, [spread] * 5)
+    projected = compiled(lambda v, p: values.project(v, p, ATOMS), shifted, [spread] * 5)
     at = np.eye(11)
     assert_allclose(
         projected, [spread, at[6], at[10], at[0], 0.75 * at[5] + 0.25 * at[6]], atol=1e-6
@@ -44,7 +44,7 @@ def test_the_categorical_projection(compiled):
 
 
 def test_the_categorical_loss_is_the_kl_from_the_projected_target(compiled):
-    loss = loss_of(returns.Categorical(0, 1, atoms=2))
+    loss = loss_of(values.Categorical(0, 1, atoms=2))
     value, gradient = compiled(loss, [[[0, 0]]], [0.25], [0], [[[3, -1]]])
     assert_allclose(value, [[stats.entropy([0.75, 0.25], [0.5, 0.5])]], rtol=1e-5)
     assert_allclose(gradient, [[[-0.25, 0.25]]], rtol=1e-5)
@@ -52,21 +52,21 @@ def test_the_categorical_loss_is_the_kl_from_the_projected_target(compiled):
 
 def test_the_quantile_loss(compiled):
     # At levels 0.25 and 0.75, the errors are 0.5 and 3 for the first, -0.5 and 2 for the second.
-    loss, gradient = compiled(with_gradient(returns.quantile_huber), [0, 1], [0.5, 3])
+    loss, gradient = compiled(with_gradient(values.quantile_huber), [0, 1], [0.5, 3])
     assert_allclose(loss, (0.25 * (0.125 + 2.5) + 0.25 * 0.125 + 0.75 * 1.5) / 2)
     assert_allclose(gradient, [-0.25 * 1.5 / 2, (0.25 * 0.5 - 0.75) / 2])
 
 
 @pytest.mark.parametrize(("beta", "weight"), [(0, 1), (0.5, 2), (1, 4)])
 def test_the_gaussian_likelihood_and_its_reweighting(compiled, beta, weight):
-    head = returns.Gaussian(fixed_std=2.0, min_std=0.1, beta=beta)
+    head = values.Gaussian(fixed_std=2.0, min_std=0.1, beta=beta)
     loss, gradient = compiled(loss_of(head), [[[1]]], [2], [0.5], [[[4]]])
     assert_allclose(loss, [[-weight * stats.norm(1, 2).logpdf(4)]], rtol=1e-6)
     assert_allclose(gradient, [[[-weight * 3 / 4]]], rtol=1e-6)
 
 
 def test_the_learned_noise_has_a_floor_and_never_overflows(compiled):
-    std = compiled(returns.Gaussian(None, 0.1, 0).std, [[0, -1000], [0, 0], [0, 1000]])
+    std = compiled(values.Gaussian(None, 0.1, 0).std, [[0, -1000], [0, 0], [0, 1000]])
     assert_allclose(std, [0.1, 0.1 + math.log(2), 1000.1], rtol=1e-6)
 
 

@@ -11,7 +11,7 @@ from tfrl.agents.model import Model
 from tfrl.agents.policy import PolicyGraph
 from tfrl.agents.spec import AgentSpec
 from tfrl.algorithms.declaration import Acted
-from tfrl.algorithms.learner import Calibrated
+from tfrl.algorithms.learner import REFERENCE_STD
 from tfrl.backend.devices import Device
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
@@ -112,7 +112,7 @@ class LearningAgent:
         if len(actions):
             self.buffer.add(observations, actions, step, streams, extras)
             self.moments.add(observations)
-            if self.buffer.futures:  # Most of the goals that learning meets were achieved ones.
+            if self.buffer.later_steps:  # Most of the goals that learning meets were achieved ones.
                 self.moments.add(observations | {DESIRED: observations[ACHIEVED]})
             self.schedule.steps += len(actions)
 
@@ -143,8 +143,8 @@ class LearningAgent:
                 raise Diverged(self.steps, f"the {name} weights are no longer finite")
         if self.policy.calibration.moment != [self.steps, self.updates]:
             self.policy.calibration.clear()
-        if isinstance(self.model.learner, Calibrated) and len(self.buffer):
-            self.model.learner.calibrate(self._recent_spreads)
+        if (reference := self.model.variables.get(REFERENCE_STD)) is not None and len(self.buffer):
+            self.model.assign({REFERENCE_STD: self._recent_spreads(reference.shape[0])["q_std"]})
 
     def state(self) -> dict[str, Any]:
         self.prepare_policy()

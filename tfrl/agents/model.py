@@ -15,8 +15,8 @@ from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
 from tfrl.experience.carried import carried_fields
 from tfrl.networks.encoder import Encoder
+from tfrl.networks.models import named_variables
 from tfrl.networks.torsos import TorsoSpec
-from tfrl.networks.variables import named_variables
 
 
 class Model:

@@ -1,4 +1,4 @@
-"""Every algorithm. Each is one folder here, and one line below.
+"""Every algorithm. Each is one folder or file here, and one line below.
 
 Importing this package does not import TensorFlow, so `--help` and a mistyped flag answer at once.
 """

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 from tfrl.algorithms.declaration import Acted
 from tfrl.backend import tf
-from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
@@ -17,6 +16,8 @@ from tfrl.networks.torsos import TorsoSpec
 from tfrl.spaces.actions import Actions
 
 Tensors = dict[str, tf.Tensor]
+# A training variable of this name is filled with the chosen action's `q_std` in recent states.
+REFERENCE_STD = "reference_std"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,11 +91,3 @@ class Learner(Protocol):
 
         A recurrent policy adds its next `memory`.
         """
-
-
-@runtime_checkable
-class Calibrated(Protocol):
-    """A learner whose outputs are relative to recent experience."""
-
-    def calibrate(self, uncertainty: Callable[[int], Arrays]) -> None:
-        """`uncertainty(n)` gives the chosen action's spreads in `n` recent states."""

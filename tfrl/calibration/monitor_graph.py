@@ -18,7 +18,7 @@ from tfrl.calibration.monitor import EVIDENCE, Transitions
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import generator
-from tfrl.networks.variables import named_variables
+from tfrl.networks.models import named_variables
 from tfrl.spaces.interface import Interface
 
 _BATCH, _UPDATES_PER_CALL, _MOST_UPDATES, _MOST_EPOCHS = 128, 100, 8_000, 100

@@ -61,7 +61,7 @@ class Buffer:
         self.store = Store(storage.capacity, streams, self._leaves, fields, sampler.batches.history)
         self.logged: Store | None = None  # A dataset's rows, which never age out.
         self.rewards = Rewards(sampler.rewards, streams)
-        self.futures = hindsight.Futures(self.store, streams) if storage.hindsight else None
+        self.later_steps = hindsight.LaterSteps(self.store, streams) if storage.hindsight else None
         self.goals: Goals | None = None  # Whoever opens the environment sets this, for hindsight.
         alpha = storage.priority_alpha
         self.priorities = None if alpha is None else Priorities(storage.capacity, alpha)
@@ -96,15 +96,15 @@ class Buffer:
                 rows[name] = make(self.rng, len(actions))
         if STREAM in self.store.columns:
             rows[STREAM] = streams
-        if self.futures:
+        if self.later_steps:
             rows[hindsight.PAID] = step.rewards
         self.rewards.observe(step.rewards, step.terminated, streams)
         # After a lost life the policy goes on remembering, so only an episode's end unlinks rows.
         slots = self.store.add(rows, step.ended, streams)
         if self.priorities:
             self.priorities.add(slots)
-        if self.futures and self.goals:
-            self.futures.add(slots, streams[len(streams) - len(slots) :])
+        if self.later_steps and self.goals:
+            self.later_steps.add(slots, streams[len(streams) - len(slots) :])
             if self.store.added == len(actions):  # The first real success may be far off.
                 reached = step.next_observations[ACHIEVED]
                 self.rewards.note(self.goals.reward(reached, reached))
@@ -158,7 +158,7 @@ class Buffer:
     def restore(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
         self.store.restore(state["store"])
-        if self.futures:
-            self.futures.rebuild()
+        if self.later_steps:
+            self.later_steps.rebuild()
         if self.priorities:
             self.priorities.restore(state["priorities"])

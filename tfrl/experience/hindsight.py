@@ -18,12 +18,12 @@ _PLACE = {
     "start": Field((), np.int64),
 }
 # The highest reward so far of a step that did not terminate. In a column, it resumes with the rest.
-RECORD = "record_reward"
+_BEST_REWARD = "record_reward"
 PAID = "paid_reward"  # Before any clipping, to compare with compute_reward's.
-FIELDS = _PLACE | {RECORD: Field((), np.float64), PAID: Field((), np.float64)}
+FIELDS = _PLACE | {_BEST_REWARD: Field((), np.float64), PAID: Field((), np.float64)}
 
 
-class Futures:
+class LaterSteps:
     """Finds a later step of a row's episode without walking there. The store holds all it needs."""
 
     def __init__(self, store: Store, streams: int) -> None:
@@ -31,7 +31,7 @@ class Futures:
         self._steps = np.zeros(streams, np.int64)
         # By stream and position: the slot there, and for a first step its episode's last position.
         self._slots, self._ends = np.zeros((2, streams, store.capacity), np.int64)
-        self._record = -np.inf
+        self._best_reward = -np.inf
 
     def add(self, slots: np.ndarray, streams: np.ndarray) -> None:
         store, positions = self._store, self._steps[streams]
@@ -39,12 +39,14 @@ class Futures:
         store.columns["position"][slots] = positions
         store.columns["start"][slots] = np.where(goes_on, store.take("start", previous), positions)
         rewards = store.take(PAID, slots)[store.take("discount", slots) > 0]
-        store.columns[RECORD][slots] = self._record = rewards.max(initial=self._record)
+        store.columns[_BEST_REWARD][slots] = self._best_reward = rewards.max(
+            initial=self._best_reward
+        )
         self._index(slots)
 
     def rebuild(self) -> None:
         self._index(np.argsort(self._store.numbers(np.arange(len(self._store)))))
-        self._record = _record(self._store)
+        self._best_reward = _best_reward(self._store)
 
     def draw(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Uniform from each row itself to its episode's newest row."""
@@ -62,7 +64,7 @@ class Futures:
         self._ends[streams, starts % store.capacity] = positions
 
 
-class Relabelled:
+class HindsightView:
     """A view in which each anchor, and every step that is read for it, has a goal of its own.
 
     Only what the goal decides is worked out again. So a crash still costs, and still ends.
@@ -110,10 +112,10 @@ class Relabelled:
         if goals.is_reached:
             terminated &= goals.is_reached(achieved, old) == 0
             terminated |= goals.is_reached(achieved, new) != 0
-        elif (record := _record(store)) <= 0:
+        elif (best := _best_reward(store)) <= 0:
             # Where no step pays, a reward that no episode has outlived is taken to be the goal's.
             # A wrong guess is only hopeful, and lasts until a real step earns that reward.
-            terminated = (terminated & (stored <= record)) | (reward > record)
+            terminated = (terminated & (stored <= best)) | (reward > best)
         reward = self._rewards.clipped(reward) * self._rewards.scale
         return reward.reshape(slots.shape), self._gamma * ~terminated.reshape(slots.shape)
 
@@ -125,5 +127,5 @@ class Relabelled:
         return np.where(is_relabelled, new.astype(desired.dtype), desired)
 
 
-def _record(store: Store) -> float:
-    return float(store.columns[RECORD][(store.added - 1) % store.capacity])
+def _best_reward(store: Store) -> float:
+    return float(store.columns[_BEST_REWARD][(store.added - 1) % store.capacity])

@@ -19,7 +19,7 @@ from tfrl.config.fields import (
 from tfrl.envs.settings import LOCAL
 from tfrl.experience.buffer import Buffer
 from tfrl.experience.carried import MEMORY
-from tfrl.experience.hindsight import Relabelled
+from tfrl.experience.hindsight import HindsightView
 from tfrl.experience.sampler import Batches, Pace, Storage
 from tfrl.experience.settings import RECURRENT, BatchSettings, DatasetSettings, RewardSettings
 from tfrl.experience.transitions import StoredView, View, n_step_transitions, sequences_around
@@ -109,9 +109,11 @@ class Replay:
         else:
             slots, weights = buffer.priorities.sample(rng, shape, self._beta(step))
         view: View = StoredView(store, buffer.rewards.scale)
-        if buffer.futures and buffer.goals:
-            later = buffer.futures.draw(slots, rng)
-            view = Relabelled(store, buffer.rewards, buffer.goals, self.rewards.gamma, later, rng)
+        if buffer.later_steps and buffer.goals:
+            later = buffer.later_steps.draw(slots, rng)
+            view = HindsightView(
+                store, buffer.rewards, buffer.goals, self.rewards.gamma, later, rng
+            )
         batches = self.batches_at(buffer, view, slots)
         if weights is not None:
             each_row = weights.repeat(batches["reward"].shape[1] // shape[1], axis=1)

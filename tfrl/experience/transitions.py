@@ -1,28 +1,19 @@
 """Makes n-step transitions and sequences from the store's single steps."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY
+from tfrl.experience.hindsight import HindsightView
 from tfrl.experience.sampler import Batches
 from tfrl.experience.store import Store
 
 
-class View(Protocol):
+class StoredView(NamedTuple):
     """Stored steps as a loss is to see them."""
 
-    @property
-    def store(self) -> Store: ...
-
-    def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays: ...
-
-    def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's scaled reward, and its discount."""
-
-
-class StoredView(NamedTuple):
     store: Store
     reward_scale: float
 
@@ -30,8 +21,12 @@ class StoredView(NamedTuple):
         return self.store.observations(slots, side)
 
     def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's scaled reward, and its discount."""
         rewards = self.store.take("reward", slots) * self.reward_scale
         return rewards, self.store.take("discount", slots)
+
+
+View = StoredView | HindsightView
 
 
 def n_step_transitions(view: View, slots: np.ndarray, n: int) -> Batches:

@@ -1,6 +1,14 @@
-"""Targets and losses for values. Leading axes are free, and no function sees a done flag."""
+"""Targets and losses for values. Leading axes are free, and no function sees a done flag.
 
-from tfrl.backend import tf
+Each class here models an action's return with the last axis of a Q-network's output. It has the
+`size` of that axis, a `mean` and a `loss`. `parameters` are `[members, batch, size]`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.backend import distributions, tf
 
 
 def td_target(reward: tf.Tensor, discount: tf.Tensor, next_value: tf.Tensor) -> tf.Tensor:
@@ -30,3 +38,108 @@ def l2_penalty(variables: list[tf.Variable]) -> tf.Tensor:
 def kernels(variables: list[tf.Variable]) -> list[tf.Variable]:
     """What a penalty applies to, which is not biases or norms."""
     return [variable for variable in variables if variable.name.endswith("kernel:0")]
+
+
+class Outcome(NamedTuple):
+    """What followed each action."""
+
+    reward: tf.Tensor  # [batch]
+    discount: tf.Tensor  # [batch]
+    next_parameters: tf.Tensor
+
+
+class Scalar:
+    size = 1
+
+    def __init__(self, loss: str) -> None:
+        self._loss = huber if loss == "huber" else squared
+
+    def mean(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.squeeze(parameters, -1)
+
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
+        return self._loss(target - self.mean(parameters))
+
+
+class Categorical:
+    """Logits over fixed atoms."""
+
+    def __init__(self, low: float, high: float, atoms: int) -> None:
+        self.size = atoms
+        self._atoms = low + (high - low) * np.linspace(0, 1, atoms, dtype=np.float32)
+
+    def mean(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.softmax(parameters) * self._atoms, axis=-1)
+
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        shifted = td_target(outcome.reward[:, None], outcome.discount[:, None], self._atoms)
+        target = project(shifted, tf.nn.softmax(outcome.next_parameters), self._atoms)
+        # Subtracting the target's entropy keeps the gradient, and makes the priority a KL.
+        entropy = -tf.reduce_sum(target * tf.math.log(target + 1e-12), axis=-1)
+        return cross_entropy(parameters, target) - tf.stop_gradient(entropy)
+
+
+class Quantile:
+    def __init__(self, quantiles: int) -> None:
+        self.size = quantiles
+
+    def mean(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(parameters, axis=-1)
+
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        reward, discount, following = outcome
+        targets = td_target(reward[:, None], discount[:, None], following)
+        return quantile_huber(parameters, targets)
+
+
+class Gaussian:
+    """A mean, and the noise of the one-step target around it: not the spread of returns."""
+
+    def __init__(self, fixed_std: float | None, min_std: float, beta: float) -> None:
+        self.size = 2 if fixed_std is None else 1
+        self._fixed_std, self._min_std, self._beta = fixed_std, min_std, beta
+
+    def mean(self, parameters: tf.Tensor) -> tf.Tensor:
+        return parameters[..., 0]
+
+    def std(self, parameters: tf.Tensor) -> tf.Tensor:
+        if self._fixed_std is not None:
+            return tf.zeros_like(self.mean(parameters)) + self._fixed_std
+        raw = parameters[..., 1]
+        # Softplus, spelt out because TensorFlow Lite's expansion of it overflows.
+        return self._min_std + tf.nn.relu(raw) + tf.math.log(1 + tf.exp(-tf.abs(raw)))
+
+    def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
+        return gaussian_nll(self.mean(parameters), self.std(parameters), target, self._beta)
+
+
+Returns = Scalar | Categorical | Quantile | Gaussian
+
+
+def project(values: tf.Tensor, probabilities: tf.Tensor, atoms: tf.Tensor) -> tf.Tensor:
+    """Shares each value's mass between its two nearest atoms (Bellemare et al. 2017, eq. 7)."""
+    last = atoms.shape[0] - 1
+    position = (values - atoms[0]) * (last / (atoms[last] - atoms[0]))
+    position = tf.clip_by_value(position, 0.0, last)
+    distance = tf.abs(position[..., None] - tf.range(last + 1.0))  # [..., values, atoms]
+    return tf.reduce_sum(tf.nn.relu(1 - distance) * probabilities[..., None], axis=-2)
+
+
+def cross_entropy(logits: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.stop_gradient(target) * tf.nn.log_softmax(logits), axis=-1)
+
+
+def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Summed over quantiles and averaged over targets (Dabney et al. 2018, algorithm 1)."""
+    count = quantiles.shape[-1]
+    levels = (tf.range(count, dtype=tf.float32) + 0.5) / count
+    error = targets[..., :, None] - quantiles[..., None, :]  # [..., targets, quantiles]
+    weight = tf.where(error < 0, 1 - levels, levels)
+    return tf.reduce_sum(weight * huber(error), axis=[-2, -1]) / targets.shape[-1]
+
+
+def gaussian_nll(mean: tf.Tensor, std: tf.Tensor, target: tf.Tensor, beta: float) -> tf.Tensor:
+    """With `beta` above 0, large errors are no longer muted by a large `std` (Seitzer 2022)."""
+    return -distributions().Normal(mean, std).log_prob(target) * tf.stop_gradient(std ** (2 * beta))

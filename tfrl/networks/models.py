@@ -1,12 +1,15 @@
-"""Whole networks: a torso, and the dense layers that every one of them ends in."""
+"""Whole networks: a torso and the dense layers after it, and the names of their variables."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tfrl.backend import keras, tf
+from tfrl.backend.bundles import Part
+from tfrl.common.errors import UsageError
 from tfrl.networks import layers
 from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed, branch
@@ -157,3 +160,32 @@ class Critics(keras.Model):
         state = self.before_action(self.torso(x, training=training), training=training)
         joined = tf.concat([state, for_members(action[None], state.shape[0])], axis=-1)
         return tf.squeeze(self.after_action(joined), -1)
+
+
+def named_variables(tree: Any) -> dict[str, tf.Variable]:
+    """Of a layer, or of any dicts and lists of layers and variables.
+
+    A name is a path of keys and public attributes, such as `actor/mlp/hidden/0/kernel`. Checkpoints
+    and exports store variables by it, so renaming such an attribute changes the stored format.
+    """
+    if isinstance(tree, keras.layers.Layer):
+        tree = {name: value for name, value in vars(tree).items() if not name.startswith("_")}
+    elif isinstance(tree, list):
+        tree = dict(enumerate(tree))
+    named: dict[str, tf.Variable] = {}
+    for key, value in tree.items() if isinstance(tree, Mapping) else ():
+        if isinstance(value, tf.Variable | Part):
+            named[str(key)] = value
+        named |= {f"{key}/{name}": inner for name, inner in named_variables(value).items()}
+    return named
+
+
+def as_target(target: keras.Model, online: keras.Model) -> keras.Model:
+    """Makes `target` an exact copy, however a user's torso seeds itself."""
+    if {weight.ref() for weight in target.weights} & {weight.ref() for weight in online.weights}:
+        raise UsageError(
+            "The torso function returned the same weights twice. It must build a new model at "
+            "each call, because target networks need their own."
+        )
+    target.set_weights(online.get_weights())
+    return target

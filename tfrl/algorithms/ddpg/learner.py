@@ -5,9 +5,8 @@ from tfrl.algorithms.shared.critic import Critic
 from tfrl.algorithms.shared.optimization import actor_optimizer, every, move_targets
 from tfrl.backend import tf
 from tfrl.networks.encoder import Observed
-from tfrl.networks.models import Actor
+from tfrl.networks.models import Actor, as_target
 from tfrl.networks.seeds import Seed
-from tfrl.networks.variables import as_target
 
 
 class DdpgLearner:
@@ -20,7 +19,14 @@ class DdpgLearner:
             blueprint = setup.blueprint("actor", shared.network, batch_norm=settings.batch_norm)
             return Actor(blueprint, setup.action_size)
 
-        self.critic = Critic(shared, setup, settings.batch_norm)
+        self.critic = Critic(
+            shared.network,
+            shared.optimizer,
+            setup,
+            shared.critics,
+            shared.action_layer,
+            settings.batch_norm,
+        )
         self.actor = build_actor()
         self.target_actor = as_target(build_actor(), self.actor)
         self._optimizer = actor_optimizer(shared, setup, self.actor)

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from tfrl.algorithms.declaration import Algorithm
 from tfrl.algorithms.shared import defaults
-from tfrl.algorithms.shared.settings import OptimizerSettings, TargetSettings
+from tfrl.algorithms.shared.settings import ImitationSettings, TargetSettings
 from tfrl.config.fields import POSITIVE, Limits, group, setting
 from tfrl.experience.replay import Logged
-from tfrl.networks.settings import NetworkSettings
 from tfrl.spaces.action_spaces import Abilities
 
 
@@ -18,8 +17,7 @@ class IqlSettings:
 
     expectile: float = setting(0.8, "A state's value is the mean of its logged actions' at 0.5, and nears their best towards 1.", Limits("from 0.5 to below 1", lambda x: 0.5 <= x < 1))
     selectivity: float = setting(3.0, "A logged action is copied with the weight exp(this times its advantage, in standard deviations).", POSITIVE)
-    network: NetworkSettings = group(NetworkSettings)
-    optimizer: OptimizerSettings = group(OptimizerSettings)
+    imitation: ImitationSettings = group(ImitationSettings)
     targets: TargetSettings = group(TargetSettings)
 # fmt: on
 

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
+from tfrl.algorithms.learner import REFERENCE_STD, Batch, Setup, Tensors, Update
 from tfrl.algorithms.q_learning.policy import QPolicy
 from tfrl.algorithms.q_learning.q_function import QFunction
 from tfrl.algorithms.q_learning.settings import BayesianSettings, QSettings
 from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
 from tfrl.backend import distributions, tf
 from tfrl.config.fields import AUTO
-from tfrl.losses.returns import Gaussian, Outcome
-from tfrl.losses.values import l2_penalty, td_target
+from tfrl.losses.values import Gaussian, Outcome, l2_penalty, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import NoisyDense, VariationalDense
 from tfrl.networks.seeds import Seed
@@ -23,13 +22,13 @@ class QLearner:
         self._settings = settings
         self.q = q = QFunction(settings, setup)
         policy = QPolicy(settings, setup, q)
-        self.act, self.predict, self.calibrate = policy.act, policy.predict, policy.calibrate
+        self.act, self.predict = policy.act, policy.predict
         members = settings.ensemble.members
         self._optimizer = Optimizer(settings.optimizer, setup, q.online, members=members)
         self.weights, self.memory_width = q.models, settings.memory.width
         self.training_state = {
             "optimizer": self._optimizer.state,
-            "reference_std": policy.reference_std,
+            REFERENCE_STD: policy.reference_std,
         }
         self._noisy = [x for x in q.online.submodules if isinstance(x, NoisyDense)]
         self._variational = [x for x in q.online.submodules if isinstance(x, VariationalDense)]

@@ -1,16 +1,13 @@
 """How a Q agent acts: while it trains, and in its export."""
 
-from collections.abc import Callable
-
 from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.q_learning.q_function import QFunction
 from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.backend import tf
-from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed
 from tfrl.experience.carried import MEMORY
-from tfrl.losses.returns import Gaussian
+from tfrl.losses.values import Gaussian
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
@@ -56,10 +53,6 @@ class QPolicy:
         if self._settings.memory.width:
             outputs[MEMORY] = self._next_memory(observation)
         return outputs
-
-    def calibrate(self, measure: Callable[[int], Arrays]) -> None:
-        if self.reference_std is not None:
-            self.reference_std.assign(measure(_REFERENCE_STATES)["q_std"])
 
     def _next_memory(self, observation: Observed) -> tf.Tensor | None:
         torso = self._q.online.torso

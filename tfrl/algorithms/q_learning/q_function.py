@@ -10,12 +10,11 @@ from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.backend import distributions, tf
 from tfrl.config.fields import AUTO
 from tfrl.experience.rewards import SCALED_RETURN_BOUND
-from tfrl.losses.returns import Categorical, Gaussian, Quantile, Returns, Scalar
+from tfrl.losses.values import Categorical, Gaussian, Quantile, Returns, Scalar
 from tfrl.networks import layers
 from tfrl.networks.encoder import Observed
-from tfrl.networks.models import QNetwork
+from tfrl.networks.models import QNetwork, as_target
 from tfrl.networks.seeds import Seed
-from tfrl.networks.variables import as_target
 
 Head = Callable[[Seed | None], tf.Tensor]  # Gives [members, batch, actions, parameters].
 # What `auto` stands for, where the largest return is SCALED_RETURN_BOUND.

@@ -21,7 +21,9 @@ class SacLearner:
 
     def __init__(self, settings: SacSettings, setup: Setup) -> None:
         self._settings, self._setup, shared = settings, setup, settings.actor_critic
-        self.critic = Critic(shared, setup)
+        self.critic = Critic(
+            shared.network, shared.optimizer, setup, shared.critics, shared.action_layer
+        )
         self.actor = Actor(setup.blueprint("actor", shared.network), 2 * setup.action_size)
         initial = _SCALED_TEMPERATURE if settings.temperature == AUTO else settings.temperature
         self.log_temperature = tf.Variable(math.log(float(initial)))

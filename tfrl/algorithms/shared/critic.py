@@ -1,28 +1,33 @@
-"""The critics of DDPG, TD3 and SAC, which differ only in the next value that they are given."""
+"""The critics of DDPG, TD3, SAC and IQL, which differ only in the next value that they get."""
 
 from tfrl.algorithms.learner import Batch, Setup, Update
 from tfrl.algorithms.shared.optimization import Optimizer, value_metrics
-from tfrl.algorithms.shared.settings import ActorCriticSettings
+from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend import tf
 from tfrl.losses.values import l2_penalty, squared, td_target
 from tfrl.networks.encoder import Observed
-from tfrl.networks.models import Critics
-from tfrl.networks.variables import as_target
+from tfrl.networks.models import Critics, as_target
+from tfrl.networks.settings import NetworkSettings
 
 
 class Critic:
     def __init__(
-        self, settings: ActorCriticSettings, setup: Setup, batch_norm: bool = False
+        self,
+        network: NetworkSettings,
+        optimizer: OptimizerSettings,
+        setup: Setup,
+        members: int = 2,
+        action_layer: int = 1,
+        batch_norm: bool = False,
     ) -> None:
         def build() -> Critics:
-            options = dict(members=settings.critics, batch_norm=batch_norm)
-            blueprint = setup.blueprint("critics", settings.network, **options)
-            return Critics(blueprint, setup.action_size, settings.action_layer)
+            blueprint = setup.blueprint("critics", network, members=members, batch_norm=batch_norm)
+            return Critics(blueprint, setup.action_size, action_layer)
 
-        self._l2 = settings.optimizer.l2
+        self._l2 = optimizer.l2
         self.online = build()
         self.target = as_target(build(), self.online)
-        self.optimizer = Optimizer(settings.optimizer, setup, self.online, members=settings.critics)
+        self.optimizer = Optimizer(optimizer, setup, self.online, members=members)
         self.weights = {"critics": self.online, "target_critics": self.target}
 
     def target_value(self, observation: Observed, action: tf.Tensor) -> tf.Tensor:

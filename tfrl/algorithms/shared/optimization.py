@@ -9,7 +9,7 @@ from tfrl.backend import keras, tf
 from tfrl.backend.bundles import Bundles
 from tfrl.backend.optimizers import OneKernelAdam, slots
 from tfrl.losses.values import kernels
-from tfrl.networks.variables import named_variables
+from tfrl.networks.models import named_variables
 
 
 class Optimizer:

@@ -5,15 +5,14 @@ import math
 import numpy as np
 
 from tfrl.algorithms.declaration import Acted
-from tfrl.algorithms.learner import Setup, Tensors
+from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.shared.optimization import Optimizer
-from tfrl.algorithms.shared.settings import OptimizerSettings
+from tfrl.algorithms.shared.settings import ImitationSettings
 from tfrl.backend import tf
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
 from tfrl.networks.models import Actor
 from tfrl.networks.seeds import Seed
-from tfrl.networks.settings import NetworkSettings
 from tfrl.spaces.actions import Actions
 
 
@@ -81,20 +80,23 @@ class ActionDistribution:
 
 
 class Imitator:
-    """A policy that learns to take logged actions, each with a weight."""
+    """A learner whose policy takes the batch's actions, each with its weight."""
 
-    def __init__(
-        self, network: NetworkSettings, optimizer: OptimizerSettings, setup: Setup
-    ) -> None:
+    acting_weights = ("actor",)
+
+    def __init__(self, settings: ImitationSettings, setup: Setup) -> None:
         self._actions = setup.actions
-        self.actor = Actor(setup.blueprint("actor", network), setup.action_size)
-        self.optimizer = Optimizer(optimizer, setup, self.actor)
+        self.actor = Actor(setup.blueprint("actor", settings.network), setup.action_size)
+        self._optimizer = Optimizer(settings.optimizer, setup, self.actor)
+        self.weights = {"actor": self.actor}
+        self.training_state = {"actor_optimizer": self._optimizer.state}
 
-    def update(self, observation: Observed, action: tf.Tensor, weight: tf.Tensor) -> Tensors:
+    def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         with tf.GradientTape() as tape:
-            log_probability = self._distribution(observation, training=True).log_probability(action)
-            loss = -tf.reduce_mean(weight * log_probability)
-        return {"loss": loss, "gradient_norm": self.optimizer.step(tape, loss)}
+            distribution = self._distribution(batch.observation, training=True)
+            loss = -tf.reduce_mean(batch.weight * distribution.log_probability(batch.action))
+        metrics = {"loss": loss, "gradient_norm": self._optimizer.step(tape, loss)}
+        return Update(metrics, tf.zeros_like(batch.reward))
 
     def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         return Acted(self._distribution(observation).mode())

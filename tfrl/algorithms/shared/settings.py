@@ -61,6 +61,12 @@ class TargetSettings:
 
 
 @dataclass(frozen=True)
+class ImitationSettings:
+    network: NetworkSettings = group(NetworkSettings)
+    optimizer: OptimizerSettings = group(OptimizerSettings)
+
+
+@dataclass(frozen=True)
 class ActorCriticSettings:
     """Actor and critics"""
 
