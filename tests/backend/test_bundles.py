@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfrl.backend import keras, tf
-from tfrl.backend.bundles import Bundles
-from tfrl.backend.optimizers import slots
+from tfrl.backend.optimizers import Bundles, slots
 
 SHAPES = {"kernel": (2, 3, 4), "shared": (5,), "large": (2, 100, 100), "bias": (2, 1, 4), "one": ()}
 MEMBERS = {name: 2 if len(shape) == 3 else 1 for name, shape in SHAPES.items()}

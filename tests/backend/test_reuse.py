@@ -9,7 +9,7 @@ from helpers import CHOICE, TORQUE, VECTOR, long
 from tensorflow.python.eager import context
 
 import tfrl
-from tfrl.backend import calls, reuse
+from tfrl.backend import calls
 
 SMALL = dict(hidden_sizes=(4,), batch_size=4, warmup_steps=0, replay_capacity=20)
 
@@ -36,9 +36,9 @@ def weights(agent):
 @pytest.mark.parametrize("name", ["dqn", long("sac"), long("rainbow")])
 def test_agents_with_other_seeds_share_code_and_keep_their_own_weights(name):
     first = used_agent(name, seed=1)
-    compiled, before = len(reuse._first_with_graph), weights(first)
+    compiled, before = len(calls._first_with_graph), weights(first)
     second = used_agent(name, seed=2)
-    assert len(reuse._first_with_graph) == compiled
+    assert len(calls._first_with_graph) == compiled
     assert weights(first) == before != weights(second)
 
 
@@ -47,7 +47,7 @@ def test_borrowed_code_gives_the_bits_of_an_agents_own(monkeypatch):
     used_agent("noisy_dqn", seed=1)
     gc.collect()  # The code outlives the agent for which it was traced.
     borrowing = weights(used_agent("noisy_dqn", seed=2))
-    monkeypatch.setattr(reuse, "_first_with_graph", {})
+    monkeypatch.setattr(calls, "_first_with_graph", {})
     assert weights(used_agent("noisy_dqn", seed=2)) == borrowing
 
 
@@ -79,12 +79,12 @@ def test_different_graphs_never_share():
         *(reading(tf.Variable([1.0])), reading(tf.Variable([1.0, 2.0]))),
         *(writing(counter, 1.0), writing(counter, 10.0)),
     ]
-    x, y, before = tf.constant([1.0, 2.0]), tf.constant([5.0, 3.0]), len(reuse._first_with_graph)
+    x, y, before = tf.constant([1.0, 2.0]), tf.constant([5.0, 3.0]), len(calls._first_with_graph)
     for function in functions:
         call = calls.compiled(function, [tf.TensorSpec([2])] * 2, "xla")
         np.testing.assert_array_equal(call(x, y), function(x, y))
     assert counter.numpy() == 22
-    assert len(reuse._first_with_graph) == before + len(functions)
+    assert len(calls._first_with_graph) == before + len(functions)
 
 
 @pytest.mark.slow

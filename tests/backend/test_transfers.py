@@ -13,7 +13,6 @@ from tensorflow.python.framework import constant_op, ops
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import tfrl
-from tfrl.backend import packing
 from tfrl.backend.calls import Signature
 from tfrl.backend.devices import Device
 
@@ -36,7 +35,6 @@ def test_a_cycle_makes_one_copy_each_way(gpu, monkeypatch, agent, overlap):
         by_cycle.append((copies.pop("in", 0), copies.pop("out", 0)))
 
     count(constant_op, "convert_to_eager_tensor", "in")
-    count(packing, "EagerTensor", "in")
     count(ops._EagerTensorBase, "_numpy", "out")
     tiny_fit(
         agent,

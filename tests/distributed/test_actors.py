@@ -16,7 +16,7 @@ from helpers import (
 from numpy.testing import assert_allclose
 
 from tfrl.common import arrays
-from tfrl.distributed.actor import Actor
+from tfrl.distributed.actors import Actor
 from tfrl.training.resolve import plan_run
 from tfrl.training.startup import start_agent
 

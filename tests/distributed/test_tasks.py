@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from tfrl.distributed.tasks import Share, Tasks, share_out
+from tfrl.distributed.cluster import Share, Tasks, share_out
 
 
 @pytest.mark.parametrize(

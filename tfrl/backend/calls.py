@@ -1,9 +1,10 @@
 """Calls traced functions without TensorFlow's matching of arguments to the signature.
 
-That matching takes longer than a small network does, so shapes are the caller's to check.
+So shapes are the caller's to check. Functions with equal graphs share their compiled code.
 """
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from tfrl.backend.devices import Device
 from tfrl.backend.libraries import eager_context, eager_executor, tf
-from tfrl.backend.reuse import shared_code
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
+
+_ONLY_NAMES = ("_class", "_user_specified_name", "shared_name")
+_first_with_graph: dict[bytes, Any] = {}
 
 
 class Signature:
@@ -61,7 +64,7 @@ def compiled(
     traced = tf.function(function, jit_compile=is_xla, autograph=False).get_concrete_function(
         *specs
     )
-    code = shared_code(traced) if is_xla else traced.inference_fn
+    code = _shared_code(traced) if is_xla else traced.inference_fn
     call = _direct(code, traced.captured_inputs)
     return lambda *tensors: call(*tensors)[0]
 
@@ -97,3 +100,41 @@ class Background:
 
     def wait(self) -> None:
         self._executor.wait()
+
+
+def _shared_code(traced: Any) -> Any:
+    """The first function with this graph, which each later one calls on its own variables.
+
+    TensorFlow keeps what XLA compiled until the process ends, and knows a function only by name.
+    """
+    return _first_with_graph.setdefault(_digest(traced.name.decode()), traced.inference_fn)
+
+
+def _digest(function_name: str) -> bytes:
+    """Of a function's graph, with positions in place of names, which hold running numbers."""
+    function = eager_context.context().get_function_def(function_name)
+    arguments, nodes = function.signature.input_arg, function.node_def
+    position = {item.name: index for index, item in enumerate([*arguments, *nodes])}
+
+    def source(reference: str) -> tuple[int, str]:
+        name, _, output = reference.removeprefix("^").partition(":")
+        return position[name], output
+
+    parts: list[Any] = [
+        [(one.type, _attributes(function.arg_attr[i].attr)) for i, one in enumerate(arguments)],
+        [source(function.ret[output.name]) for output in function.signature.output_arg],
+        sorted(map(source, function.control_ret.values())),
+    ]
+    for node in nodes:
+        data = [source(one) for one in node.input if not one.startswith("^")]
+        control = sorted(source(one) for one in node.input if one.startswith("^"))
+        parts.append((node.op, node.device, data, control, _attributes(node.attr)))
+    return hashlib.sha256(repr(parts).encode()).digest()
+
+
+def _attributes(attributes: Any) -> list[tuple[str, Any]]:
+    def content(value: Any) -> Any:
+        functions = [value.func] if value.HasField("func") else value.list.func
+        return [_digest(f.name) for f in functions] or value.SerializeToString(deterministic=True)
+
+    return [(key, content(attributes[key])) for key in sorted(attributes) if key not in _ONLY_NAMES]

@@ -12,13 +12,11 @@ with hosting.importing():
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
     from tensorflow.python.eager import context as eager_context
     from tensorflow.python.eager import executor as eager_executor
-    from tensorflow.python.framework.ops import EagerTensor
     from tensorflow.python.saved_model.loader_impl import SavedModelLoader
     from tensorflow.python.util import _pywrap_util_port as build_flags
 
 __all__ = [
     "CallableOptions",
-    "EagerTensor",
     "SavedModelLoader",
     "build_flags",
     "distributions",

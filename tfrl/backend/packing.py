@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.backend.libraries import EagerTensor, eager_context, tf
+from tfrl.backend.libraries import tf
 
 WORD = tf.uint32
-_ALIGNMENT = 64  # In bytes. TensorFlow copies an array or a slice that is not aligned so.
+_ALIGNMENT = 64  # In bytes. TensorFlow copies a slice that is not aligned so.
 
 
 class _Part(NamedTuple):
@@ -36,18 +36,15 @@ class Packing:
             dtype = np.dtype(_travelling_as(one.dtype).as_numpy_dtype)
             self._parts.append(_Part(end, tuple(one.shape), dtype))
             end += -(-self._parts[-1].nbytes // alignment) * alignment
-        self.spec = tf.TensorSpec([end // 4], WORD)
-        self._nbytes = end
+        self._words = end // 4
+        self.spec = tf.TensorSpec([self._words], WORD)
 
     def to_device(self, flat: list[np.ndarray]) -> tf.Tensor:
         """Takes the arrays in the order of `tf.nest.flatten`."""
-        spare = np.empty(self._nbytes + _ALIGNMENT, np.uint8)
-        offset = -spare.ctypes.data % _ALIGNMENT
-        buffer = spare[offset : offset + self._nbytes]
+        buffer = np.empty(self._words, np.uint32)
         for (start, shape, dtype), array in zip(self._parts, flat, strict=True):
             np.ndarray(shape, dtype, buffer, start)[...] = array
-        # tf.constant would copy the buffer first, which nobody else holds.
-        return EagerTensor(buffer.view(np.uint32), eager_context.context().device_name, None)
+        return tf.constant(buffer)
 
     def unpack(self, words: tf.Tensor, *keys: str) -> Any:
         """The nest inside a graph, or a list of its values under `keys`."""

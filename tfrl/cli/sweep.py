@@ -14,8 +14,7 @@ from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags
 from tfrl.common.errors import UsageError
 from tfrl.common.terminal import command_line, say
-from tfrl.distributed.cluster import connected
-from tfrl.distributed.tasks import Tasks
+from tfrl.distributed.cluster import Tasks, connected
 from tfrl.storage.folder import RunFolder
 from tfrl.sweeping.runner import Interrupted, Runner
 from tfrl.sweeping.strategies import WINNER_CONFIG, WINNER_FOLDER, Grid, Search

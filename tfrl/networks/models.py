@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend import keras, tf
-from tfrl.backend.bundles import Part
+from tfrl.backend.optimizers import Part
 from tfrl.common.errors import UsageError
 from tfrl.networks import layers
 from tfrl.networks.encoder import Observed

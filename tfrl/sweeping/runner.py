@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tfrl.distributed.tasks import Share, Tasks, share_out
+from tfrl.distributed.cluster import Share, Tasks, share_out
 from tfrl.storage.csv_logs import EVALUATIONS, read_table
 from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, Sweep
 from tfrl.sweeping.trial import ask_to_stop, run_trial, withdraw_stop

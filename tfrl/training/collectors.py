@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrl.algorithms.declaration import Acted
 from tfrl.common.arrays import Arrays
-from tfrl.distributed.pool import ActorPool
+from tfrl.distributed.actors import ActorPool
 from tfrl.envs.validation import EnvFault
 from tfrl.envs.vector import Envs, Step, UsersVectorEnvs, between_episodes
 from tfrl.storage.logs import Logs

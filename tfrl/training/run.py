@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tfrl.common.errors import Diverged, RunError, UsageError
 from tfrl.common.terminal import say, silence
 from tfrl.config.files import Layer
+from tfrl.distributed.actors import ActorPool
 from tfrl.distributed.cluster import connected
-from tfrl.distributed.pool import ActorPool
 from tfrl.envs.goals import Goals
 from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.random_play import RandomPlayer

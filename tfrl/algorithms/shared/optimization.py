@@ -6,8 +6,7 @@ from typing import Any
 from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.shared.settings import ActorCriticSettings, OptimizerSettings, TargetSettings
 from tfrl.backend import keras, tf
-from tfrl.backend.bundles import Bundles
-from tfrl.backend.optimizers import OneKernelAdam, slots
+from tfrl.backend.optimizers import Bundles, OneKernelAdam, slots
 from tfrl.losses.values import kernels
 from tfrl.networks.models import named_variables
 
