@@ -41,7 +41,8 @@ def test_an_actor_acts_on_the_learners_weights(agent, env, calm):
     plan, learner = start_agent(plan, None)
     rollout = Actor(list, *plan.actor(1)).collect(learner.model.acting_weights(), 99)
     assert rollout.fault is None
-    observations, actions, _ = zip(*rollout.moves, strict=True)
+    observations, acted, _ = zip(*rollout.moves, strict=True)
+    actions = [one.action for one in acted]
     expected = learner.policy.predict(arrays.concatenate(observations))["action"]
     assert_allclose(plan.interface.actions.to_env(np.concatenate(actions)), expected, atol=1e-5)
 
