@@ -7,9 +7,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, run_command
+from helpers import ROOT, last_checkpoint, run_command
 
 from tfrl.cli.setting_flags import settings_among
+from tfrl.storage import exports
 from tfrl.training import run
 from tfrl.training.resolve import plan_run
 
@@ -35,6 +36,7 @@ def commands(block):
 
 
 def follow(page, skipped=("serve",)):
+    """Returns the names that the page's Python defined."""
     namespace = {"__name__": "example"}
     for language, block in examples(page):
         if file := re.match(r"# (\w+\.py)\n", block):
@@ -47,6 +49,17 @@ def follow(page, skipped=("serve",)):
             for name, flags in commands(block):
                 if name not in skipped and "http" not in flags.get("model", ""):
                     assert not run_command(name, **flags)
+    return namespace
+
+
+def assert_each_training_example_left_a_policy(page):
+    code = "".join(block for _, block in examples(page))
+    runs = [path.parent for path in Path().rglob("summary.json")]
+    started = re.findall(r"tfrl\.fit\(|-m tfrl\.train (?!.*--(?:help|resume))", code)
+    assert len(runs) >= len(started) > 0
+    for logdir in runs:
+        assert last_checkpoint(logdir)["agent"]["updates"] > 0
+        assert exports.find_model(logdir).name == str(last_checkpoint(logdir)["agent"]["steps"])
 
 
 @pytest.fixture
@@ -68,10 +81,14 @@ def cut_short(monkeypatch):
 )
 def test_a_pages_examples_run(page, cut_short):
     follow(page)
+    assert_each_training_example_left_a_policy(page)
 
 
 def test_the_python_references_examples_run_in_full():
-    follow("docs/reference/python.md")
+    defined = follow("docs/reference/python.md")
+    assert_each_training_example_left_a_policy("docs/reference/python.md")
+    assert defined["run"].summary["stop_reason"] == "callback"
+    assert defined["agent"].steps == 1_500
 
 
 def test_the_guides_policy_beats_its_rule(monkeypatch):

@@ -1,6 +1,5 @@
 """What was stored in format 2 still opens, gives the same outputs, and trains on."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -58,9 +57,15 @@ def test_a_run_with_actors_resumes():
 def test_a_portable_file_acts_and_monitors_as_its_run_does(name):
     run = FORMAT_2 / "run-monitor"
     assert_the_recorded_outputs(FORMAT_2 / name, run)
-    here = np.array(json.loads((run / "expected.json").read_text())["observation"][0])
-    surprises = [tfrl.load(x).monitor().update(here, 1, -here) for x in (FORMAT_2 / name, run)]
-    assert_allclose(*surprises, atol=1e-3)
+    upright = np.array([0.01, 0, 0.02, 0])
+    for model in (FORMAT_2 / name, run):
+        monitor, alarms, surprises = tfrl.load(model).monitor(), [], []
+        # The cart ignores a push, obeys it, and then jumps.
+        for move in ([0, 0, 0, 0], [0, 0.19, 0, -0.28], [0.5, 0.5, 0.5, 0.5]):
+            alarms.append(monitor.update(upright, 1, upright + move))
+            surprises.append(monitor.surprise)
+        assert alarms == [False, False, True]
+        assert_allclose(surprises, [1, 0.64, 1], atol=0.02)
 
 
 def test_a_saved_agent_is_restored_and_learns():

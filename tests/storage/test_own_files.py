@@ -13,6 +13,7 @@ import pytest
 from helpers import CHOICE, ROOT, STORED, VECTOR, long, run_command, tiny_fit
 
 import tfrl
+from tfrl.storage import exports
 
 SMALL = dict(hidden_sizes=(4,), batch_size=4, warmup_steps=10**6, execution="graph")
 # Among them are names like tfrl's own.
@@ -117,13 +118,17 @@ def test_an_interrupted_save_leaves_the_old_or_the_new(is_killed):
 
 
 def test_an_export_that_is_killed_is_never_half_old_and_half_new():
-    agents = [small_agent(hidden_sizes=(size,)) for size in (3, 5)]
-    expected = [agent.act(np.ones(3), explore=False) for agent in agents]
-    for at_change in (0, 2, 4):
-        agents[0].export("policy")
+    for size in (3, 5):
+        small_agent(hidden_sizes=(size,)).export(f"size{size}")
+    old, new = (list(contents(f"size{size}").values()) for size in (3, 5))
+    assert len(set(old) & set(new)) == 0
+    found = []
+    for at_change in range(8):
+        exports.copy_export(Path("size3"), Path("policy"))
         with interrupted(at_change, is_killed=True):
-            agents[1].export("policy")
-        assert tfrl.load("policy").act(np.ones(3)) == expected[at_change > 0]
+            exports.copy_export(Path("size5"), Path("policy"))
+        found.append(set(contents(exports.find_model(Path("policy"))).values()))
+    assert found == [set(old), *[set(new)] * 7]
 
 
 @pytest.mark.parametrize("name", ["state.json", "saved_model.pb", "assets.extra/tfrl.json"])
