@@ -6,7 +6,7 @@ import pytest
 from helpers import PLAIN, ROOT, STORED, config_for, run_command
 
 from tfrl.config.files import config_text
-from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability_of_improvement
+from tfrl.reporting.study import bootstrap, interquartile_mean, probability_of_improvement
 from tfrl.storage.folder import RunFolder
 
 

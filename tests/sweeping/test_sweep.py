@@ -17,10 +17,9 @@ from numpy.testing import assert_equal
 import tfrl
 from tfrl.cli.sweep import run as run_sweep
 from tfrl.config.files import config_text
-from tfrl.sweeping.runner import Interrupted, Runner
+from tfrl.sweeping.runner import Interrupted, Runner, run_trial
 from tfrl.sweeping.strategies import Grid, Search
 from tfrl.sweeping.sweep import Sweep, requested_sweep
-from tfrl.sweeping.trial import run_trial
 from tfrl.training.config import SCHEMA
 from tfrl.training.resolve import plan_run
 from tfrl.training.signals import StopSignals

@@ -3,8 +3,6 @@
 import warnings
 from typing import Any
 
-import numpy as np
-
 from tfrl.agents.agent import LearningAgent
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -19,17 +17,18 @@ def from_checkpoint(agent: LearningAgent, state: dict[str, Any]) -> None:
     _take_reward_scale(agent, state["variables"])
 
 
-def from_export(agent: LearningAgent, named: Arrays, unnamed: list[np.ndarray]) -> None:
-    """An export holds only what acting needs. `unnamed` are in the order that the policy reads."""
-    model = agent.model
-    names = [name for name in agent.policy.variable_names if name not in ("", _SCALE)]
+def exported_names(agent: LearningAgent) -> list[str]:
+    """An export holds only the variables that acting needs."""
+    return [name for name in agent.policy.variable_names if name not in ("", _SCALE)]
+
+
+def from_export(agent: LearningAgent, named: Arrays) -> None:
+    model, names = agent.model, exported_names(agent)
     if missing := [name for name in names if name not in named]:
-        if len(missing) != len(unnamed):
-            raise UsageError(
-                f"The stored weights do not fit this agent: the export has no {missing[0]}. Use "
-                "the same agent, spaces and network settings."
-            )
-        named = named | dict(zip(missing, unnamed, strict=True))
+        raise UsageError(
+            f"The stored weights do not fit this agent: the export has no {missing[0]}. Use the "
+            "same agent, spaces and network settings."
+        )
     model.restore(named, names)
     _take_reward_scale(agent, named)
     model.assign({f"target_{n}": x for n, x in named.items() if f"target_{n}" in model.weights})

@@ -24,6 +24,8 @@ class Layer:
     places: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
     format_version: int = FORMAT_VERSION
+    # What its source meant by leaving a setting out, where that is not today's default.
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def error(self, name: str, message: str) -> UsageError:
         return UsageError(f"{self.places[name]}: {message}" if name in self.places else message)

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfrl.reporting.statistics import mean_band
-from tfrl.reporting.study import Study
+from tfrl.reporting.study import Study, mean_band
 from tfrl.storage.csv_logs import Row
 
 MARK = b"Software\0tfrl report"  # Of a picture that a later report may replace.

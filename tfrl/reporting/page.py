@@ -14,8 +14,15 @@ import numpy as np
 from tfrl.config.values import as_typed
 from tfrl.evaluation.verdict import number, verdict
 from tfrl.reporting import curves
-from tfrl.reporting.statistics import bootstrap, interquartile_mean, probability_of_improvement
-from tfrl.reporting.study import Groups, Record, Study, differing
+from tfrl.reporting.study import (
+    Groups,
+    Record,
+    Study,
+    bootstrap,
+    differing,
+    interquartile_mean,
+    probability_of_improvement,
+)
 from tfrl.storage import atomic, migrations
 
 _OWN_PAGE = atomic.file_if(lambda content: b"<title>tfrl report</title>" in content[:300])

@@ -1,21 +1,26 @@
-"""Finds runs, and sorts them into groups that differ only in their seed."""
+"""Finds runs, sorts them into groups that differ only in their seed, and compares the groups."""
 
 import collections
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy import stats
+
 from tfrl.common.errors import UsageError
-from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import read_config
 from tfrl.config.values import as_typed
 from tfrl.storage import migrations
 from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.storage.folder import CONFIG, RunFolder
 from tfrl.training.config import SCHEMA
+
+Scores = Sequence[np.ndarray]  # An array for each task, with the runs on its last axis.
+_RESAMPLES = 4000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,16 +85,41 @@ def differing(records: Iterable[Record]) -> list[str]:
     return [name for name in names if name != "seed"]
 
 
+def interquartile_mean(scores: Scores) -> np.ndarray:
+    return stats.trim_mean(np.concatenate(scores, axis=-1), 0.25, axis=-1)
+
+
+def probability_of_improvement(ours: Scores, theirs: Scores) -> np.ndarray:
+    """The chance that a run of ours beats one of theirs on a random task; a tie counts half."""
+    signs = [np.sign(a[..., :, None] - b[..., None, :]) for a, b in zip(ours, theirs, strict=True)]
+    return np.mean([(1 + sign.mean(axis=(-2, -1))) / 2 for sign in signs], axis=0)
+
+
+def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores) -> tuple[float, float, float]:
+    """The value and its 95% interval, which is NaN if there is nothing to resample.
+
+    Runs are drawn again within each task (Agarwal et al. 2021).
+    """
+    value = float(statistic(*samples))
+    if all(len(runs) == 1 for scores in samples for runs in scores):
+        return value, np.nan, np.nan
+    rng = np.random.default_rng(0)
+    drawn = [[rng.choice(runs, (_RESAMPLES, len(runs))) for runs in scores] for scores in samples]
+    low, high = np.percentile(statistic(*drawn), [2.5, 97.5]).tolist()
+    return value, low, high
+
+
+def mean_band(curves: np.ndarray) -> np.ndarray:
+    """The mean of `[runs, points]` and its bootstrap 95% band, as `[3, points]`."""
+    runs = len(curves)
+    weights = np.random.default_rng(0).multinomial(runs, [1 / runs] * runs, _RESAMPLES) / runs
+    return np.array([curves.mean(axis=0), *np.percentile(weights @ curves, [2.5, 97.5], axis=0)])
+
+
 def _settings(run: Path) -> dict[str, Any]:
     """A Python object's label gets its fingerprint, since two lambdas have one name."""
     recorded = migrations.config_file(read_config(run / CONFIG, SCHEMA))
-    settings, fingerprints = recorded.values, recorded.notes.get("fingerprints", {})
-    if not fingerprints and UNIMPORTABLE in settings.get("env", ""):
-        warnings.warn(
-            f"{run} does not record which function its environment was, so it is grouped with "
-            f"every such run on {settings['env']}.",
-            stacklevel=1,
-        )
+    settings, fingerprints = recorded.values, migrations.fingerprints(recorded, run)
     return settings | {n: f"{as_typed(settings.get(n))} #{x}" for n, x in fingerprints.items()}
 
 

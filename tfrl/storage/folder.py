@@ -1,4 +1,4 @@
-"""A run's folder: knowing it by what tfrl wrote there, and claiming it for one writer."""
+"""A run's folder: knowing it, claiming it for one writer, and finding its last good weights."""
 
 import contextlib
 import importlib.metadata
@@ -14,6 +14,8 @@ from typing import Any
 
 import filelock
 
+from tfrl.backend.devices import Device
+from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, check_format
 from tfrl.config.files import FORMAT_VERSION, Layer, config_text, read_config
 from tfrl.config.schema import Schema
@@ -158,6 +160,50 @@ class RunFolder:
             row["step"] for log in (EPISODES, EVALUATIONS) for row in read_table(self.path / log)
         ]
         return migrations.passed_a_checkpoint(stored, exported, logged)
+
+
+def find_weights(path: Path) -> dict[str, Any] | Path:
+    """The state, without replay, of a saved agent, a checkpoint or a run's newest sound one.
+
+    For an export, or a run that has nothing else left, it is the export's path.
+    """
+    atomic.finish(path)
+    if (path / checkpoints.STATE_FILE).is_file():
+        return checkpoints.read_weights(path)
+    saved = checkpoints.Checkpoints(path / CHECKPOINTS if (path / CHECKPOINTS).is_dir() else path)
+    try:
+        return saved.newest_weights()
+    except checkpoints.CorruptCheckpoint as error:
+        fault = error
+    try:
+        export = exports.find_model(path)
+    except UsageError:
+        if saved.paths():
+            raise fault from None
+        raise UsageError(
+            f"{path} holds no checkpoint and no export. Give a run's folder, a saved agent or an "
+            "export."
+        ) from None
+    if saved.paths():
+        warnings.warn(f"{fault} Using the export {export}.", stacklevel=2)
+    return export
+
+
+def settings_behind(path: Path, schema: Schema) -> dict[str, Any]:
+    """What is known of the settings with which the weights at `path` were trained."""
+    with warnings.catch_warnings(action="ignore"):  # Loading the weights gives them again.
+        weights = find_weights(path)
+    if not isinstance(weights, Path):
+        return schema.parse_all(weights["plan"]["settings"])
+    record, run = exports.read_record(weights), RunFolder(weights.parent.parent)
+    return schema.parse_all(migrations.exported_settings(record, lambda: run.stored_config(schema)))
+
+
+def exported_variables(export: Path, device: Device, wanted: list[str]) -> Arrays:
+    from tfrl.backend.saved_models import variable_values
+
+    values = variable_values(export, device)
+    return migrations.exported_variables(exports.read_record(export), values, wanted)
 
 
 def folder_name(*words: str) -> str:

@@ -1,22 +1,35 @@
 """Keeps a cluster busy with a sweep's runs, and records how each ends."""
 
 import collections
+import contextlib
 import functools
+import signal
+import threading
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+from tfrl.common.errors import UsageError
 from tfrl.distributed.cluster import Share, Tasks, share_out
+from tfrl.storage import atomic
 from tfrl.storage.csv_logs import EVALUATIONS, read_table
-from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, Sweep
-from tfrl.sweeping.trial import ask_to_stop, run_trial, withdraw_stop
+from tfrl.storage.folder import RunFolder
+from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, STOPPED, Sweep
 from tfrl.training.plan import Plan
+from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 
 _SECONDS_PER_POLL = 0.3
 _SECONDS_TO_CHECKPOINT = 120
 _RETRIES = 3  # After the loss of a process or a node; never after an exception.
 _BYTES_BESIDE_REPLAY = 1_200_000_000
+_STOP_FILE = ".tfrl-stop"  # The sweep's request to checkpoint and end.
+_ERROR_FILE = "error.txt"
+_OWN_ERROR_FILE = atomic.file_if(lambda content: b", in run_trial\n" in content)
+_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_FOR_A_LOST_PROCESS_TO_END = 60
 
 
 class Interrupted(Exception):
@@ -62,7 +75,7 @@ class Runner:
     def prune(self, name: str) -> None:
         self._waiting = [run for run in self._waiting if run != name]
         if name in self._cores_in_use:
-            ask_to_stop(self.folder / name)
+            _ask_to_stop(self.folder / name)
         if name not in self.sweep.outcomes:
             self.record(name, PRUNED)
 
@@ -76,7 +89,7 @@ class Runner:
         self._collect()
         if self._signals.received:
             for name in self._cores_in_use:
-                ask_to_stop(self.folder / name)
+                _ask_to_stop(self.folder / name)
             if self._cores_in_use:
                 self.say(f"Waiting for {', '.join(self._cores_in_use)} to checkpoint.")
             deadline = time.monotonic() + _SECONDS_TO_CHECKPOINT
@@ -92,7 +105,7 @@ class Runner:
     def _collect(self) -> None:
         for name, result in self._tasks.wait(_SECONDS_PER_POLL).items():
             del self._cores_in_use[name]
-            withdraw_stop(self.folder / name)
+            _withdraw_stop(self.folder / name)
             if isinstance(result, Exception):
                 self._losses[name] += 1
                 if self._losses[name] <= _RETRIES and name not in self.sweep.outcomes:
@@ -120,7 +133,7 @@ class Runner:
             del self._waiting[0]
             logdir = (self.folder / name).absolute()
             logdir.mkdir(parents=True, exist_ok=True)
-            withdraw_stop(logdir)
+            _withdraw_stop(logdir)
             settings = plan.config.as_dict() | {"threads": share.cores}
             self._tasks.start(name, share, functools.partial(run_trial, settings, logdir))
             self._cores_in_use[name] = share.cores
@@ -134,3 +147,54 @@ class Runner:
         else:
             share = share_out(cores, gpus, at_once, threads)
         return share._replace(memory_bytes=plan.replay_bytes + _BYTES_BESIDE_REPLAY)
+
+
+def run_trial(settings: dict[str, Any], logdir: Path) -> tuple[str, str]:
+    """What a worker process does. Returns the outcome and, for a failure, its cause."""
+    if not logdir.is_dir():
+        return FAILED, f"Its node cannot see {logdir}. Put --logdir on shared storage."
+    atomic.remove(logdir / _ERROR_FILE, _OWN_ERROR_FILE)
+    try:
+        with StopSignals() as signals, _stopping_when_asked(logdir):
+            folder = RunFolder(logdir)
+            with folder.claimed(_SECONDS_FOR_A_LOST_PROCESS_TO_END):
+                has_begun = folder.holds_a_run()
+            result = train({} if has_begun else settings, None, logdir, True, signals)
+            return FINISHED if result.is_finished or not signals.received else STOPPED, ""
+        return STOPPED, ""
+    except Exception as error:
+        try:
+            atomic.write_file(
+                logdir / _ERROR_FILE, traceback.format_exc().encode(), _OWN_ERROR_FILE
+            )
+        except UsageError:
+            return FAILED, str(error)
+        return FAILED, f"{error} The traceback is in {logdir / _ERROR_FILE}."
+
+
+def _ask_to_stop(logdir: Path) -> None:
+    (logdir / _STOP_FILE).touch()
+
+
+def _withdraw_stop(logdir: Path) -> None:
+    atomic.remove(logdir / _STOP_FILE, lambda path: [path])
+
+
+@contextlib.contextmanager
+def _stopping_when_asked(logdir: Path) -> Iterator[None]:
+    """Turns the request into SIGTERM, which also ends a run whose environment hangs."""
+    has_ended = threading.Event()
+
+    def look() -> None:
+        while not has_ended.wait(_SECONDS_BETWEEN_LOOKS):
+            if (logdir / _STOP_FILE).exists():
+                signal.raise_signal(signal.SIGTERM)
+                return
+
+    thread = threading.Thread(target=look, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()

@@ -23,7 +23,6 @@ from tfrl.envs.settings import EnvironmentSettings
 from tfrl.experience.replay import Replay
 from tfrl.networks.settings import InputSettings
 from tfrl.spaces.settings import SpaceSettings
-from tfrl.storage.migrations import added_since
 from tfrl.training.settings import USUAL_STEPS, EvaluationSettings, LoopSettings, RunSettings
 
 _FOR_EVERY_AGENT = (
@@ -74,7 +73,7 @@ def resolve(
     if is_replayed and task.observation_kind == "vector" and name in USUAL_STEPS:
         preset["steps"] = USUAL_STEPS[name]
     for layer in layers:
-        preset |= added_since(layer.format_version)
+        preset |= layer.defaults
     preset |= _inherited(source or {}, given) | {"agent": given["agent"]}
     final = _resolution(preset | given)
     for depth, layer in enumerate(layers, 1):
@@ -89,7 +88,7 @@ def resolve(
 def resolve_spaces(layers: Sequence[Layer], source: Mapping[str, Any]) -> SpaceSettings:
     """These come first, since the other settings' defaults depend on how the spaces are read."""
     given = merged(layers)
-    implied = {k: v for layer in layers for k, v in added_since(layer.format_version).items()}
+    implied = {k: v for layer in layers for k, v in layer.defaults.items()}
     values = implied | _inherited(source, given) | given
     return take_group(
         SpaceSettings, Resolution(SCHEMA, SCHEMA.conditions(_FOR_EVERY_AGENT), values)

@@ -6,7 +6,7 @@ from pathlib import Path
 from tfrl.backend.devices import open_device
 from tfrl.common.errors import RunError
 from tfrl.storage import atomic, exports, portable
-from tfrl.storage.weights import find_weights
+from tfrl.storage.folder import find_weights
 from tfrl.training.resolve import plan_stored_agent
 
 

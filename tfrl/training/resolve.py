@@ -32,7 +32,7 @@ from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage import migrations
 from tfrl.storage.csv_logs import COLUMNS
 from tfrl.storage.exports import whole_folder
-from tfrl.storage.weights import settings_behind
+from tfrl.storage.folder import settings_behind
 from tfrl.training.config import (
     SCHEMA,
     Config,

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 from tfrl.backend.devices import Device, open_device, usual_execution
 from tfrl.envs.goals import Goals
 from tfrl.spaces.actions import DiscreteActions
-from tfrl.storage.folder import RunFolder
+from tfrl.storage.folder import RunFolder, exported_variables, find_weights
 from tfrl.storage.logs import Logs
-from tfrl.storage.weights import exported_variables, find_weights
 from tfrl.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -55,7 +54,8 @@ def start_agent(
     if state:
         agent.restore(state["agent"])
     elif isinstance(initial, Path):
-        warm_start.from_export(agent, *exported_variables(initial, device))
+        variables = exported_variables(initial, device, warm_start.exported_names(agent))
+        warm_start.from_export(agent, variables)
     elif initial:
         warm_start.from_checkpoint(agent, initial["agent"])
     return plan, agent

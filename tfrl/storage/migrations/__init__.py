@@ -5,6 +5,7 @@ Each `format_N` module takes format N to the next one. No other package knows of
 
 import base64
 import dataclasses
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.common.arrays import Arrays
+from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import Layer
 from tfrl.storage.migrations import format_1, format_2
 from tfrl.storage.migrations.format_1 import passed_a_checkpoint as passed_a_checkpoint
@@ -19,16 +21,27 @@ from tfrl.storage.migrations.format_1 import passed_a_checkpoint as passed_a_che
 State = dict[str, Any]
 
 
-def added_since(version: int) -> State:
-    """What a config file of this format implies, for settings that it could not name."""
-    return format_1.IMPLIED_SETTINGS if version < 2 else {}
-
-
 def config_file(layer: Layer, is_of_a_run: bool = False) -> Layer:
     """A run's own file is completed by its release's defaults, so that today's may change."""
     values, version = layer.values, layer.format_version
-    values = format_1.completed(values) if version < 2 and is_of_a_run else values
-    return dataclasses.replace(layer, values=format_2.settings(values) if version < 3 else values)
+    if version < 2 and is_of_a_run:
+        values = format_1.completed(values)
+    if version < 3:
+        values = format_2.settings(values)
+    implied = format_1.IMPLIED_SETTINGS if version < 2 else {}
+    return dataclasses.replace(layer, values=values, defaults=implied)
+
+
+def fingerprints(config: Layer, run: Path) -> dict[str, str]:
+    """Of a run's Python objects. Format 1 recorded none."""
+    env = config.values.get("env", "")
+    if "fingerprints" not in config.notes and UNIMPORTABLE in env:
+        warnings.warn(
+            f"{run} does not record which function its environment was, so it is grouped with "
+            f"every such run on {env}.",
+            stacklevel=1,
+        )
+    return config.notes.get("fingerprints", {})
 
 
 def checkpoint(state: State, version: int) -> State:
@@ -57,14 +70,14 @@ def exported_settings(record: State, read_its_run: Callable[[], Layer | None]) -
     if "settings" in record:
         return record["settings"]
     run = read_its_run()
-    return run.values if run else added_since(1)
+    return run.values if run else format_1.IMPLIED_SETTINGS
 
 
-def exported_variables(record: State, values: list[np.ndarray]) -> tuple[Arrays, list[np.ndarray]]:
-    """Those that have names, and the others in order."""
+def exported_variables(record: State, values: list[np.ndarray], wanted: list[str]) -> Arrays:
+    """`wanted` has the names that a policy reads, in the order in which it reads them."""
     if "variables" not in record:
-        return format_1.exported_variables(record, values)
-    return dict(zip(record["variables"], values, strict=True)), []
+        return format_1.exported_variables(record, values, wanted)
+    return dict(zip(record["variables"], values, strict=True))
 
 
 def is_unmarked_picture(png: bytes, page: Path) -> bool:

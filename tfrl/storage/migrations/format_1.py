@@ -83,12 +83,13 @@ def checkpoint(state: State) -> State:
     return state
 
 
-def exported_variables(record: State, values: list[np.ndarray]) -> tuple[Arrays, list[np.ndarray]]:
-    """No names were recorded, and only the normaliser can be known by its shape."""
-    observations = Interface.from_record(record).observations
+def exported_variables(record: State, values: list[np.ndarray], wanted: list[str]) -> Arrays:
+    """No names were recorded. The normaliser is known by its shape, and the rest by their order."""
+    observations, named = Interface.from_record(record).observations, {}
     if values[0].shape == (2, sum(leaf.size for leaf in observations.leaves)):
-        return _encoder_variables(values[0], observations), values[1:]
-    return {}, values
+        named, values = _encoder_variables(values[0], observations), values[1:]
+    others = [name for name in wanted if name not in named]
+    return named | dict(zip(others, values, strict=True)) if len(others) == len(values) else named
 
 
 def passed_a_checkpoint(
