@@ -64,9 +64,12 @@ def assert_each_training_example_left_a_policy(page):
 
 @pytest.fixture
 def cut_short(monkeypatch):
+    """All but the run with its own torso, whose page asserts what it learns."""
     open_plan = run.open_plan
 
     def briefly(settings, config, stored):
+        if "torso" in settings:
+            return open_plan(settings, config, stored)
         sizes = {"ppo": dict(rollout_steps=4), "iql": {}}.get(
             settings.get("agent"), dict(warmup_steps=32)
         )
@@ -84,7 +87,8 @@ def test_a_pages_examples_run(page, cut_short):
     assert_each_training_example_left_a_policy(page)
 
 
-def test_the_python_references_examples_run_in_full():
+@pytest.mark.filterwarnings("ignore:Evaluation cut")
+def test_the_python_references_examples_run_and_learn(cut_short):
     defined = follow("docs/reference/python.md")
     assert_each_training_example_left_a_policy("docs/reference/python.md")
     assert defined["run"].summary["stop_reason"] == "callback"

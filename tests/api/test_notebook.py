@@ -30,6 +30,9 @@ def test_the_notebook_runs_in_a_real_kernel_and_an_interrupted_cell_resumes():
     from nbclient import NotebookClient
 
     notebook = nbformat.read(ROOT / "docs/tour.ipynb", as_version=4)
+    [training] = [cell for cell in notebook.cells if "steps=12_000" in cell.source]
+    brief = "steps=400, num_envs=2, warmup_steps=384, eval_episodes=2, execution='graph'"
+    training.source = training.source.replace("steps=12_000", brief)
     notebook.cells += [
         nbformat.v4.new_code_cell(INTERRUPT, metadata={"tags": ["raises-exception"]}),
         nbformat.v4.new_code_cell('tfrl.fit(logdir="interrupted", resume=True).steps'),

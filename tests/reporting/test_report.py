@@ -1,4 +1,5 @@
 import configparser
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,12 @@ import pytest
 from helpers import PLAIN, ROOT, STORED, config_for, run_command
 
 from tfrl.config.files import config_text
-from tfrl.reporting.study import bootstrap, interquartile_mean, probability_of_improvement
+from tfrl.reporting.study import (
+    bootstrap,
+    interquartile_mean,
+    probability_of_improvement,
+    read_study,
+)
 from tfrl.storage.folder import RunFolder
 
 
@@ -51,6 +57,18 @@ def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
     assert "All tasks" in page
     assert "<script>" not in page
     assert len(list(Path("out").glob("r-*.png"))) == page.count("data:image/png") == 2
+
+
+def test_runs_on_two_lambdas_are_two_tasks_unless_format_1_cannot_tell_them_apart():
+    for seed in (1, 2):
+        write_run(f"new/{seed}", 1, env="<python>:lambda", seed=seed)
+        with Path(f"runs/new/{seed}/config.yaml").open("a") as config:
+            config.write(f"fingerprints: {{env: f{seed}}}")
+        config = shutil.copytree(STORED / "1/run-sac", Path(f"runs/old/{seed}")) / "config.yaml"
+        config.write_text(config.read_text().replace("Pendulum-v1", "<python>:lambda"))
+    assert list(read_study([Path("runs/new")]).tasks) == [f"<python>:lambda #f{n}" for n in (1, 2)]
+    with pytest.warns(UserWarning, match="does not record which function"):
+        assert list(read_study([Path("runs/old")]).tasks) == ["<python>:lambda"]
 
 
 def test_a_finished_run_from_a_log_is_reported_with_its_verdict():

@@ -20,11 +20,14 @@ from helpers import (
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import tfrl
+from tfrl.agents.warm_start import exported_names
 from tfrl.config.files import read_config
 from tfrl.envs.vector import Step
 from tfrl.storage import checkpoints, migrations
 from tfrl.storage.csv_logs import read_table
 from tfrl.training.config import SCHEMA
+from tfrl.training.resolve import plan_run
+from tfrl.training.startup import start_agent
 
 FORMAT_1 = STORED / "1"
 RUNS = sorted(path.name for path in FORMAT_1.glob("run-*"))
@@ -113,8 +116,23 @@ def test_old_rows_are_not_scaled_or_summed_again_and_age_out():
         )
 
 
-@pytest.mark.parametrize("source", ["checkpoints", "export"])
 @pytest.mark.parametrize("name", SLOW_BUT_ONE)
+def test_an_exports_unnamed_weights_are_those_of_its_checkpoint(name):
+    stored = FORMAT_1 / name
+    expected = last_checkpoint(stored)["agent"]["variables"]
+    for source in ("checkpoints", "export"):
+        _, agent = start_agent(
+            plan_run(dict(init_from=stored / source), stored / "config.yaml"), None
+        )
+        names, taken = exported_names(agent), agent.state()["variables"]
+        assert len(names) >= 6
+        assert_equal({n: taken[n] for n in names}, {n: expected[n] for n in names})
+        assert (agent.updates, taken["counters/updates"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"), [("run-rainbow", "export"), slow("run-ddpg", "checkpoints")]
+)
 def test_a_new_run_starts_from_old_weights(name, source):
     stored = FORMAT_1 / name
     settings = dict(init_from=stored / source, steps=2, eval_episodes=1, eval_max_episode_steps=2)

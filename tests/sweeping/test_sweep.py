@@ -134,11 +134,23 @@ def test_bad_usage_is_refused_before_anything_is_written(flags, message):
     assert os.listdir() == ["space.yaml"]
 
 
+DAWDLER = """
+import os, time
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Pole(CartPoleEnv):
+    def step(self, action):
+        time.sleep(0 if os.path.exists("hurry") else 0.02)
+        return super().step(action)
+"""
+
+
 @pytest.mark.slow
-def test_a_real_sweep_survives_a_failure_and_ctrl_c_and_equals_train():
-    flags = as_flags(**TINY | dict(agent="dqn", steps=6000, eval_every_steps=0))
-    sweep = ["--logdir=s", "--envs=CartPole,toys:Unlucky", "--seeds=7", *flags]
-    episodes = Path("s/dqn-CartPole-v1-seed7/episodes.csv")
+def test_a_real_sweep_survives_a_failure_and_ctrl_c_and_equals_train(monkeypatch):
+    Path("dawdler.py").write_text(DAWDLER)
+    settings = TINY | dict(agent="dqn", steps=600, eval_every_steps=0)
+    sweep = ["--logdir=s", "--envs=dawdler:Pole,toys:Unlucky", "--seeds=7", *as_flags(**settings)]
+    episodes = Path("s/dqn-dawdler_Pole-seed7/episodes.csv")
     with subprocess.Popen(command("sweep", *sweep), start_new_session=True) as job:
         try:
             while job.poll() is None and not (episodes.exists() and episodes.stat().st_size > 99):
@@ -146,8 +158,9 @@ def test_a_real_sweep_survives_a_failure_and_ctrl_c_and_equals_train():
         finally:
             os.killpg(job.pid, signal.SIGINT)
     assert job.returncode == 130
-    assert 0 < last_checkpoint(episodes.parent)["agent"]["steps"] < 6000
+    assert 0 < last_checkpoint(episodes.parent)["agent"]["steps"] < 600
 
+    Path("hurry").touch()
     done = cli("sweep", "--resume", "--logdir=s", status=1)
     assert "the simulator broke" in done.stderr
     assert "toys.py" in Path("s/dqn-toys_Unlucky-seed7/error.txt").read_text()
@@ -155,7 +168,8 @@ def test_a_real_sweep_survives_a_failure_and_ctrl_c_and_equals_train():
         "failed",
         "finished",
     ]
-    cli("train", "--logdir=alone", "--env=CartPole", "--seed=7", *flags)
+    monkeypatch.syspath_prepend(".")
+    tfrl.fit(logdir="alone", env="dawdler:Pole", seed=7, **settings)
     assert_equal(last_checkpoint(episodes.parent)["agent"], last_checkpoint("alone")["agent"])
 
 
