@@ -116,7 +116,8 @@ def test_old_rows_are_not_scaled_or_summed_again_and_age_out():
         )
 
 
-@pytest.mark.parametrize("name", SLOW_BUT_ONE)
+@pytest.mark.filterwarnings("ignore:An export holds only the policy")
+@pytest.mark.parametrize("name", RUNS)
 def test_an_exports_unnamed_weights_are_those_of_its_checkpoint(name):
     stored = FORMAT_1 / name
     expected = last_checkpoint(stored)["agent"]["variables"]
@@ -124,7 +125,9 @@ def test_an_exports_unnamed_weights_are_those_of_its_checkpoint(name):
         _, agent = start_agent(
             plan_run(dict(init_from=stored / source), stored / "config.yaml"), None
         )
-        names, taken = exported_names(agent), agent.state()["variables"]
+        taken = agent.state()["variables"]
+        # Novelty is a rank among the new run's own states.
+        names = [name for name in exported_names(agent) if name != "reference_std"]
         assert len(names) >= 6
         assert_equal({n: taken[n] for n in names}, {n: expected[n] for n in names})
         assert (agent.updates, taken["counters/updates"]) == (0, 0)
@@ -181,7 +184,7 @@ def test_a_saved_agent_with_dict_observations_goes_on_with_its_episode_and_its_l
     rows = old_rows(unmigrated_replay(FORMAT_1 / "agent-dict"), 20)
     assert_drawn_as_stored(agent._trainer.agent.buffer, rows, np.arange(12))
 
-    last = {name: leaf[0] for name, leaf in agent._loop.state["observation"].items()}
+    last = {name: leaf[0] for name, leaf in agent._loop.state()["stream"]["observation"].items()}
     here = {key: last[f"observation_{key}"] for key in ("zone", "goal", "camera")}
     here["parts"] = last["observation_parts_0"], last["observation_parts_1"]
     metrics = {}

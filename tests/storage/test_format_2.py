@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose
 
 import tfrl
 from tfrl.storage.csv_logs import read_table
+from tfrl.training.resolve import plan_run
 
 FORMAT_2 = STORED / "2"
 RUNS = sorted(path.name for path in FORMAT_2.glob("run-*"))
@@ -66,6 +67,17 @@ def test_a_portable_file_acts_and_monitors_as_its_run_does(name):
             surprises.append(monitor.surprise)
         assert alarms == [False, False, True]
         assert_allclose(surprises, [1, 0.64, 1], atol=0.02)
+
+
+def test_a_searchs_winner_means_what_it_meant_in_its_release():
+    def read(version):
+        text = f"format_version: {version}\nagent: dqn\nenv: Taxi\ntorso: toys:small_torso\n"
+        Path("winner.yaml").write_text(text)
+        config = plan_run({}, "winner.yaml").config
+        return config.action_mask, config.channels, config.one_hot_limit
+
+    assert read(2) == (False, "lone_image", 2**31)
+    assert read(3) == (True, "guess", 1024)
 
 
 def test_a_saved_agent_is_restored_and_learns():

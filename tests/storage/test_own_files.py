@@ -185,11 +185,12 @@ def test_a_config_file_alone_is_no_run(is_copied):
 
 
 def test_one_module_does_every_removal_and_replacement():
-    destructive = {"unlink", "rmtree", "rmdir", "rename", "ftruncate", "removedirs", "move"}
+    destructive = {"unlink", "rmtree", "rmdir", "rename", "ftruncate", "removedirs"}
+    destructive |= {"os.remove", "os.replace", "shutil.move"}
     found = {
         path.name
         for path in (ROOT / "tfrl").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(node, ast.Attribute) and node.attr in destructive
+        if isinstance(node, ast.Attribute) and destructive & {node.attr, ast.unparse(node)}
     }
     assert found == {"atomic.py"}

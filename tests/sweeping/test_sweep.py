@@ -112,6 +112,17 @@ def test_a_stored_sweep_resumes(stored):
     assert (len(sweep.candidates), started[0]) == (2, "trial001-seed1")
 
 
+@pytest.mark.parametrize(("version", "clip", "is_masked"), [(1, 4, False), (3, 1, True)])
+def test_a_stored_sweeps_new_runs_are_like_its_old_ones(version, clip, is_masked):
+    Path("sweep").mkdir()
+    stored = dict(file_settings={"reward_clip": 1.0}, flag_settings={"reward_scale": 0.25})
+    stored |= dict(format_version=version, agents=["dqn"], envs=["Taxi"], seeds=[1])
+    Path("sweep/sweep.json").write_text(json.dumps(stored))
+    for seeds in ("1", "1,2"):  # The first resume writes the file again.
+        config = instant_sweep(seeds=seeds)[0].plan(agent="dqn", env="Taxi").config
+        assert (config.reward_clip, config.action_mask) == (clip, is_masked)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

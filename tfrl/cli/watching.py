@@ -57,7 +57,7 @@ class Video:
                     file.seek(-(self._draft.suffix == ".gif"), os.SEEK_END)
                     file.write(_ENDINGS[self._draft.suffix])
                 with atomic.replacing(self._path, _own_video) as written:
-                    shutil.move(self._draft, written)
+                    shutil.copyfile(self._draft, written)
 
 
 def _own_video(path: Path) -> list[Path]:

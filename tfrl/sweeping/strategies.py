@@ -11,7 +11,7 @@ from tfrl.common.errors import RunError, UsageError, import_extra
 from tfrl.common.seeding import derive_seed
 from tfrl.config.files import config_text, read_config
 from tfrl.envs.factory import find_env
-from tfrl.storage import atomic
+from tfrl.storage import atomic, migrations
 from tfrl.storage.folder import folder_name
 from tfrl.sweeping.runner import Runner
 from tfrl.sweeping.sweep import FAILED, FINISHED, PRUNED, Sweep
@@ -155,7 +155,7 @@ class Search:
         def is_ours(content: bytes) -> bool:
             for earlier in self._sweep.candidates:
                 with contextlib.suppress(UsageError, RunError):
-                    settings = read_config(path, SCHEMA).values
+                    settings = migrations.config_file(read_config(path, SCHEMA)).values
                     if b"#" not in content and settings == SCHEMA.parse_all(self._chosen(earlier)):
                         return True
             return False

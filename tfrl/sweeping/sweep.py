@@ -7,14 +7,13 @@ from typing import Any
 
 from tfrl.common.errors import RunError, UsageError, check_format, suggestion
 from tfrl.config import yaml_text
-from tfrl.config.files import Layer, naming, read_config
+from tfrl.config.files import FORMAT_VERSION, naming, read_config
 from tfrl.config.values import parse_count, parse_switch, split_list
 from tfrl.storage import atomic, migrations
 from tfrl.training.config import SCHEMA
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import plan_run
 
-FORMAT_VERSION = 1
 FILE = "sweep.json"
 FINISHED, PRUNED, STOPPED, FAILED = "finished", "pruned", "stopped", "failed"
 
@@ -29,6 +28,7 @@ _FORMS = "a list such as [32, 64], or a range such as {low: 1e-4, high: 1e-2, lo
 
 @dataclasses.dataclass
 class Sweep:
+    format_version: int = FORMAT_VERSION
     file_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     flag_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     agents: list[str] = dataclasses.field(default_factory=list)
@@ -49,7 +49,7 @@ class Sweep:
             return None
         try:
             stored = json.loads((folder / FILE).read_bytes())
-            check_format(str(folder / FILE), stored.pop("format_version"), FORMAT_VERSION)
+            check_format(str(folder / FILE), stored["format_version"], FORMAT_VERSION)
             return cls(**stored)
         except UsageError:
             raise
@@ -60,7 +60,7 @@ class Sweep:
             ) from None
 
     def write(self, folder: Path) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}, indent=1)
+        text = json.dumps(dataclasses.asdict(self), indent=1)
         try:
             atomic.write_file(folder / FILE, text.encode())
         except OSError as error:
@@ -70,7 +70,8 @@ class Sweep:
 
     def plan(self, **own: Any) -> Plan:
         """What `train` would resolve, given the sweep's settings and one run's `own`."""
-        return plan_run(self.flag_settings | own, Layer(SCHEMA.parse_all(self.file_settings)))
+        flags, file = self.flag_settings | own, SCHEMA.parse_all(self.file_settings)
+        return plan_run(*migrations.sweep_settings(flags, file, self.format_version))
 
     def is_given(self, name: str) -> bool:
         return (self.file_settings | self.flag_settings).get(name) is not None

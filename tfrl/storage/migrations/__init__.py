@@ -24,12 +24,22 @@ State = dict[str, Any]
 def config_file(layer: Layer, is_of_a_run: bool = False) -> Layer:
     """A run's own file is completed by its release's defaults, so that today's may change."""
     values, version = layer.values, layer.format_version
-    if version < 2 and is_of_a_run:
-        values = format_1.completed(values)
-    if version < 3:
-        values = format_2.settings(values)
-    implied = format_1.IMPLIED_SETTINGS if version < 2 else {}
-    return dataclasses.replace(layer, values=values, defaults=implied)
+    if version >= 3:
+        return layer
+    defaults = format_2.defaults(values)
+    if version < 2:
+        defaults |= format_1.IMPLIED_SETTINGS
+        values = format_1.completed(values) if is_of_a_run else values
+    return dataclasses.replace(layer, values=format_2.settings(values), defaults=defaults)
+
+
+def sweep_settings(flags: State, file: State, version: int) -> tuple[State, Layer]:
+    """Those of one run. A sweep keeps its version, since a search's settings vary by run."""
+    if version >= 3:
+        return flags, Layer(file)
+    whole = config_file(Layer(file | flags, format_version=2))  # sweep.json had no version 2.
+    flags, file = ({name: whole.values[name] for name in given} for given in (flags, file))
+    return flags, Layer(file, defaults=whole.defaults)
 
 
 def fingerprints(config: Layer, run: Path) -> dict[str, str]:

@@ -77,6 +77,8 @@ def checkpoint(state: State) -> State:
         "moments": _moments(old["moments"], observations) if old["moments"] else {},
         "replay": old["replay"] and _replay(old["replay"], settings, observations),
     }
+    if state.get("envs") == []:  # Actors kept no state.
+        state["envs"] = [{"actors_started": 0}]
     for holder in (*(state.get("envs") or ()), state.get("stream", {})):
         if holder.get("observation") is not None:
             holder["observation"] = _leaves(holder["observation"], observations)

@@ -13,6 +13,14 @@ _IN_REWARD_UNITS = (
 )
 
 
+def defaults(values: State) -> State:
+    """What format 2 meant by leaving a setting out of `values`, where that has changed."""
+    implied: State = {"action_mask": False, "noop_max": 29}
+    if ":" in (values.get("torso") or ""):
+        implied |= {"channels": "lone_image", "one_hot_limit": 2**31}
+    return implied
+
+
 def settings(values: State) -> State:
     """Those of a config file, a checkpoint or an export. Any of them may be missing."""
     scale = _fixed_scale(values)
