@@ -155,6 +155,9 @@ def test_an_environment_without_the_convention_is_shown_the_fix():
     class Unruly(gym.Env):
         observation_space, action_space = Corridor.observation_space, Corridor.action_space
 
+        def reset(self, *, seed=None, options=None):
+            return self.observation_space.sample(), {}
+
     with pytest.raises(tfrl.UsageError, match=r"(?s)no compute_reward.*def compute_reward\(self"):
         tiny_fit("dqn", Unruly, hindsight=True)
     with pytest.raises(tfrl.UsageError, match="keys achieved_goal and desired_goal"):
