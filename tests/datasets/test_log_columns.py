@@ -92,6 +92,13 @@ def test_steps_may_be_numbers_or_dates(steps):
     assert moves(read(table)) == moves(read(csv(table))) == IN_ORDER
 
 
+def test_days_off_are_no_gaps_but_a_holiday_is():
+    days = pd.bdate_range("2026-03-01", periods=40, freq="C", weekmask="Sun Mon Tue Wed Thu")
+    assert len(moves(read(log(40, step=days)))) == 39
+    with pytest.warns(UserWarning, match="have 1 gap, the first after row 6"):
+        assert len(moves(read(log(39, step=days.delete(7))))) == 37
+
+
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
@@ -150,6 +157,12 @@ def test_totals_are_left_out(totals):
         assert read("\n".join(rows)).episodes.digest() == clean
 
 
+def test_a_total_may_be_named_in_a_column_that_has_no_role():
+    table = log(observation=[5, 6, 7, 6], note=["", 3, "late", "Average"])
+    with pytest.warns(UserWarning, match="row 5: this is the total"):
+        assert moves(read(csv(table))) == [(5, 6), (6, 7)]
+
+
 def test_a_name_that_looks_like_a_total_is_kept():
     assert read(csv(log(episode=["Shell", "Total"] * 2, observation=[5, 1, 6, 2]))).count == 2
     lone = csv(log(episode=["Shell"] * 3 + ["Total"]))
@@ -206,6 +219,7 @@ def test_words_and_codes_are_a_choice_among_them(taken):
     [
         (["1", "2", "n/a", "4"], "row 4, column 'observation': 'n/a' is not a finite number"),
         (["$1", "$2", "$1", "$4"], r"row 2, column 'observation': '\$1' is not a finite number"),
+        (["2026-01-30", "2026-01-31"], "row 2, column 'observation': '2026-01-30.* not a finite"),
         (["sun", "rain", "", "sun"], "row 4, column 'observation': the cell is empty"),
         ([f"id{index}" for index in range(99)], "most rows have a text of their own"),
     ],

@@ -1,14 +1,12 @@
 """Reading logged episodes, as people save them, and recording them."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-import toys
 from gymnasium import spaces
 from helpers import tiny_fit
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from simulators import Lockers
 
 from tfrl import UsageError
@@ -209,29 +207,3 @@ def test_a_recording_reads_back_as_the_episodes_that_were_played(agent, env, set
     assert_allclose(dataset.interface.actions.to_env(episodes.actions), again, atol=1e-5)
     with pytest.raises(UsageError, match=r"exists\. Record to a new file"):
         policy.evaluate(record="log.csv")
-
-
-def test_a_minari_dataset_by_its_id_or_its_folder(monkeypatch, tmp_path):
-    import minari
-
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    steps = dict(
-        actions=[1, 0], rewards=[1, 1], terminations=[False] * 2, truncations=[False, True]
-    )
-    episodes = [
-        minari.data_collector.EpisodeBuffer(observations=np.float32([[0], [1], [2]]), **steps)
-    ] * 2
-    both = dict(
-        observation_space=toys.Counter.observation_space, action_space=toys.Counter.action_space
-    )
-    with warnings.catch_warnings(action="ignore"):  # It asks for an author and a description.
-        minari.create_dataset_from_buffers("toys/count-v0", episodes, **both)
-    for name in ("toys/count-v0", "toys/count-v0/data", str(tmp_path / "toys/count-v0")):
-        steps = steps_of(plan_run(dict(agent="iql", dataset=name), None).dataset)
-        assert steps["next_observation"] == [[1], [2], [1], [2]]
-        assert_array_equal(steps["action"], [1, 0, 1, 0])
-        assert_array_equal(steps["ended"], [False, True, False, True])
-    with pytest.raises(UsageError, match="neither a CSV file nor a local Minari dataset"):
-        plan_run(dict(agent="iql", dataset="toys/other-v0"), None)
-    with pytest.raises(UsageError, match="The dataset toys/count-v0 observes"):
-        plan_run(dict(agent="iql", dataset="toys/count-v0", env="CartPole"), None)

@@ -44,6 +44,16 @@ def test_a_run_loads_exports_and_resumes(name, monkeypatch):
     assert last_checkpoint(logdir)["agent"]["updates"] > before["updates"] > 0
 
 
+def test_a_run_resumes_on_a_log_that_is_now_read_otherwise():
+    copy_of("run-bc")
+    header, first, _, *rows = (FORMAT_2 / "log.csv").read_text().splitlines()
+    Path("log.csv").write_text("\n".join([header, first, *rows]))
+    with pytest.warns(UserWarning, match="have 1 gap|goes on with those read now") as warned:
+        run = tfrl.fit(logdir="run", resume=True, steps=110, dataset="log.csv")
+    assert "goes on with those read now" in " ".join(str(one.message) for one in warned)
+    assert last_checkpoint(run.logdir)["agent"]["updates"] == 110
+
+
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_run_with_actors_resumes():

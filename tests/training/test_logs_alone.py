@@ -3,16 +3,19 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import TINY, codes, last_checkpoint, run_command, slow
 from numpy.testing import assert_allclose, assert_equal
 from simulators import Lamp
 
 import tfrl
+from tfrl.evaluation import held_out
 from tfrl.experience.rewards import Rewards
 from tfrl.experience.settings import RewardSettings
 from tfrl.losses.policies import advantage_weights
 from tfrl.losses.values import expectile
+from tfrl.training.resolve import plan_run
 
 SMALL = dict(
     hidden_sizes=(16,), batch_size=32, learning_rate=0.01, execution="graph", threads=1, steps=300
@@ -78,6 +81,34 @@ def test_with_no_environment_the_verdict_says_so_and_uses_held_out_episodes(caps
 )
 def test_a_log_that_cannot_support_a_policy_is_a_finding(agent, right_share, code):
     assert codes(tfrl.fit(agent, **write_log(right_share, episodes=3000), **SMALL)) == [code]
+
+
+@pytest.mark.parametrize(
+    ("rule", "noise", "policy", "found"),
+    [(0.96, 0.025, 0.96, []), (1, 0.015, 1, ["unexplained_actions"])],
+)
+def test_a_rare_action_is_unexplained_only_if_the_policy_misses_it(rule, noise, policy, found):
+    wear, chance = np.random.default_rng(0).random((2, 20_000))
+    table = pd.DataFrame(dict(observation=wear, action=(wear > rule) | (chance < noise)))
+    plan = plan_run(dict(agent="bc", dataset=table), None)
+
+    def predict(observations):
+        return {"action": 1 * (observations["observation"].ravel() > policy)}
+
+    figures = held_out.judge(plan.dataset, plan.logged_rows[1], 1, predict)
+    assert [finding.code for finding in held_out.about_held_out(figures, True)] == found
+
+
+def test_a_run_from_a_dataframe_resumes_on_the_same_rows_and_answers_by_name():
+    sky = np.random.default_rng(0).choice(["rain", "sun"], 200)
+    table = pd.DataFrame(dict(sky=sky, take=np.where(sky == "sun", "hat", "coat"), hour=9))
+    columns = dict(observation=["hour", "sky"], action="take")
+    tfrl.fit("bc", dataset=table, dataset_columns=columns, logdir="run", **SMALL | dict(steps=50))
+    for other, message in (({}, "Pass the same rows"), (dict(dataset=table[1:]), "not those")):
+        with pytest.raises(tfrl.UsageError, match=message):
+            tfrl.fit(logdir="run", resume=True, steps=100, **other)
+    policy = tfrl.fit(logdir="run", resume=True, steps=100, dataset=table).policy
+    assert policy.predict(table)["take"].tolist() == table["take"].tolist()
 
 
 @pytest.mark.slow

@@ -22,9 +22,10 @@ _DAYS = ["%Y %m %d", "%Y%m%d", "%Y %m", "%Y%m", "%m %Y", "%b %Y", "%B %Y", ""] +
 ]
 _TIMES = ["", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
 _PART_OF_A_DATE = re.compile(r"([0-2]?\d|3[01])\.(0[1-9]|1[0-2])\.?|[01]?\d\.(19|20)\d\d")
+TOTALS = ("total", "totals", "totale", "sum", "summe", "ergebnis", "gesamt", "average", "mean")
 _TOTAL = re.compile(
     r"(?P<before>.*?)\W*\b(?P<kind>grand\W?|sub\W?|zwischen|gesamt)?"
-    r"(totals?|totale|sum|summe|ergebnis|gesamt|average|mean)\b\W*(?P<after>.*)",
+    rf"({'|'.join(TOTALS)})\b\W*(?P<after>.*)",
     re.IGNORECASE,
 )
 
@@ -94,7 +95,9 @@ def warn_of_like_names(table: Table, names: Iterable[str], what: str) -> None:
 
 
 def times(table: Table, place: int) -> np.ndarray:
-    """The `step` column as numbers. Dates count days, without the weekends if none is logged."""
+    """The `step` column as numbers. Dates count days."""
+    if (moments := table.moments(place)) is not None:
+        return _count_days(moments)
     values, is_filled = table.floats(place), ~table.is_empty(place)
     filled = values[is_filled]
     is_number, is_whole = np.isfinite(filled).all(), (np.floor(filled) == filled).all()
@@ -121,11 +124,19 @@ def times(table: Table, place: int) -> np.ndarray:
             is_filled & (first != other)[codes],
             "{} could begin with the day or with the month. Write dates as in 2026-01-30",
         )
-    moments = first.tz_localize(None).to_numpy()
-    days = moments.astype("datetime64[D]")
-    workdays = [True] * 5 + [day in first.dayofweek for day in (5, 6)]
-    within = (moments - days) / np.timedelta64(1, "D")
-    return np.append(np.busday_count(days.min(), days, workdays) + within, np.nan)[codes]
+    return np.append(_count_days(first.tz_localize(None).to_numpy()), np.nan)[codes]
+
+
+def _count_days(moments: np.ndarray) -> np.ndarray:
+    """Without days off: a Saturday or Sunday that is never logged, and in a long log any day."""
+    counts, is_known = np.full(len(moments), np.nan), ~np.isnat(moments)
+    if len(days := moments[is_known].astype("datetime64[D]")):
+        logged = set(pd.DatetimeIndex(np.unique(days)).dayofweek)
+        is_short = np.ptp(days) < np.timedelta64(4, "W")
+        week = [day in logged or (day < 5 and is_short) for day in range(7)]
+        within = (moments[is_known] - days) / np.timedelta64(1, "D")
+        counts[is_known] = np.busday_count(days.min(), days, week) + within
+    return counts
 
 
 def _readings(cells: Sequence[str], first: str) -> list[pd.DatetimeIndex]:
@@ -147,7 +158,7 @@ def _readings(cells: Sequence[str], first: str) -> list[pd.DatetimeIndex]:
 def totals(table: Table, labels: Iterable[int], amounts: Sequence[int]) -> np.ndarray:
     """Rows that one of the `labels` calls a total, and a last row that adds up the `amounts`."""
     found = np.zeros(len(table.rows), bool)
-    for place in filter(table.is_text, labels):
+    for place in labels:
         cells, codes = table.text(place)
         known = {"", *cells}
         for index, word in enumerate(map(_TOTAL.fullmatch, cells)):

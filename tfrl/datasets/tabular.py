@@ -91,11 +91,11 @@ class _Log:
         used = {place for places in roles.values() for place in places}
         texts = {*roles.get("episode", []), *declared}
         texts |= {self._next_of[place] for place in declared & self._next_of.keys()}
-        table.load(sorted(used - texts), texts)
+        table.load(sorted(used - texts), texts, cells.TOTALS)
         table.keep(~np.all([table.is_empty(place) for place in used], axis=0))
         if len(table.rows):
             amounts = [*roles["observation"], *roles["action"], *roles.get("reward", [])]
-            is_total = cells.totals(table, set(range(len(table.header))) - declared, amounts)
+            is_total = cells.totals(table, set(table.labels) - declared, amounts)
             if rows := table.rows[is_total].tolist():
                 more = f", and so are {len(rows) - 1} more down to row {rows[-1]}" * (len(rows) > 1)
                 warnings.warn(

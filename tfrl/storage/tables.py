@@ -3,6 +3,7 @@
 Importing this imports pandas.
 """
 
+import contextlib
 import csv
 import functools
 import io
@@ -51,18 +52,25 @@ class Table:
         self._parse, self._delimiter, self._mark = parse, delimiter, mark
         self.categorical: list[int] = []  # The columns whose dtype says so.
 
-    def load(self, numbers: Collection[int], texts: Collection[int]) -> None:
-        """The columns that should hold `numbers` settle the mark. `texts` are never numbers."""
+    def load(
+        self, numbers: Collection[int], texts: Collection[int], words: Sequence[str] = ()
+    ) -> None:
+        """The columns that should hold `numbers` settle the mark. `texts` are never numbers.
+
+        `labels` become the columns that have one of the `words`. All others are dropped.
+        """
         frame = self._parse(texts)
         self.rows = frame.index.to_numpy()
         self._columns: dict[int, Any] = {}
+        self.labels = [place for place in frame if words and _has_any(frame[place], words)]
         mixed = []  # pandas has made numbers of some of their cells.
-        for place in list(frame):
+        for place in {*numbers, *texts, *self.labels}:
             column = frame.pop(place)
             if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
                 mixed.append(place)
             else:
-                self._columns[place] = _numbers_or_text(column)
+                self._columns[place] = _text(column) if place in texts else _typed(column)
+        del frame
         self._read_as_text(mixed)
         self._settle_mark(numbers)
 
@@ -91,10 +99,16 @@ class Table:
 
     def floats(self, place: int) -> np.ndarray:
         """NaN where a cell is empty or no number."""
+        if self.moments(place) is not None:
+            return np.full(len(self.rows), np.nan)
         if not self.is_text(place):
             return np.asarray(self._columns[place], np.float64)
         cells, codes = self.text(place)
         return np.array([float(x or "nan") for x in (*self.numerals(cells), None)])[codes]
+
+    def moments(self, place: int) -> np.ndarray | None:
+        """In UTC, if the column has a dtype for them or is all in ISO 8601."""
+        return self._columns[place] if self._columns[place].dtype.kind == "M" else None
 
     def refuse(self, place: int, is_wrong: np.ndarray, cause: str) -> None:
         """Raises for the topmost row that is marked. Its cell takes the place of "{}"."""
@@ -157,7 +171,8 @@ def open_file(path: Path, is_wanted: Callable[[str], bool]) -> Table:
     if size > len(head):  # The cut may have split a letter of UTF-8.
         head = head.rstrip(bytes(range(128, 256)))
     table = open_csv(path, is_wanted, *decode_and_name(head, path))
-    refuse_large_dataset(str(path), head.count(b"\n") * size // len(head), 4 * len(table.header))
+    # That check allows for three times this much, and pandas needs 18 bytes for a cell.
+    refuse_large_dataset(str(path), head.count(b"\n") * size // len(head), 6 * len(table.header))
     return table
 
 
@@ -250,11 +265,21 @@ def _head_rows(text: str, delimiter: str) -> list[list[str]]:
     return found
 
 
-def _numbers_or_text(column: pd.Series) -> Any:
-    if column.dtype.kind not in "biuf":
-        return _text(column)
-    is_plain = isinstance(column.dtype, np.dtype)
-    return column.to_numpy() if is_plain else column.to_numpy(np.float64, na_value=np.nan)
+def _has_any(column: pd.Series, words: Sequence[str]) -> bool:
+    cells = column.dropna().tolist() if column.dtype.kind == "O" else []
+    text = " ".join(map(str, cells)).lower()
+    return any(word in text for word in words)
+
+
+def _typed(column: pd.Series) -> Any:
+    """Numbers, moments or text."""
+    if column.dtype.kind in "biuf":
+        is_plain = isinstance(column.dtype, np.dtype)
+        return column.to_numpy() if is_plain else column.to_numpy(np.float64, na_value=np.nan)
+    if len(column) and re.match(r"\d{4}-\d\d", str(column.iloc[0])):
+        with contextlib.suppress(ValueError, TypeError):
+            return pd.to_datetime(column, format="ISO8601", utc=True).dt.tz_localize(None).values
+    return _text(column)
 
 
 def _text(column: pd.Series) -> pd.Categorical:
@@ -262,7 +287,7 @@ def _text(column: pd.Series) -> pd.Categorical:
         codes, cells = pd.factorize(column)
     except TypeError:  # The cells are lists or arrays.
         codes, cells = pd.factorize(column.map(str))
-    tidy = pd.Categorical([visible(category_name(cell)).strip() or None for cell in cells])
+    tidy = pd.Categorical([visible(category_name(cell)).strip() or None for cell in cells.tolist()])
     return tidy.take(codes, allow_fill=True)
 
 

@@ -101,7 +101,7 @@ def open_plan(
                 found["sticky_actions"] = factory.preprocessing.sticky_actions
         if dataset := _dataset_for(found["agent"], given, reading, interface):
             interface = dataset.interface
-            fingerprints = _with_the_dataset(fingerprints, dataset, is_resumed=bool(stored))
+            fingerprints = fingerprints | {"dataset": _checked_digest(dataset, stored)}
         assert interface
         task = _task_of(
             interface, bool(factory and factory.is_atari), probed.time_limit if probed else None
@@ -358,14 +358,17 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
     return _Request([config_file, keywords] if config_file else [keywords], objects)
 
 
-def _with_the_dataset(known: dict[str, str], dataset: Dataset, is_resumed: bool) -> dict[str, str]:
+def _checked_digest(dataset: Dataset, stored: Layer | None) -> str:
     digest = dataset.episodes.digest()
-    if is_resumed and known.get("dataset") != digest:
-        raise UsageError(
-            "The dataset's episodes are not those that this run began with. Put them back, or "
-            "start a new run from this one's weights with --init_from."
-        )
-    return known | {"dataset": digest}
+    if stored and stored.notes.get("fingerprints", {}).get("dataset") != digest:
+        fault = "The dataset's episodes are not those that this run began with."
+        if not (excuse := migrations.why_a_log_may_differ(stored)):
+            raise UsageError(
+                f"{fault} Put them back, or start a new run from this one's weights with "
+                "--init_from."
+            )
+        warnings.warn(f"{fault} {excuse} The run goes on with those read now.", stacklevel=1)
+    return digest
 
 
 def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:

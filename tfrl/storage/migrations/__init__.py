@@ -54,6 +54,12 @@ def fingerprints(config: Layer, run: Path) -> dict[str, str]:
     return config.notes.get("fingerprints", {})
 
 
+def why_a_log_may_differ(run: Layer) -> str:
+    """A run knows its dataset by a digest of the episodes, which depends on the reader."""
+    reason = "tfrl 0.1 read gaps, totals and some columns in another way, or the file has changed."
+    return reason if run.format_version < 3 else ""
+
+
 def checkpoint(state: State, version: int) -> State:
     """Parts that were not read are None, and stay so."""
     if version < 2:
