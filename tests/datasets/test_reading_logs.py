@@ -203,7 +203,7 @@ def test_a_recording_reads_back_as_the_episodes_that_were_played(agent, env, set
     episodes = dataset.episodes
     assert (episodes.count, dataset.mean_return()) == (3, pytest.approx(result.mean_return))
     assert episodes.terminated.sum() == 3 * (agent == "dqn")
-    again = policy._function(policy._interface.as_inputs(episodes.observations))["action"]
+    again = policy._call(policy._interface.as_inputs(episodes.observations))["action"]
     assert_allclose(dataset.interface.actions.to_env(episodes.actions), again, atol=1e-5)
     with pytest.raises(UsageError, match=r"exists\. Record to a new file"):
         policy.evaluate(record="log.csv")

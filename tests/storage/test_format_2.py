@@ -49,9 +49,9 @@ def test_a_run_resumes_on_a_log_that_is_now_read_otherwise():
     header, first, _, *rows = (FORMAT_2 / "log.csv").read_text().splitlines()
     Path("log.csv").write_text("\n".join([header, first, *rows]))
     with pytest.warns(UserWarning, match="have 1 gap|goes on with those read now") as warned:
-        run = tfrl.fit(logdir="run", resume=True, steps=110, dataset="log.csv")
+        run = tfrl.fit(logdir="run", resume=True, steps=150, dataset="log.csv")
     assert "goes on with those read now" in " ".join(str(one.message) for one in warned)
-    assert last_checkpoint(run.logdir)["agent"]["updates"] == 110
+    assert last_checkpoint(run.logdir)["agent"]["updates"] == 150
 
 
 @pytest.mark.slow

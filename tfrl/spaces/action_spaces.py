@@ -57,7 +57,7 @@ def actions_for(
             "Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of them."
         )
     if isinstance(space, spaces.Discrete):
-        values = list(range(int(space.start), int(space.start + space.n)))
+        values = range(int(space.start), int(space.start + space.n))
         return DiscreteActions(space, _pick(subset, values, names) if subset else values)
     if subset:
         raise UsageError(f"actions picks from a Discrete space, but this one is {space}.")
@@ -98,14 +98,15 @@ def _named_apart(actions: CompositeActions) -> CompositeActions:
     return actions
 
 
-def _pick(subset: Sequence[str], values: list[int], names: Sequence[str]) -> list[int]:
-    known = {str(value): value for value in values}
+def _pick(subset: Sequence[str], values: range, names: Sequence[str]) -> list[int]:
+    # A log's actions may be a few codes from a range that is too long to list.
+    known = {x: int(x) for x in subset if x.removeprefix("-").isdecimal() and int(x) in values}
     known |= {name.upper(): value for name, value in zip(names, values, strict=False)}
     for wanted in subset:
         if wanted.upper() not in known:
             raise UsageError(
                 f"Unknown action '{wanted}'.{suggestion(wanted, names)} "
-                f"Choose from: {', '.join(names or known)}."
+                f"Choose from: {', '.join(names or map(str, values[:100]))}."
             )
     picked = [known[wanted.upper()] for wanted in subset]
     if len(set(picked)) < len(picked):
