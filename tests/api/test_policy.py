@@ -35,8 +35,9 @@ def test_columns_are_taken_by_name_in_any_order():
     for row in shuffled.iloc[3], shuffled.iloc[[3]], dict(shuffled.iloc[3]):
         assert policy.act(row) == positional["action"][3]
     assert policy.predict(frame[:0])["ship"].shape == (0,)
-    with pytest.raises(tfrl.UsageError, match="no column 'day'"):
-        policy.predict(frame[["stock", "sky"]])
+    for lacking in frame[["stock", "sky"]], frame[["day", "stock"]].add_prefix("my"):
+        with pytest.raises(tfrl.UsageError, match=r"no column .* The policy reads stock, day"):
+            policy.predict(lacking)
     with pytest.raises(tfrl.UsageError, match="this table has 8 rows"):
         policy.act(frame)
 

@@ -9,7 +9,6 @@ from tfrl.calibration.monitor import MONITOR, NEXT, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY, PAST, PAST_ACTION, PAST_IS_REAL, carried_fields
 from tfrl.spaces.actions import from_outputs, output_names
-from tfrl.spaces.columns import loose_name
 from tfrl.spaces.interface import SIGNATURE, Interface
 from tfrl.spaces.leaves import BadValue
 
@@ -46,10 +45,7 @@ class ExportSpec:
         names = {key for key in given.keys() if isinstance(key, str)}  # noqa: SIM118 (a Series)
         if all(leaf.path and leaf.path[0] in names for leaf in self.interface.observations.leaves):
             return False
-        if isinstance(given, Mapping) or self.observes_categories:
-            return True
-        # pandas labels everything. Without one name in common, only the order can be meant.
-        return not set(map(loose_name, names)).isdisjoint(map(loose_name, self.columns.observation))
+        return bool(names) or self.observes_categories  # pandas numbers what has no names.
 
     def of_table(self, table: Any, signature: str = SIGNATURE) -> Arrays:
         """The inputs that a table's columns fill. The monitor also reads each `next_` column."""
@@ -83,9 +79,10 @@ class ExportSpec:
         """The monitor's inputs for one step, apart from the evidence."""
         inputs = self.of_observation(observation) | _as_next(self.of_observation(next_observation))
         leaves = self.transitions.actions
-        if self.columns and self.chooses_categories:
-            cells = action if hasattr(action, "keys") else {self.columns.action[0]: action}
-            return inputs | self.columns.action_inputs(cells, leaves)
+        if self.columns and self.chooses_categories and not hasattr(action, "keys"):
+            action = {self.columns.action[0]: action}
+        if self.columns and hasattr(action, "keys") and self.columns.action[0] in action:
+            return inputs | self.columns.action_inputs(action, leaves)
         return inputs | {x.name: x.cast(x.pick(action), x.input_dtype)[None] for x in leaves}
 
     def named(self, outputs: Arrays, by_column: bool) -> Arrays:

@@ -139,7 +139,7 @@ class Batcher:
 
 
 async def _receive(request: web.Request, hold: Hold) -> bytes:
-    """Counts bytes as they come, since a chunked body declares no size."""
+    """Counts bytes as they come. aiohttp's `client_max_size` bounds one body, but not them all."""
     check_body_bytes(request.content_length or 0)
     expects = request.headers.get("Expect", "").lower()
     try:

@@ -51,8 +51,11 @@ def parse_request(
     given = _batch(document["instances"], "instances") if in_rows else [document["inputs"]]
     leaves = {leaf.name: leaf for leaf in spec.inputs[signature]}
     by_column = _names_columns(given[0], in_rows, spec)
-    names = [*given[0]] if by_column else [*leaves]
-    given = [_by_name(one, names) for one in given]
+    if by_column:  # Columns that the policy does not read may come and go.
+        names = [x for x in given[0] if all(isinstance(row, dict) and x in row for row in given)]
+    else:
+        names = [*leaves]
+        given = [_by_name(one, names) for one in given]
     columns = {name: [row[name] for row in given] for name in names} if in_rows else given[0]
     try:
         inputs = spec.of_table(columns, signature) if by_column else {}
@@ -116,13 +119,13 @@ def _batch(values: Any, name: str) -> list[Any]:
 def _by_name(value: Any, names: list[str]) -> dict[str, Any]:
     if not isinstance(value, dict):
         if len(names) > 1:
-            raise Refusal(f"This model has several inputs. Name them: {', '.join(names):.1000}.")
+            raise Refusal(f"This model has several inputs. Name them: {', '.join(names)}.")
         return dict.fromkeys(names, value)
     for name in value.keys() - names:
-        hint = suggestion(name[:100], names[:100]) or f" The inputs are: {', '.join(names):.1000}."
+        hint = suggestion(name[:100], names) or f" The inputs are: {', '.join(names)}."
         raise Refusal(f"Unknown input {reprlib.repr(name)}.{hint}")
     if missing := [name for name in names if name not in value]:
-        raise Refusal(f"The input {missing[0]:.100} is missing.")
+        raise Refusal(f"The input {missing[0]} is missing.")
     return value
 
 
