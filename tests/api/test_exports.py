@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 import subprocess
@@ -44,12 +45,23 @@ def samples(space, count=5):
     return [space.sample() for _ in range(count)]
 
 
+@pytest.fixture(scope="module")
+def run_of(tmp_path_factory):
+    @functools.cache
+    def train(case):
+        agent, *both_spaces = CASES.get(case, ("bayes_dqn", VECTOR, OFFSET))
+        settings = {"samples": 3} if case == "bayes" else {"learning_rate": 0.3}
+        logdir = tmp_path_factory.mktemp(case)
+        return tiny_fit(agent, lambda: toys.Anything(*both_spaces), logdir=logdir, **settings)
+
+    return train
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_every_space_trains_and_exports(case):
-    agent, observation_space, action_space = CASES[case]
-    run = tiny_fit(agent, lambda: toys.Anything(observation_space, action_space), learning_rate=0.3)
-    policy = tfrl.load(run.logdir)
+def test_every_space_trains_and_exports(run_of, case):
+    _, observation_space, action_space = CASES[case]
+    policy = tfrl.load(run_of(case).logdir)
     assert (policy.observation_space, policy.action_space) == (observation_space, action_space)
     for observation in samples(observation_space):
         action = policy.act(observation)
@@ -123,20 +135,21 @@ with tf.Session(graph=tf.Graph()) as session:
 
 @pytest.mark.slow
 def test_the_export_command_gives_the_runs_own_model(dropout_run):
-    cli("export", f"--logdir={dropout_run.logdir}", "--output=again")
+    run_command("export", logdir=dropout_run.logdir, output="rebuilt")
+    cli("export", "--logdir=rebuilt", "--output=again")
     batch = np.random.default_rng(0).normal(0, 0.1, (9, 4))
+    outputs = tfrl.load("again").predict(batch)
     for name, values in dropout_run.policy.predict(batch).items():
-        assert_array_equal(tfrl.load("again").predict(batch)[name], values)
+        assert_array_equal(outputs[name], values)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["nested", "channels_last", "bayes"])
-def test_a_lite_model_answers_as_the_saved_model_does(case):
+def test_a_lite_model_answers_as_the_saved_model_does(run_of, case):
     from ai_edge_litert.interpreter import Interpreter
 
-    agent, observation_space, action_space = CASES.get(case, ("bayes_dqn", VECTOR, OFFSET))
-    settings = {"samples": 3} if case == "bayes" else {}
-    run = tiny_fit(agent, lambda: toys.Anything(observation_space, action_space), **settings)
+    run = run_of(case)
+    observation_space = run.policy.observation_space
     run_command("export", logdir=run.logdir, output="policy.tflite")
     lite = Interpreter("policy.tflite").get_signature_runner()
     for batch in (samples(observation_space, 1), samples(observation_space, 4)):

@@ -22,7 +22,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from helpers import CHOICE, VECTOR, command, long, run_command, tiny_fit
+from helpers import CHOICE, VECTOR, as_flags, command, long, run_command, tiny_fit
 from numpy.testing import assert_allclose
 from tables import ROWS, table_policy
 
@@ -106,10 +106,11 @@ class InAThread(Server):
 
 
 class AsACommand(Server):
-    def __init__(self, folder, model, *flags):
+    def __init__(self, folder, model):
         super().__init__(folder, model)
         self._log = folder / "stderr"
-        arguments = command("serve", f"--model={folder}", "--port=0", "--name=m", *flags)
+        flags = as_flags(model=folder, port=0, name="m", request_log=folder / "log")
+        arguments = command("serve", *flags)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 arguments, stdout=subprocess.PIPE, stderr=log, text=True
@@ -171,9 +172,9 @@ def server_for(export, tmp_path_factory):
     running = {}
 
     def find(kind):
-        key = str(KINDS[kind][1:])
-        if key not in running:
-            start = AsACommand if KINDS[kind][1:] == CARTPOLE else InAThread
+        key, is_the_command = str(KINDS[kind][1:]), KINDS[kind][1:] == CARTPOLE
+        if key not in running or (is_the_command and running[key].process.poll() is not None):
+            start = AsACommand if is_the_command else InAThread
             running[key] = start(tmp_path_factory.mktemp("versions"), export(kind))
         return running[key]
 
@@ -373,7 +374,8 @@ def test_a_policy_from_a_table_takes_and_gives_its_names(tmp_path):
     ships = local.predict(ROWS)["ship"].tolist()
     columns = {name: [row[name] for row in ROWS] for name in reversed(ROWS[0])}
     with contextlib.closing(InAThread(tmp_path / "versions", "model")) as served:
-        rows = served.call(":predict", {"instances": ROWS})[1]["predictions"]
+        noted = [row | {f"note {index}": ""} for index, row in enumerate(ROWS)]
+        rows = served.call(":predict", {"instances": noted})[1]["predictions"]
         assert [(row["ship"], row["action"]) for row in rows] == [(x, x) for x in ships]
         assert served.call(":predict", {"inputs": columns})[1]["outputs"]["ship"] == ships
         assert client.connect(served.url, None, {}).predict(ROWS)["ship"].tolist() == ships
@@ -532,28 +534,6 @@ def test_a_worker_that_was_killed_is_replaced(served):
     assert served.worker().pid != worker.pid
 
 
-def test_sigterm_does_not_wait_for_a_stalled_upload_and_leaves_no_process(export, tmp_path):
-    served = AsACommand(tmp_path, export("discrete"), "--request_log=log")
-    try:
-        with served.connect() as stalled:
-            stalled.request("POST", "/v1/models/m:predict", b"{", {"Content-Length": "99"})
-            assert served.call(":predict", ONE_ROW + b" " * 2**20)[0] == 200
-            children = psutil.Process(served.process.pid).children()
-            served.process.terminate()
-            assert served.process.wait(30) == 143  # An upload has 60 s.
-    finally:
-        served.process.kill()
-    wait_until(lambda: not any(map(is_alive, children)))
-    assert json.loads((tmp_path / "log").read_text())["rows"] == 1
-    assert "Traceback" not in served.stderr()
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def test_a_masked_policy_with_a_memory_and_a_monitor_is_served_counted_and_logged(tmp_path):
     from prometheus_client.parser import text_string_to_metric_families
 
@@ -608,3 +588,24 @@ def test_the_request_log_is_bounded_and_replaces_no_other_file(tmp_path):
     (tmp_path / "log.1").write_text("mine")
     with pytest.raises(tfrl.UsageError, match="is not a request log"):
         RequestLog(tmp_path / "log", 2_000)
+
+
+def test_sigterm_does_not_wait_for_a_stalled_upload_and_leaves_no_process(served):
+    try:
+        with served.connect() as stalled:
+            stalled.request("POST", "/v1/models/m:predict", b"{", {"Content-Length": "99"})
+            assert served.call(":predict", ONE_ROW + b" " * 2**20)[0] == 200
+            children = psutil.Process(served.process.pid).children()
+            served.process.terminate()
+            assert served.process.wait(30) == 143  # An upload has 60 s.
+    finally:
+        served.process.kill()
+    wait_until(lambda: not any(map(is_alive, children)))
+    assert json.loads((served.folder / "log").read_text().splitlines()[-1])["rows"] == 1
+    assert "Traceback" not in served.stderr()
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

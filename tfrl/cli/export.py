@@ -4,11 +4,17 @@ python -m tfrl.export --logdir=runs/my-run --output=policy
 python -m tfrl.export --logdir=runs/my-run --output=policy.onnx
 """
 
+import tempfile
 from pathlib import Path
+from typing import Any
 
+from tfrl.backend.devices import open_device
 from tfrl.cli.command import Command, Flags, required
-from tfrl.common.errors import UsageError, suggestion
-from tfrl.training.exporting import export_weights
+from tfrl.common.errors import RunError, UsageError, suggestion
+from tfrl.storage import atomic, exports, portable
+from tfrl.storage.folder import find_weights
+from tfrl.training.plan import Plan
+from tfrl.training.resolve import plan_stored_agent
 
 _FORMATS = ("savedmodel", "tflite", "onnx")
 
@@ -23,8 +29,41 @@ def run(given: Flags) -> None:
         raise UsageError(f"Unknown format '{kind}'.{hint}")
     if kind != "savedmodel" and output.is_dir():
         raise UsageError(f"{output} is a folder. Name a file, such as policy.{kind}.")
-    step = export_weights(logdir, output.resolve(), kind, given.get("torso"))
+    weights, path = find_weights(logdir), output.resolve()
+    own_files = exports.own_files if kind == "savedmodel" else portable.own_file
+    atomic.refuse_unless_own(path, own_files, "a tfrl export")
+    try:
+        if isinstance(weights, Path):
+            step = exports.read_record(weights)["step"]
+            if kind == "savedmodel":
+                exports.copy_export(weights, path)
+            else:
+                portable.convert(weights, path, kind)
+        else:
+            step = weights["agent"]["steps"]
+            plan = plan_stored_agent(weights["plan"], logdir, torso=given.get("torso"))
+            _from_a_checkpoint(weights, plan, path, kind)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error}.") from None
     print(f"Wrote the policy of step {step:,} to {output}")
+
+
+def _from_a_checkpoint(state: dict[str, Any], plan: Plan, path: Path, kind: str) -> None:
+    device = open_device("cpu")
+    from tfrl.agents.model import Model
+    from tfrl.agents.policy import PolicyGraph
+
+    model = Model(plan.agent, device)
+    model.restore(state["agent"]["variables"], model.variables)
+    policy = PolicyGraph(model, plan.agent.interface)
+    policy.calibration.restore(state["agent"]["calibration"])
+    record = state["plan"]["record"] | {"step": state["agent"]["steps"]}
+    if kind == "savedmodel":
+        exports.write_saved_model(policy, path, record)
+        return
+    with tempfile.TemporaryDirectory() as scratch:  # Lite has no float64 arithmetic.
+        exports.write_saved_model(policy, Path(scratch, "model"), record, only_float32=True)
+        portable.convert(Path(scratch, "model"), path, kind)
 
 
 COMMAND = Command("export", __doc__, run)
@@ -33,4 +72,4 @@ COMMAND.flag("output", "The folder, or for tflite and onnx the file, to write.",
 COMMAND.flag(
     "format", "savedmodel, tflite or onnx. Default: by the name of --output.", "savedmodel"
 )
-COMMAND.flag("torso", "Stands in for a torso that was a closure.", "MODULE:NAME")
+COMMAND.flag("torso", "Stands in for the recorded torso.", "MODULE:NAME")
