@@ -25,9 +25,9 @@ class ExportSpec:
         self.inputs = {SIGNATURE: interface.inputs}
         if MONITOR in record:
             self.inputs[MONITOR] = self.transitions.inputs
-        categories = columns.categories.keys() if columns else set()
-        self.observes_categories = bool(columns and categories & columns.observation)
-        self.chooses_categories = bool(columns and categories & columns.action)
+        categories = set(columns.categories if columns else ())
+        self.observes_categories = bool(columns and categories & set(columns.observation))
+        self.chooses_categories = bool(columns and categories & set(columns.action))
         self._history = record.get("settings", {}).get("history")
 
     def example(self, signature: str = SIGNATURE) -> Arrays:

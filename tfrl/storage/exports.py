@@ -81,7 +81,7 @@ def read_record(model: Path) -> dict[str, Any]:
     return migrations.export_record(record)
 
 
-def _of_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
+def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
     """The records of the versions that a run wrote in `folder`, lowest first."""
     records = {path: read_record(path) for path in atomic.numbered(folder) if own_files(path)}
     return {path: x for path, x in records.items() if str(x.get("version", x["step"])) == path.name}
@@ -119,13 +119,13 @@ class RunExports:
         self._latest, self._best, self._keep = run / EXPORT, run / BEST, keep
         self._best_score: float | None = None
         # The best export carries its own score, so a resume needs no other memory of it.
-        records = _of_a_run(self._best).items()
+        records = exported_by_a_run(self._best).items()
         if scored := [(x["mean_return"], int(p.name)) for p, x in records if "mean_return" in x]:
             self._keep_as_best(*max(scored))
 
     def add(self, policy: "PolicyGraph", record: dict[str, Any]) -> Path:
-        older = list(_of_a_run(self._latest))
-        used = [int(path.name) for path in (*older, *_of_a_run(self._best))]
+        older = list(exported_by_a_run(self._latest))
+        used = [int(path.name) for path in (*older, *exported_by_a_run(self._best))]
         number = max(record["step"], max(used, default=-1) + 1)
         while (path := self._latest / str(number)).exists():  # Something of the user's.
             number += 1
@@ -141,10 +141,11 @@ class RunExports:
 
     def has(self, step: int) -> bool:
         """Whether the highest version is of this step."""
-        return [x["step"] for x in _of_a_run(self._latest).values()][-1:] == [step]
+        records = exported_by_a_run(self._latest).values()
+        return [record["step"] for record in records][-1:] == [step]
 
     def _keep_as_best(self, score: float, number: int) -> None:
         self._best_score = score
-        for path in _of_a_run(self._best):
+        for path in exported_by_a_run(self._best):
             if path.name != str(number):
                 atomic.remove(path, own_files)
