@@ -225,3 +225,10 @@ def test_a_run_never_writes_a_version_twice_and_its_newest_is_the_highest(monkey
         assert (int(newest.name), versions.has(step)) == (max(steps_in("export")), True)
     assert steps_in("export") == {81: 80, 82: 40, 84: 60, 120: 120}
     assert (steps_in("best"), versions.has(80), mine.exists()) == ({81: 80}, False, True)
+
+
+@pytest.mark.slow
+def test_reaching_the_wanted_return_exports_its_step_once():
+    run = tiny_fit("dqn", toys.Counter, stop_at_return=3, eval_every_steps=30, keep_exports=9)
+    written = exports.exported_by_a_run(run.logdir / "export")
+    assert {path.name: record["step"] for path, record in written.items()} == {"30": 30}

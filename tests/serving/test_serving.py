@@ -19,6 +19,7 @@ import zlib
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from gymnasium import spaces
@@ -387,6 +388,26 @@ def test_a_policy_from_a_table_takes_and_gives_its_names(tmp_path):
         ):
             status, answer = served.call(":predict", {"instances": [row]})
             assert (status, message in answer["error"]) == (400, True), answer
+
+
+def test_the_monitor_of_a_policy_from_a_table_takes_its_names(tmp_path):
+    log = pd.DataFrame(ROWS * 8).assign(episode=np.arange(64) // 4, ship=["air", "sea"] * 32)
+    roles = dict(observation=["stock", "sky"], action="ship", reward="day")
+    small = dict(steps=1, hidden_sizes=4, execution="graph")
+    run = tfrl.fit("bc", dataset=log, dataset_columns=roles, monitor=True, **small)
+    before, after = log.to_dict("records")[:2]
+    surprises = []
+    with contextlib.closing(InAThread(tmp_path / "versions", find_model(run.logdir))) as served:
+        for later in after, after | {"stock": 900}:
+            monitors = run.policy.monitor(), client.connect(served.url, None, {}).monitor()
+            for monitor, action in zip(monitors, ("air", before), strict=True):
+                monitor.update(before, action, later)
+            row = before | {f"next_{name}": cell for name, cell in later.items()}
+            row["evidence"] = [0] * run.policy.calibration["monitor"]["evidence_size"]
+            answer = served.call(":predict", {"signature_name": "monitor", "instances": [row]})[1]
+            surprises.append(answer["predictions"][0]["surprise"])
+            assert [monitor.surprise for monitor in monitors] == surprises[-1:] * 2
+    assert surprises[0] < surprises[1] == 1
 
 
 def test_a_column_may_have_the_name_of_a_tensor(tmp_path):
