@@ -16,8 +16,9 @@ from helpers import CHOICE
 from simulators import Lamp, Lockers
 
 import tfrl
+from tfrl.config.files import Layer
 from tfrl.envs.layers import time_limit
-from tfrl.training.resolve import plan_run
+from tfrl.training.resolve import open_plan, plan_run
 
 
 def plan_for(env, **settings):
@@ -34,6 +35,18 @@ def test_an_offered_mask_is_obeyed_unless_it_is_turned_off(offers, form):
         for given, is_obeyed in ((None, True), (False, False)):
             plan = plan_for(env, action_mask=given)
             assert plan.config.action_mask is plan.interface.is_masked is is_obeyed
+
+
+@pytest.mark.parametrize("was_obeyed", [False, True])
+def test_a_resume_keeps_to_what_the_run_did_with_the_mask(was_obeyed):
+    stored = Layer(plan_for(Lockers, action_mask=was_obeyed).config.as_dict())
+    with open_plan({}, None, stored) as (plan, _, _):
+        assert plan.interface.is_masked is was_obeyed
+    with (
+        pytest.raises(tfrl.UsageError, match="action_mask cannot change"),
+        open_plan({"action_mask": not was_obeyed}, None, stored),
+    ):
+        pass
 
 
 def test_no_mask_is_expected_where_none_is_offered_or_none_can_be_obeyed():

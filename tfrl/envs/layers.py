@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import TimeLimit
 
 _CONTAINERS = {"list": list, "tuple": tuple, "set": set}
 
@@ -29,7 +30,7 @@ def copies_have(vector: VectorEnv, name: str) -> bool:
 def time_limit(env: gym.Env | VectorEnv) -> int | None:
     """The least of the limits that its TimeLimits, its spec or a native vector declare."""
     found, inner = _layers_and_copies(env), env.unwrapped
-    limits = [x._max_episode_steps for x in found if isinstance(x, gym.wrappers.TimeLimit)]
+    limits: list[int | None] = [x._max_episode_steps for x in found if isinstance(x, TimeLimit)]
     if isinstance(inner, AsyncVectorEnv):
         if copies_have(inner, "_max_episode_steps"):
             limits += inner.call("_max_episode_steps")

@@ -102,9 +102,10 @@ class CheckedEnv:
             raise self._fault("step", error) from _users_own(error)
         self.episode_return += reward
         self.episode_length += 1
-        channels = {TASK_RETURN: self._task_reward.latest} if self._task_reward else {}
-        for name in channels:
-            self.channel_sums[name] += channels[name]
+        channels = {}
+        if self._task_reward:
+            channels[TASK_RETURN] = self._task_reward.latest
+            self.channel_sums[TASK_RETURN] += self._task_reward.latest
         episode = self.episode() if is_over else None
         return Outcome(self.observation, reward, terminated, episode, channels)
 

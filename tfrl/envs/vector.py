@@ -96,13 +96,12 @@ def _stacked(
     outcomes: Sequence[Outcome | None], envs: Sequence[CheckedEnv], are_all_playing: bool = True
 ) -> Step:
     """An outcome is None for an environment that took no step."""
-    stepped = None
+    stepped, names = None, envs[0].channel_sums
     if None in outcomes:
         stepped = np.array([outcome is not None for outcome in outcomes])
-    pairs = zip(outcomes, envs, strict=True)
-    zeros = dict.fromkeys(envs[0].channel_sums, 0.0)
-    rows = [outcome or Outcome(env.observation, 0.0, False, {}, zeros) for outcome, env in pairs]
-    next_observations, rewards, terminated, episodes, channels = zip(*rows, strict=True)
+        pairs = zip(outcomes, envs, strict=True)
+        outcomes = [one or Outcome(env.observation, 0.0, False, {}) for one, env in pairs]
+    next_observations, rewards, terminated, episodes, channels = zip(*outcomes, strict=True)
     reached = observations = arrays.stack(next_observations)
     ended = [episode is not None for episode in episodes]
     if any(ended):
@@ -115,7 +114,8 @@ def _stacked(
         observations if are_all_playing else None,
         list(filter(None, episodes)),
         stepped,
-        channels={name: np.array([row.get(name, np.nan) for row in channels]) for name in zeros},
+        None,
+        {name: np.array([row.get(name, 0.0) for row in channels]) for name in names},
     )
 
 

@@ -94,8 +94,9 @@ def open_plan(
             interface = _interface_for(probe.env, found["agent"], reading, given)
             probed = probe.run(interface, wants_one=given.get("num_envs") == 1)
             interface = probed.interface
-            found |= _copies_of(probed, given, stored) | {"action_mask": interface.is_masked}
+            found |= _copies_of(probed, given, stored)
             if not stored:
+                found["action_mask"] = interface.is_masked
                 probed.refuse_running_statistics()
             if factory.is_atari:
                 found["sticky_actions"] = factory.preprocessing.sticky_actions
