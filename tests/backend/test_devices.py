@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 import yaml
-from helpers import CHOICE, STORED, TINY, VECTOR, run_command, tiny_fit
+from helpers import CHOICE, STORED, TINY, VECTOR, Crash, run_command, tiny_fit
 from tensorflow.python.eager import context
 
 import tfrl
@@ -26,10 +26,11 @@ def serve(**flags):
     """Up to the moment at which it would listen."""
 
     async def stop(*arguments):
-        return 0
+        raise Crash
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
         patch.setattr("tfrl.serving.server.serve", stop)
+        patch.setattr("signal.signal", lambda *_: None)
         run_command("serve", model=str(MODEL), **flags)
 
 
