@@ -25,9 +25,9 @@ _READ = """
 import re, sys, time, pandas
 from tfrl.training.resolve import plan_run
 peak = lambda: int(re.search(r"VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1024
-before, began = peak(), time.perf_counter()
+before, began = peak(), time.process_time()
 plan_run(dict(agent="iql", dataset=sys.argv[1]), None)
-print(time.perf_counter() - began, peak() - before)
+print(time.process_time() - began, peak() - before)
 """
 
 
@@ -112,7 +112,7 @@ def demonstrations(seeds: list[int], folder: Path) -> None:
 
 
 def reading(seeds: list[int], folder: Path) -> None:
-    print_header("Rows", "File, MiB", "Numbers as float32, MiB", "Seconds", "Added peak, MiB")
+    print_header("Rows", "File, MiB", "Numbers as float32, MiB", "CPU seconds", "Added peak, MiB")
     names = [*(f"observation_{i}" for i in range(16)), "action_0", "action_1", "reward"]
     for rows in (100_000, 1_000_000):
         numbers = np.random.default_rng(seeds[0]).standard_normal((rows, len(names)), np.float32)

@@ -98,6 +98,8 @@ def test_episodes_that_are_spelt_almost_alike():
     assert read(composed.replace("\u00fc", "u\u0308", 1)).episodes.count == 2
     with pytest.warns(UserWarning, match="'South.' and 'south' are read as two episodes"):
         assert read(CLEAN.replace("south", "South.", 1)).episodes.count == 3
+    with pytest.warns(UserWarning, match="are read as two episodes"):
+        read(CLEAN.replace("south", "\N{FULLWIDTH LATIN SMALL LETTER S}outh", 1))
 
 
 def test_a_step_column_puts_a_sorted_log_back_in_order():

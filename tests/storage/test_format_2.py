@@ -29,6 +29,7 @@ def copy_of(name):
     return shutil.copytree(FORMAT_2 / name, Path("run"))
 
 
+@pytest.mark.filterwarnings("error:The dataset's episodes")
 @pytest.mark.parametrize("name", [name if name == "run-ppo" else slow(name) for name in RUNS])
 def test_a_run_loads_exports_and_resumes(name, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools")  # Two of the environments are there.

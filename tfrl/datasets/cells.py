@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -85,7 +86,8 @@ def warn_of_like_names(table: Table, names: Iterable[str], what: str) -> None:
     """Only the user knows whether they are a slip or two things."""
     seen: dict[str, str] = {}
     for name in names:
-        if (first := seen.setdefault(name.casefold().rstrip("."), name)) != name:
+        loose = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (first := seen.setdefault(loose, name)) != name:
             warnings.warn(
                 f"{table.name}: {first!r} and {name!r} are read as two {what}. If they are one, "
                 "spell them alike.",

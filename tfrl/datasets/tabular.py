@@ -109,7 +109,7 @@ class _Log:
             raise UsageError(f"{table.name} has no rows under its header.")
 
     def _find_categories(self, declared: set[int]) -> dict[int, list[Any]]:
-        table, found = self._table, {}
+        table, found = self._table, dict[int, list[Any]]()
         for place in (*self._roles["observation"], *self._roles["action"]):
             is_code = place in self._roles["action"] and cells.holds_codes(table, place)
             if place in declared or is_code or cells.holds_words(table, place):
