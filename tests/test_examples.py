@@ -42,7 +42,7 @@ def follow(page, skipped=("serve",)):
     for language, block in examples(page):
         if file := re.match(r"# (\w+\.py)\n", block):
             Path(file[1]).write_text(block)
-        elif block.startswith("store,day"):
+        elif block.startswith("store,"):
             Path("orders.csv").write_text(block)
         elif language == "python" and "urlopen" not in block:  # The server's tests make that call.
             exec(block, namespace)
