@@ -74,6 +74,19 @@ def test_any_other_state_is_refused(remembering, where, value):
         remembering.predict([SEEN], [[1, 1]], state)
 
 
+def test_each_past_step_and_each_part_of_a_state_has_its_own_range():
+    seen, parts = spaces.MultiDiscrete([2, 3], start=[1, 7]), spaces.MultiDiscrete([70, 80])
+    tfrl.Agent("dqn", seen, parts, history=3, hidden_sizes=(), replay_capacity=9).export("model")
+    policy = tfrl.load("model")
+    state = policy.predict([[2, 9]])["next_state"]
+    assert state[0, [0, 1, 6, 7, 8, 9]].tolist() == [0, 1, 0, 0, 2, 9]
+    state[0, 4:6] = 69, 79
+    assert policy.predict([[1, 7]], state=state)["next_state"][0, 2:4].tolist() == [69, 79]
+    for place in 0, 4, 5, 7, 8, 9:
+        with pytest.raises(tfrl.UsageError, match="state holds a value"):
+            policy.predict([[1, 7]], state=state + np.eye(10)[place])
+
+
 def test_an_input_that_overflows_gives_no_action():
     settings = dict(hidden_sizes=(64,), output_initializer="he", normalize_observations=False)
     tfrl.Agent("dqn", VECTOR, CHOICE, replay_capacity=9, **settings).export("model")

@@ -1,18 +1,42 @@
 """What an export takes and gives: the checks and names that `Policy` and the server share."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.calibration.monitor import MONITOR, NEXT, Transitions
 from tfrl.common.arrays import Arrays
-from tfrl.experience.carried import MEMORY, PAST, PAST_ACTION, PAST_IS_REAL, carried_fields
+from tfrl.experience.carried import PAST, PAST_ACTION, PAST_IS_REAL, carried_fields
 from tfrl.spaces.actions import from_outputs, output_names
 from tfrl.spaces.interface import SIGNATURE, Interface
 from tfrl.spaces.leaves import BadValue
 
 _LARGEST_MEMORY = 2**24  # An LSTM's cell adds at most 1 a step, which float32 loses from here on.
+
+
+class _StateLayout(NamedTuple):
+    """Where a state holds categories, and where its memory begins."""
+
+    choices: np.ndarray
+    steps: np.ndarray  # Of each choice. The state begins with a flag for each step.
+    low: np.ndarray
+    high: np.ndarray
+    memory_start: int
+
+    @classmethod
+    def of(cls, interface: Interface, history: int) -> "_StateLayout":
+        ranges = {PAST + leaf.name: leaf.categories for leaf in interface.observations.leaves}
+        ranges |= {PAST_IS_REAL: [(0, 2)], PAST_ACTION: [(0, n) for n in interface.actions.choices]}
+        entries, start = [], 0
+        for name, field in carried_fields(interface, history, 0).items():
+            for step in range(history - 1):
+                for place, (first, count) in enumerate(ranges[name], start):
+                    entries.append((place, step, first, first + count - 1))
+                start += math.prod(field.shape[1:])
+        choices, steps, low, high = np.array(entries, np.int64).reshape(-1, 4).T
+        return cls(choices, steps, low.astype(np.float32), high.astype(np.float32), start)
 
 
 class ExportSpec:
@@ -28,7 +52,8 @@ class ExportSpec:
         categories = set(columns.categories if columns else ())
         self.observes_categories = bool(columns and categories & set(columns.observation))
         self.chooses_categories = bool(columns and categories & set(columns.action))
-        self._history = record.get("settings", {}).get("history")
+        history = record.get("settings", {}).get("history")  # TensorFlow Serving passes none on.
+        self._state_layout = _StateLayout.of(interface, history) if history else None
 
     def example(self, signature: str = SIGNATURE) -> Arrays:
         """One row of valid inputs."""
@@ -108,22 +133,13 @@ class ExportSpec:
 
     def check_state(self, state: np.ndarray) -> None:
         """Refuses what no `next_state` holds, since the graph would misread it or fail."""
-        if self._history is None:  # TensorFlow Serving passes no record on.
+        if (layout := self._state_layout) is None:
             return
-        interface, parts, start = self.interface, {}, 0
-        for name, field in carried_fields(interface, self._history, 0).items():
-            end = start + int(np.prod(field.shape))
-            parts[name] = state[:, start:end].reshape(len(state), self._history - 1, -1)
-            start = end
-        ranges = {PAST + leaf.name: leaf.categories for leaf in interface.observations.leaves}
-        ranges |= {PAST_IS_REAL: [(0, 2)], PAST_ACTION: [(0, n) for n in interface.actions.choices]}
-        fits = {MEMORY: np.abs(state[:, start:]) <= _LARGEST_MEMORY}
-        for name in (name for name in parts if ranges[name]):
-            first, count = np.array(ranges[name]).T
-            x = parts[name][..., : len(count)]
-            is_known = x == np.clip(x.round(), np.float32(first), np.float32(first + count - 1))
-            fits[name] = is_known | ((x == 0) & (parts[PAST_IS_REAL] == 0))
-        if not all(part.all() for part in fits.values()):
+        choices, memory = state.take(layout.choices, 1), state[:, layout.memory_start :]
+        is_known = choices == np.minimum(np.maximum(np.rint(choices), layout.low), layout.high)
+        if not is_known.all():  # A step from before the episode's start holds zeros.
+            is_known |= (choices == 0) & (state.take(layout.steps, 1) == 0)
+        if not is_known.all() or (memory.size and np.abs(memory).max() > _LARGEST_MEMORY):
             raise BadValue(
                 "state holds a value that this policy never gives. Send zeros at an episode's "
                 "start, and then the last next_state"
