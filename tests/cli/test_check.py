@@ -5,7 +5,7 @@ import sys
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import cli
+from helpers import cli, run_command
 from simulators import Lamp
 
 from tfrl.cli.check import check
@@ -38,9 +38,10 @@ def test_the_command_reports_without_tensorflow():
 
 
 @pytest.mark.slow
-def test_the_status_says_whether_it_can_be_trained_on():
-    assert "unused_mask: " in cli("check", "--env=Taxi", "--noaction_mask").stdout
-    assert "Did you mean Taxi" in cli("check", "--env=Taxy", status=2).stdout
+def test_the_status_says_whether_it_can_be_trained_on(capsys):
+    assert run_command("check", env="simulators:Lockers", action_mask=False) == 0
+    assert "unused_mask: " in capsys.readouterr().out
+    assert "Did you mean Taxi" in cli("check", "--env=Taxy", "--noaction_mask", status=2).stdout
 
 
 @pytest.mark.parametrize(

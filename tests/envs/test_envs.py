@@ -117,12 +117,13 @@ def test_workers_step_as_this_process_does(env):
 @pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum", "LunarLander", "Hopper", "ALE/Breakout-v5"])
 def test_an_environment_is_restored_in_mid_episode(env):
-    (original, actions), (restored, _) = batch_of(env), batch_of(env)
+    count = 1 if "ALE" in env else 2
+    (original, actions), (restored, _) = batch_of(env, count), batch_of(env, count)
     original.begin()
-    before = play(original, actions, 250)
-    assert restored.restore(original.state()) == [None, None]
+    before = play(original, actions, 250, count)
+    assert restored.restore(original.state()) == [None] * count
     assert_equal(restored.begin(), before[-1].observations)
-    assert_equal(play(restored, actions, 200), play(original, actions, 200))
+    assert_equal(play(restored, actions, 200, count), play(original, actions, 200, count))
 
 
 def test_pixels_stack_rendered_frames():
@@ -186,11 +187,12 @@ def test_a_game_starts_with_up_to_noop_max_frames(most):
 def test_a_lost_life_ends_learning_but_not_the_game_and_scores_stay_raw(game, lives):
     batch, actions = batch_of(game, 1, lives=True)
     batch.begin()
-    steps = play(batch, actions, 1200, 1)
-    game_over = next(index for index, step in enumerate(steps) if step.episodes)
-    rewards = [step.rewards[0] for step in steps[: game_over + 1]]
-    assert sum(step.terminated[0] for step in steps[: game_over + 1]) == lives
-    assert steps[game_over].episodes == [{"return": sum(rewards), "length": game_over + 1}]
+    steps, rng = [], np.random.default_rng(0)
+    while not steps or not steps[-1].episodes:
+        steps.append(batch.step(actions.random(rng, 1)))
+    rewards = [step.rewards[0] for step in steps]
+    assert sum(step.terminated[0] for step in steps) == lives
+    assert steps[-1].episodes == [{"return": sum(rewards), "length": len(steps)}]
     assert game == "Breakout" or max(rewards) >= 5
 
 
@@ -210,7 +212,14 @@ def test_atari_draws_the_game_that_the_agent_sees():
 
 @pytest.mark.slow
 def test_an_atari_run_leaves_no_emulator_for_ale_to_complain_of():
-    sizes = dict(steps=8, warmup_steps=4, num_envs=2, replay_capacity=100, execution="graph")
+    sizes = dict(
+        steps=8,
+        warmup_steps=50,
+        num_envs=2,
+        eval_episodes=2,
+        replay_capacity=100,
+        execution="graph",
+    )
     flags = as_flags(config=ROOT / "configs/pong_cpu.yaml", eval_max_episode_steps=5, **sizes)
     assert "leaked" not in cli("train", *flags).stderr
 

@@ -70,6 +70,6 @@ def test_a_hung_worker_does_not_outlive_a_killed_learner():
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_environment_may_start_a_process_of_its_own(workers):
     before = set(psutil.Process().children(recursive=True))
-    assert tiny_fit("dqn", toys.WithAProcess, env_workers=workers).steps == 64
+    assert tiny_fit("dqn", toys.WithAProcess, env_workers=workers, warmup_steps=400).steps == 64
     left = set(psutil.Process().children(recursive=True)) - before
     assert [one for one in left if "resource_tracker" not in " ".join(one.cmdline())] == []

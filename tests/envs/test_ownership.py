@@ -22,6 +22,11 @@ from tfrl.training.resolve import plan_run
 ALONE = dict(num_envs=1, baseline=press_if_lit, eval_every_steps=20)
 
 
+def played(env, **settings):
+    """A run that ends within its warm-up, which spares the tracing of an update."""
+    return tiny_fit("dqn", env, warmup_steps=400, **settings)
+
+
 def plan_for(env, **settings):
     return plan_run(dict(agent="dqn", env=env, **settings), None)
 
@@ -64,7 +69,7 @@ def test_a_lone_simulator_is_never_interrupted_and_is_closed_only_by_its_owner(k
     monkeypatch.setattr(simulators.OpensOnce, "made", [])
     lamp = Lamp()
     env = {"instance": lamp, "same object": lambda: lamp, "opens once": simulators.OpensOnce}[kind]
-    run = tiny_fit("dqn", env, **ALONE)
+    run = played(env, **ALONE)
     lamp = simulators.OpensOnce.made[0] if kind == "opens once" else lamp
     assert (lamp.interruptions, lamp.rounds_left, lamp.closed) == (0, 0, kind != "instance")
     assert [row["step"] for row in run.evaluations] == [24, 42, 60, 66]
@@ -94,7 +99,7 @@ def test_a_lone_simulator_resumes_bit_for_bit_and_a_finished_run_stays_finished(
 def test_copies_that_disturb_each_other_are_never_scored_side_by_side(env, found):
     from tfrl.api.policy import Policy
 
-    run = tiny_fit("dqn", f"simulators:{env}", num_envs=1)
+    run = played(f"simulators:{env}", num_envs=1)
     assert found in codes(run)
     perfect = Policy(
         {"serving_default": lambda x: {"action": x["observation"][:, 0].astype(int)}},
@@ -124,8 +129,7 @@ def test_a_vector_env_gives_only_real_steps_in_every_autoreset_mode(mode):
     copying = gym.wrappers.TransformObservation  # Gymnasium does not copy a final observation.
     makers = [lambda make=make: copying(make(), np.copy, None) for make in makers]
     vector = SyncVectorEnv(makers, autoreset_mode=mode)
-    run = tiny_fit(
-        "dqn",
+    run = played(
         vector,
         info_keys="profit",
         eval_episodes=4,
@@ -143,10 +147,13 @@ def test_a_vector_env_gives_only_real_steps_in_every_autoreset_mode(mode):
     assert not vector.closed
 
 
-@pytest.mark.parametrize("kind", ["vector_entry_point", slow("async")])
-def test_native_and_asynchronous_vectors_train_and_resume(kind):
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [("vector_entry_point", functools.partial(tiny_fit, "ppo")), slow("async", played)],
+)
+def test_native_and_asynchronous_vectors_train_and_resume(kind, start):
     vector = gym.make_vec("CartPole-v1", 2, vectorization_mode=kind)
-    tiny_fit("ppo", vector, logdir="run")
+    start(vector, logdir="run")
     with pytest.warns(UserWarning, match="closed as truncated"):
         run = tfrl.fit(env=vector, logdir="run", resume=True, steps=128)
     assert all(row["return"] == row["length"] for row in run.episodes)
@@ -161,7 +168,7 @@ def test_each_fault_leaves_a_checkpoint_and_a_resume_gets_past_it(moment, worker
     stops = []
     for _ in range(8):
         try:
-            run = tiny_fit("dqn", simulators.Jams, logdir="run", resume=True, **settings)
+            run = played(simulators.Jams, logdir="run", resume=True, **settings)
             break
         except tfrl.RunError as error:
             assert "jammed" in str(error.__cause__)
@@ -175,7 +182,7 @@ def test_wrappers_apply_in_order_everywhere_and_are_recorded():
     Path("a.yaml").write_text(
         "wrappers:\n- simulators:Tipped\n- simulators:Doubled: {factor: 10}\n"
     )
-    run = tiny_fit("dqn", Lamp, config="a.yaml", baseline=press_if_lit)
+    run = played(Lamp, config="a.yaml", baseline=press_if_lit)
     assert run.summary["baseline_mean_return"] == 6 * (1 + 1) * 10
     assert min(row["return"] for row in run.episodes) >= 60
     for row in run.episodes:
@@ -209,12 +216,17 @@ def test_mistakes_with_wrappers_are_named(wrappers, message):
         plan_for(Lamp, wrappers=wrappers)
 
 
-@pytest.mark.slow
 def test_old_habits_give_the_run_of_the_tidy_environment():
-    def learnt(env):
-        return last_checkpoint(tiny_fit("dqn", env).logdir)["agent"]["variables"]
+    def steps_of(run):
+        """No loss reads what follows a terminal step."""
+        rows = transitions(replay_of(run.logdir))
+        rows["next_observation"][rows["discount"] == 0] = 0
+        return rows
 
-    assert_equal(learnt(lambda: gym.wrappers.TimeLimit(simulators.OldHabits(), 900)), learnt(Lamp))
+    old = played(lambda: gym.wrappers.TimeLimit(simulators.OldHabits(), 900))
+    tidy = played(Lamp)
+    assert old.steps == 64
+    assert_equal(steps_of(old), steps_of(tidy))
 
 
 def test_a_row_of_a_table_is_an_observation():
@@ -230,7 +242,7 @@ def test_no_observation_is_invented_for_a_truncated_step():
             return None, 0.0, False, True, {}
 
     with pytest.raises(tfrl.RunError, match="None, which only a terminal step may give"):
-        tiny_fit("dqn", Vanishing)
+        played(Vanishing)
 
 
 def test_the_old_gym_package_gets_the_fix(monkeypatch):
@@ -245,8 +257,8 @@ def test_the_old_gym_package_gets_the_fix(monkeypatch):
 
 
 def test_instances_of_one_task_are_one_task_however_far_they_have_been_played():
-    played = gym.make("CartPole-v1")
-    played.reset(seed=3)
-    envs = played, gym.make("CartPole-v1"), gym.make("CartPole-v1", sutton_barto_reward=True)
+    used = gym.make("CartPole-v1")
+    used.reset(seed=3)
+    envs = used, gym.make("CartPole-v1"), gym.make("CartPole-v1", sutton_barto_reward=True)
     first, second, other = (plan_for(env).fingerprints for env in envs)
     assert first == second != other

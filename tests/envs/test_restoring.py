@@ -144,7 +144,7 @@ def test_a_wrappers_state_comes_back_in_its_own_types():
         "__array__": [np.arange(3, dtype=np.int8), np.float32(1), None, True],
         "generator": np.random.default_rng(0).bit_generator.state,
     }
-    with opened(lambda: Keeping(Lamp(), state)) as envs:
+    with opened(lambda: Keeping(toys.Counter(), state)) as envs:
         play(envs, 2)
         envs.restore(stored(envs))
     assert repr(Keeping.loaded) == repr(state)
@@ -152,11 +152,12 @@ def test_a_wrappers_state_comes_back_in_its_own_types():
 
 
 def test_state_that_a_checkpoint_cannot_hold_is_named_and_does_not_stop_the_run():
-    with opened(lambda: Keeping(Lamp(), {"last": collections.deque()})) as envs:
-        with pytest.warns(UserWarning, match="lose the state of Keeping.*holds a deque"):
-            play(envs, 8)
-            state = stored(envs)
-        assert envs.restore(state) == [None]
+    with (
+        opened(lambda: Keeping(toys.Counter(), {"last": collections.deque()})) as envs,
+        pytest.warns(UserWarning, match="lose the state of Keeping.*holds a deque"),
+    ):
+        play(envs, 8)
+        assert envs.restore(stored(envs)) == [None]
 
 
 class TwoAtOnce(gym.Wrapper):
