@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import PLAIN, ROOT, STORED, config_for, run_command
+from matplotlib.figure import Figure
 
 from tfrl.config.files import config_text
+from tfrl.reporting import curves
 from tfrl.reporting.study import (
     bootstrap,
     interquartile_mean,
@@ -57,6 +59,36 @@ def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
     assert "All tasks" in page
     assert "<script>" not in page
     assert len(list(Path("out").glob("r-*.png"))) == page.count("data:image/png") == 2
+
+
+def test_a_curve_is_the_mean_of_all_runs_to_the_end_of_the_longest(monkeypatch):
+    for seed, score in enumerate([1, 3]):
+        write_run(f"{seed}", score, env="A-v0", seed=seed)
+    with Path("runs/1/evaluations.csv").open("a") as log:
+        log.write("20,7.0,0.0,0.3\n")
+    for seed in (0, 1):  # The first two episodes share a point.
+        rows = "step,return,length,wall_seconds\n1,0,1,1\n2,4,1,2\n600,9,1,3\n"
+        Path(f"runs/{seed}/episodes.csv").write_text(rows)
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    curves.draw(read_study([Path("runs")]), "A-v0")
+    training, _, evaluation, _ = figures[0].axes
+    assert training.lines[0].get_xydata()[[0, -1]].tolist() == [[1.5, 2], [600, 9]]
+    assert evaluation.lines[0].get_xydata()[[0, -1]].tolist() == [[5, 99], [20, 4]]
+    band = evaluation.collections[0].get_paths()[0].vertices
+    assert set(band[band[:, 0] == 20, 1]) == {1, 7}
+
+
+def test_tasks_weigh_alike_and_keep_their_own_pictures_under_like_names(monkeypatch):
+    monkeypatch.setattr(curves, "draw", lambda study, task: curves.MARK + task.encode())
+    for name, (env, score) in enumerate([("a:B", 100), ("a.B", 9000)]):
+        write_run(f"{name}/best", score, agent="dqn", env=env)
+        write_run(f"{name}/halfway", (99 + score) / 2, agent="c51", env=env)
+    run_command("report", folders=["runs"])
+    page = Path("report.html").read_text()
+    assert "<td>c51</td><td>0.50</td>" in page
+    assert "<td>dqn</td><td>1.00</td>" in page
+    assert sorted(path.read_bytes()[-3:] for path in Path().glob("*.png")) == [b"a.B", b"a:B"]
 
 
 def test_runs_on_two_lambdas_are_two_tasks_unless_format_1_cannot_tell_them_apart():

@@ -38,6 +38,26 @@ def test_unchanged_blocks_are_written_once_and_each_checkpoint_stands_alone():
     assert_array_equal(checkpoints.read(Path("saved/2"))["agent"]["replay"], array)
 
 
+def test_small_arrays_that_cross_the_end_of_a_block_come_back():
+    state = {"arrays": [np.arange(100_000) + start for start in range(6)]}
+    checkpoints.write(Path("saved"), state)
+    assert len(list(Path("saved").iterdir())) == 4
+    assert_equal(checkpoints.read(Path("saved")), state)
+
+
+def test_an_array_of_pointers_is_never_built_from_a_files_bytes():
+    checkpoints.write(Path("saved"), {"crafted": np.array([1, 2], object)})
+    with pytest.raises(checkpoints.CorruptCheckpoint, match="an array of object"):
+        checkpoints.read(Path("saved"))
+
+
+def test_a_checkpoint_that_a_resume_passed_over_goes_with_the_next_save():
+    saved = checkpoints.Checkpoints(Path("saved"))
+    for step in (1, 2, 9, 3):
+        saved.save(step, {"step": np.array(step)}, keep=3 if step > 3 else 2)
+    assert [path.name for path in saved.paths()] == ["2", "3"]
+
+
 def test_the_weights_are_read_whole_whatever_their_parts_are_called():
     users = {name: {"logs": np.arange(3), "blocks": 2, "bytes": 1} for name in ("replay", "envs")}
     kept = {"plan": {"record": users}, "agent": {"variables": users, "moments": users}}

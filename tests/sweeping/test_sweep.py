@@ -28,7 +28,7 @@ SEARCH = {"agent": "dqn", "env": "CartPole", "search": "space.yaml"}
 
 
 class InstantTasks:
-    """Two cores, on which a run gives an evaluation per poll: the nearer to 1e-3, the higher."""
+    """Two cores. At each poll a run scores its seed, less how far its rate is from 1e-3."""
 
     def __init__(self, signals, interrupt_at=None):
         self.signals, self.interrupt_at = signals, interrupt_at
@@ -51,7 +51,7 @@ class InstantTasks:
             lines = (
                 log.read_text() if log.exists() else "step,mean_return,std_return,wall_seconds\n"
             )
-            score = -abs(math.log10(settings["learning_rate"]) + 3)
+            score = settings["seed"] - abs(math.log10(settings["learning_rate"]) + 3)
             if (logdir / ".tfrl-stop").exists():
                 ended[name] = "stopped", ""
             elif lines.count("\n") == 6:
@@ -93,6 +93,40 @@ def test_a_search_prunes_resumes_and_reruns_its_winner_on_fresh_seeds():
     winner = plan_run({}, "sweep/winner.yaml").config
     assert (winner.learning_rate, winner.gamma, winner.env) == (rates[best], 0.9, "CartPole-v1")
     assert instant_sweep()[1] == []
+
+
+def test_a_search_without_pruning_finishes_every_trial_and_scores_the_mean_of_its_seeds(capsys):
+    Path("space.yaml").write_text("learning_rate: {low: 1e-5, high: 0.1, log: yes}")
+    sweep, _ = instant_sweep(trials="7", seeds="1,3", prune=False, **SEARCH)
+    assert set(sweep.outcomes.values()) == {"finished"}
+    nearest = min(abs(math.log10(one["learning_rate"]) + 3) for one in sweep.candidates)
+    assert f"wins with {2 - nearest:.1f}:" in capsys.readouterr().out
+
+
+def test_a_search_in_which_every_trial_fails_has_no_winner(monkeypatch):
+    def fail(tasks, seconds):
+        return {tasks.running.popitem()[0]: ("failed", "It broke.")} if tasks.running else {}
+
+    monkeypatch.setattr(InstantTasks, "wait", fail)
+    Path("space.yaml").write_text("gamma: [0.9, 0.95]")
+    with pytest.raises(tfrl.RunError, match="No trial finished"):
+        instant_sweep(trials="2", **SEARCH)
+    assert not Path("sweep/winner.yaml").exists()
+
+
+def test_a_stored_sweep_is_never_overwritten():
+    flags = dict(agents="dqn", envs="CartPole", seeds="1")
+    instant_sweep(**flags)
+    stored = Path("sweep/sweep.json")
+    # With this address, a sweep that was not refused would end before it started Ray.
+    flags |= dict(logdir="sweep", address="nowhere")
+    with pytest.raises(tfrl.UsageError, match="already holds a sweep"):
+        run_sweep(flags)
+    for damaged in (stored.read_text()[:-9], "[]", '{"format_version": 3, "agnts": []}'):
+        stored.write_text(damaged)
+        with pytest.raises(tfrl.UsageError, match="is damaged"):
+            run_sweep(flags | dict(resume=True))
+        assert stored.read_text() == damaged
 
 
 def test_a_grid_can_grow_on_a_resume_but_keeps_its_settings():
@@ -188,7 +222,7 @@ class ScriptedTasks:
     """A large cluster, on which each run loses its process so many times and then finishes."""
 
     def __init__(self, losses=0, gpus=0):
-        self.losses, self.gpus = losses, gpus
+        self.losses, self.gpus, self.most_at_once = losses, gpus, 0
         self.starts, self.shares, self.running = collections.Counter(), {}, []
 
     def total(self, resource):
@@ -198,6 +232,7 @@ class ScriptedTasks:
         self.starts[name] += 1
         self.shares[name] = share
         self.running.append(name)
+        self.most_at_once = max(self.most_at_once, len(self.running))
 
     def wait(self, seconds):
         name = self.running.pop(0)
@@ -205,11 +240,11 @@ class ScriptedTasks:
         return {name: RuntimeError("details\nThe worker died.") if is_lost else ("finished", "")}
 
 
-def grid_on(tasks, **flags):
+def grid_on(tasks, parallel=None, **flags):
     """Returns each run's outcome, and what the sweep said."""
     sweep, said = requested_sweep(dict(agents="dqn", envs="CartPole", seeds="1") | flags, None), []
     Path("sweep").mkdir(exist_ok=True)
-    Grid(sweep).run(Runner(sweep, Path("sweep"), tasks, None, StopSignals(), said.append))
+    Grid(sweep).run(Runner(sweep, Path("sweep"), tasks, parallel, StopSignals(), said.append))
     return list(Sweep.read(Path("sweep")).outcomes.values()), said
 
 
@@ -228,6 +263,25 @@ def test_at_most_four_runs_share_a_gpu(device, gpus):
     tasks = ScriptedTasks(gpus=1)
     grid_on(tasks, seeds=",".join(map(str, range(12))), device=device)
     assert [share.gpus for share in tasks.shares.values()] == [gpus] * 12
+
+
+@pytest.mark.parametrize(("parallel", "threads", "at_once"), [(2, 1, 2), (None, 20, 3)])
+def test_parallel_or_the_cores_limit_the_runs_at_once(parallel, threads, at_once):
+    grid_on(tasks := ScriptedTasks(), parallel, seeds="1,2,3,4,5", threads=threads)
+    assert tasks.most_at_once == at_once
+    assert [share.cores for share in tasks.shares.values()] == [threads] * 5
+
+
+def test_an_agent_that_cannot_act_in_an_environment_fails_alone():
+    outcomes, said = grid_on(tasks := ScriptedTasks(), envs="Pendulum,CartPole")
+    assert (outcomes, list(tasks.starts)) == (["failed", "finished"], ["dqn-CartPole-v1-seed1"])
+    assert "These agents can" in said[0]
+
+
+def test_a_node_that_cannot_see_the_sweeps_folder_writes_nothing():
+    outcome, cause = run_trial(dict(agent="dqn", env="toys:Unlucky"), Path("unmounted"))
+    assert (outcome, os.listdir()) == ("failed", [])
+    assert "shared storage" in cause
 
 
 def test_a_run_reserves_memory_for_its_replay_and_its_process():
