@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+import toys
 
 from tfrl import UsageError
 from tfrl.training.resolve import plan_run
@@ -44,6 +46,11 @@ def actions(dataset):
     return interface.columns.actions(interface.actions, outputs)["action"].tolist()
 
 
+class OffersAMask(gym.Wrapper):
+    def action_masks(self):
+        return np.ones(2, bool)
+
+
 IN_ORDER = [(0, 1), (1, 2), (2, 3)]
 
 
@@ -60,6 +67,13 @@ def test_episode_id_and_done_are_known_names():
     assert dataset.episodes.terminated.tolist() == [False, True, False, False]
     cut = read(csv(log(done=[0, 1, 0, 1], truncated=[0, 1, 0, 0])))
     assert (cut.count, cut.episodes.terminated.tolist()) == (2, [False, False, False, True])
+
+
+def test_a_namesake_that_means_something_else_can_be_turned_off():
+    table = log(terminal=["A", "B", "A", "C"])
+    with pytest.raises(UsageError, match=r"row 0, column 'terminal'.* put `terminated: null`"):
+        read(table)
+    assert moves(read(table, terminated=None)) == IN_ORDER
 
 
 def test_a_gap_ends_the_stretch_and_is_counted():
@@ -237,6 +251,18 @@ def test_rows_with_their_next_observation_may_be_in_any_order():
     with pytest.raises(UsageError, match="history and recurrent need the dataset's steps in order"):
         read(shuffled, settings=dict(history=2))
     assert read(shuffled.assign(step=shuffled.observation), settings=dict(history=2)).is_ordered
+
+
+def test_a_masked_log_must_be_in_order_and_obey_its_masks():
+    masked = dict(env=toys.Counter, wrappers=[OffersAMask])
+    table = log(next_observation=[1, 2, 3, 4], action_mask_0=[1, 0, 1, 1], action_mask_1=1)
+    dataset = read(table, settings=masked)
+    assert moves(dataset) == IN_ORDER  # Nothing gives the mask at 4.
+    assert dataset.episodes.observations["action_mask"][:, 0].tolist() == [1, 0, 1, 1]
+    with pytest.raises(UsageError, match="must be in order"):
+        read(table[::-1], settings=masked)
+    with pytest.raises(UsageError, match="row 1, column 'action': the row's mask does not allow"):
+        read(table.assign(action=0), settings=masked)
 
 
 def test_next_columns_are_found_by_the_observations_names_and_share_their_categories():

@@ -31,12 +31,17 @@ _TOTAL = re.compile(
 )
 
 
-def numbers(table: Table, place: int) -> np.ndarray:
-    """NaN where a cell is empty."""
-    values = table.floats(place)
+def floats(table: Table, place: int) -> np.ndarray:
+    """True and false are 1 and 0. NaN where a cell is empty or no number."""
     if table.is_text(place) and _is_truth(table.text(place)[0]):
         cells, codes = table.text(place)
-        values = np.array([TRUTH.get(x.lower(), x) for x in (*cells, "nan")], float)[codes]
+        return np.array([TRUTH.get(x.lower(), x) for x in (*cells, "nan")], float)[codes]
+    return table.floats(place)
+
+
+def numbers(table: Table, place: int) -> np.ndarray:
+    """NaN where a cell is empty."""
+    values = floats(table, place)
     table.refuse(
         place,
         ~np.isfinite(values) & ~table.is_empty(place),

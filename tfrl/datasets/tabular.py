@@ -24,6 +24,7 @@ from tfrl.storage import tables
 # A gap is so many usual strides or more, where the steps come at a regular pace and where not.
 _GAP, _IRREGULAR_GAP = 1.5, 50
 _EMPTY = "the cell is empty. Fill it in, or remove the episode"
+_OR_IGNORE = "If the column means something else, put `{}: null` in dataset_columns"
 
 
 def read_tabular(source: Path | pd.DataFrame, given: dict[str, Any], wanted: Wanted) -> Dataset:
@@ -142,7 +143,8 @@ class _Log:
                 order = by_time
             elif goes_back and not self._next_of:
                 fix = "Remove one row, or name the episode's column in dataset_columns"
-                table.refuse(place, is_repeat, f"its episode has this step twice. {fix}")
+                cause = f"its episode has this step twice. {fix}. {_OR_IGNORE.format('step')}"
+                table.refuse(place, is_repeat, cause)
         table.keep(order)
         return episode[order], None if times is None else times[order]
 
@@ -170,10 +172,11 @@ class _Log:
         terminated, truncated = flags = np.zeros((2, len(self._table.rows)), bool)
         for role, flag in zip(("terminated", "truncated"), flags, strict=True):
             for place in self._roles.get(role, []):
-                values = np.nan_to_num(cells.numbers(self._table, place))
-                is_wrong = (values != 0) & (values != 1)
-                self._table.refuse(place, is_wrong, "it must be true or false, or 1 or 0")
-                flag[:] = values
+                values = cells.floats(self._table, place)
+                is_wrong = (values != 0) & (values != 1) & ~self._table.is_empty(place)
+                cause = f"it must be true or false, or 1 or 0. {_OR_IGNORE.format(role)}"
+                self._table.refuse(place, is_wrong, cause)
+                flag[:] = values == 1
         if list(map(loose_name, self._names("terminated"))) == ["done"]:  # It stands for both.
             terminated &= ~truncated
         return terminated, terminated | truncated
