@@ -10,13 +10,13 @@ from tfrl.training.plan import Plan
 from tfrl.training.startup import start_device
 
 STATES = np.array([[0.1, 0.2, 0.3], [50, -80, 9], [-7, 0, 30]], np.float32)
-_SMALL = PLAIN | dict(
+_SMALL = {name: x for name, x in PLAIN.items() if name != "n_step"} | dict(
     hidden_sizes=(8, 8),
     activation="relu",
     initializer="he",
     output_initializer="he",
     learning_rate=1e-3,
-    execution="graph",
+    execution="eager",  # For an update or two, tracing would be most of the work.
     threads=1,
 )
 

@@ -18,6 +18,8 @@ from tfrl.spaces import masks
 from tfrl.spaces.action_spaces import Abilities, actions_for
 
 MASKED = dict(action_mask=True)
+# It takes less time than tracing would.
+ONE_UPDATE = dict(steps=32, execution="eager", updates_per_step=0.1, updates_per_cycle=1)
 MIXED = spaces.Dict(
     litres=spaces.Box(2, 9, (2,), np.float64),
     route=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
@@ -39,7 +41,7 @@ MIXED = spaces.Dict(
     ],
 )
 def test_no_illegal_action_is_ever_taken(agent, task, settings):
-    run = tiny_fit(agent, Lockers, env_kwargs=task, **MASKED, **settings)
+    run = tiny_fit(agent, Lockers, env_kwargs=task, **MASKED, **ONE_UPDATE, **settings)
     assert run.summary["baseline_episodes"] == 2
     env = Lockers(**task)
     observation, _ = env.reset()
@@ -51,7 +53,9 @@ def test_no_illegal_action_is_ever_taken(agent, task, settings):
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_a_vector_envs_masks_are_obeyed(mode):
     vector = SyncVectorEnv([lambda: Lockers("method")] * 2, autoreset_mode=mode)
-    assert {row["length"] for row in tiny_fit("dqn", vector, **MASKED).episodes} == {3}
+    assert {row["length"] for row in tiny_fit("dqn", vector, **MASKED, **ONE_UPDATE).episodes} == {
+        3
+    }
 
 
 def test_the_mask_binds_the_targets_maximum():
@@ -155,7 +159,7 @@ class Takes(toys.Anything):
     ],
 )
 def test_an_action_has_one_output_for_each_leaf(agent, space, outputs):
-    settings = fitting("ppo" if agent == "auto" else agent, TINY)
+    settings = fitting("ppo" if agent == "auto" else agent, TINY | ONE_UPDATE)
     run = tfrl.fit(agent, lambda: Takes(VECTOR, space), **settings)
     assert run.policy.predict([[0, 0, 0]]).keys() == outputs
     assert space.contains(run.policy.act([0, 0, 0]))

@@ -1,3 +1,4 @@
+import itertools
 import operator
 
 import numpy as np
@@ -23,9 +24,8 @@ def assert_states_close(first, second, **tolerance):
     [slow("td3", "xla"), slow("sac", "graph"), slow("rainbow", "graph"), ("dqn", "xla")],
 )
 def test_k_updates_in_one_call_equal_k_calls(agent, execution, traces):
-    together, apart = (
-        learner_for(agent, execution=execution, target_period_updates=2) for _ in "ab"
-    )
+    settings = dict(execution=execution, target_period_updates=2, hidden_sizes=())
+    together, apart = (learner_for(agent, **settings) for _ in "ab")
     batches = random_batches(5, continuous=agent in ("td3", "sac"))
     together.learn(batches)
     for k in range(5):
@@ -36,9 +36,10 @@ def test_k_updates_in_one_call_equal_k_calls(agent, execution, traces):
 
 @pytest.mark.slow
 def test_the_three_execution_modes_agree():
-    learners = [learner_for("ddpg", execution=mode) for mode in ("xla", "graph", "eager")]
-    for learner in learners:
-        learner.learn(random_batches(3, continuous=True))
+    modes = "xla", "graph", "eager"
+    learners = [learner_for("ddpg", execution=mode, hidden_sizes=(8,)) for mode in modes]
+    for learner, seed in itertools.product(learners, range(3)):
+        learner.learn(random_batches(1, continuous=True, seed=seed))
     for other in learners[1:]:
         assert_states_close(learners[0], other, rtol=1e-3, atol=1e-5)
 
@@ -51,7 +52,7 @@ def test_no_variable_would_stay_on_the_host_of_a_gpu():
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "execution"), [("ddpg", "xla"), ("dqn", "graph")])
 def test_mixed_precision_is_close_in_training_and_absent_from_exports(agent, execution):
-    continuous, options = agent == "ddpg", dict(execution=execution)
+    continuous, options = agent == "ddpg", dict(execution=execution, hidden_sizes=(8,))
     batches = random_batches(1, continuous)  # Over several, Adam magnifies each CPU's own rounding.
     if not continuous:
         options |= dict(observation_space=spaces.Box(0, 255, (9, 9, 3), np.uint8), torso="nips")

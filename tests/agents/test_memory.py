@@ -25,6 +25,9 @@ from tfrl.experience.carried import as_state
 from tfrl.networks.settings import MemorySettings
 from tfrl.networks.torsos import Recurrent
 
+SHORT_MEMORY = dict(
+    sequence_steps=6, burn_in_steps=0, memory_size=16, batch_size=96, execution="graph"
+)
 SENSORS = spaces.Dict(speed=VECTOR, gear=spaces.Discrete(3, start=4))
 KINDS = {
     "history": ("ddpg", spaces.Box(-3, 5, (2,)), dict(history=3, noise_sigma=0)),
@@ -41,11 +44,13 @@ KINDS = {
 }
 
 
-def agent_for(kind):
+def agent_for(kind, **changes):
     name, actions, settings = KINDS[kind]
     calm = dict(num_envs=1, warmup_steps=0, output_initializer="he", progress=False)
     env = toys.Anything(SENSORS, actions)
-    return tfrl.Agent(name, SENSORS, actions, **fitting(name, TINY | calm | settings)), env
+    return tfrl.Agent(
+        name, SENSORS, actions, **fitting(name, TINY | calm | settings | changes)
+    ), env
 
 
 @pytest.mark.parametrize("recurrent", ["gru", "lstm"])
@@ -110,7 +115,7 @@ def test_no_memory_leaks_between_environments_or_episodes():
 
 @pytest.mark.parametrize("kind", [slow(kind) for kind in KINDS])
 def test_an_agent_that_is_saved_between_acting_and_observing_goes_on_exactly(kind):
-    agent, env = agent_for(kind)
+    agent, env = agent_for(kind, hidden_sizes=())
     play(agent, env, 10)
     observation, following = SENSORS.sample(), SENSORS.sample()
     action = agent.act(observation)
@@ -141,7 +146,8 @@ def test_history_takes_no_room_in_replay():
     ("agent", "settings"),
     [
         long("dqn", dict(history=6, steps=8_000)),
-        ("recurrent_dqn", dict(steps=8_000)),
+        long("recurrent_dqn", dict(steps=8_000)),
+        ("recurrent_dqn", dict(steps=4_000, **SHORT_MEMORY)),
         long("ppo", dict(recurrent="gru", steps=20_000)),
     ],
 )

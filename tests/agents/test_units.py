@@ -12,7 +12,6 @@ from helpers import (
     last_checkpoint,
     long,
     play,
-    slow,
     tiny_fit,
 )
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,11 +20,13 @@ import tfrl
 
 STATES = np.float32([[1, 0], [-1, 3], [1, 7]])
 IN_REWARD_UNITS = ("q_values", "q_std", "noise_std", "value", "return_low", "return_high")
-OWN_LOOP = TINY | dict(num_envs=1, progress=False)
+# So few updates take less time than tracing one.
+OWN_LOOP = TINY | dict(num_envs=1, progress=False, execution="eager", updates_per_step=0.25)
+BRIEF = dict(steps=24, execution="eager", updates_per_step=0.5, baseline="none")
 RECOMMENDED = ["d3qn", "sac", "ppo"]
 
 
-def trained(name, steps=60, task=None, **settings):
+def trained(name, steps=28, task=None, **settings):
     env = toys.Signpost(is_continuous(name), **task or {})
     agent = tfrl.Agent(
         name, env.observation_space, env.action_space, **fitting(name, OWN_LOOP | settings)
@@ -49,7 +50,6 @@ def test_rewards_times_a_power_of_two_give_the_same_actions(name):
         assert output not in IN_REWARD_UNITS or values.any()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -76,8 +76,8 @@ def test_under_auto_a_given_value_is_in_the_environments_units(name, settings):
 )
 def test_under_a_fixed_scale_too_a_given_value_is_in_the_environments_units(name, settings):
     scaled = {key: value * 64 for key, value in settings.items()}
-    _, outputs = trained(name, steps=20, reward_scale=1, **settings)
-    _, other_outputs = trained(name, steps=20, task=dict(prize=64), reward_scale=1 / 64, **scaled)
+    _, outputs = trained(name, reward_scale=1, **settings)
+    _, other_outputs = trained(name, task=dict(prize=64), reward_scale=1 / 64, **scaled)
     assert_array_equal(outputs["q_values"] * 64, other_outputs["q_values"])
 
 
@@ -85,8 +85,8 @@ def test_under_a_fixed_scale_too_a_given_value_is_in_the_environments_units(name
 @pytest.mark.parametrize("scale", ["auto", 0.01])
 def test_a_given_temperature_is_logged_as_it_was_given(scale):
     task = dict(continuous=True, prize=100)
-    settings = dict(temperature=3, learn_temperature=False, reward_scale=scale, log_every_steps=32)
-    points = curves(tiny_fit("sac", toys.Signpost, env_kwargs=task, **settings).logdir)
+    settings = dict(temperature=3, learn_temperature=False, reward_scale=scale, log_every_steps=24)
+    points = curves(tiny_fit("sac", toys.Signpost, env_kwargs=task, **BRIEF | settings).logdir)
     assert points["train/reward_scale"][-1][1] < 0.1
     assert points["train/temperature"][-1][1] == pytest.approx(3)
 
@@ -96,7 +96,7 @@ def test_a_given_temperature_is_logged_as_it_was_given(scale):
     "task",
     [
         long(dict(prize=1e-6, units=(1e-4, 5.0))),
-        dict(prize=1e6, units=(1e5, -3e6)),
+        long(dict(prize=1e6, units=(1e5, -3e6))),
         long(dict(dry_steps=400)),
         long(dict(windfall_step=300)),
     ],
@@ -111,21 +111,21 @@ def test_the_defaults_learn_whatever_the_units_and_the_rewards_timing(task):
 
 
 @pytest.mark.slow
-def test_values_and_their_logs_are_in_the_environments_units():
-    run = tfrl.fit("dqn", toys.Signpost, env_kwargs=dict(prize=300), steps=16_000, gamma=0.5)
-    at_the_last_fork = run.policy.predict([[1, 7]])["q_values"][0]
-    assert_allclose(at_the_last_fork, [0, 300], atol=30)
-    assert curves(run.logdir)["train/q_max"][-1][1] == pytest.approx(600, rel=0.1)
+def test_huge_units_are_learnt_and_values_and_their_logs_are_in_them():
+    task = dict(prize=1e6, units=(1e5, -3e6))
+    settings = dict(steps=8_000, gamma=0.5, eval_every_steps=0, execution="graph")
+    run = tfrl.fit("auto", toys.Signpost, env_kwargs=task, **settings)
+    assert run.summary["mean_return"] == 8e6
+    at_the_last_fork = run.policy.predict(np.array([[1, 7]]) * 1e5 - 3e6)["q_values"][0]
+    assert_allclose(at_the_last_fork, [0, 1e6], atol=1e5)
+    assert curves(run.logdir)["train/q_max"][-1][1] == pytest.approx(2e6, rel=0.1)
 
 
-@pytest.mark.parametrize("from_export", [False, slow(True)])
-def test_a_warm_start_takes_the_scale_that_its_weights_were_trained_at(from_export):
-    task = dict(env_kwargs=dict(prize=500))
+def test_a_warm_start_takes_the_scale_that_its_weights_were_trained_at():
+    task = BRIEF | dict(env_kwargs=dict(prize=500))
     first = tiny_fit("dqn", toys.Signpost, **task)
-    source = first.logdir / "export" if from_export else first.logdir
-    second = tiny_fit("dqn", toys.Signpost, init_from=source, steps=8, **task)
-    scales = [
-        last_checkpoint(x.logdir)["agent"]["variables"]["reward_scale"] for x in (first, second)
-    ]
-    assert scales[0] == scales[1] < 0.1
-    assert_array_equal(*(run.policy.predict(STATES)["q_values"] for run in (first, second)))
+    for source in (first.logdir, first.logdir / "export"):
+        runs = first, tiny_fit("dqn", toys.Signpost, init_from=source, **task | dict(steps=8))
+        scales = [last_checkpoint(x.logdir)["agent"]["variables"]["reward_scale"] for x in runs]
+        assert scales[0] == scales[1] < 0.1
+        assert_array_equal(*(run.policy.predict(STATES)["q_values"] for run in runs))

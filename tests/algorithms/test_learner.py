@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import ONLINE_AGENTS
+from helpers import ONLINE_AGENTS, long
 from learners import STATES, learner_for, random_batches
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -55,11 +55,11 @@ def test_td3_delays_its_actor_and_targets():
     assert moved == [[True, False, False], [True, True, True]]
 
 
-@pytest.mark.slow
-def test_the_ddpg_papers_architecture():
+@pytest.mark.parametrize("execution", ["eager", long("xla")])
+def test_the_ddpg_papers_architecture(execution):
     paper = dict(batch_norm=True, action_layer=2, initializer="fan_in", output_initializer="small")
     learner = learner_for(
-        "ddpg", execution="xla", tau=0.25, target_period_updates=1, l2=0.01, **paper
+        "ddpg", execution=execution, tau=0.25, target_period_updates=1, l2=0.01, **paper
     )
     critic = learner.model.learner.critic.online
     assert critic.after_action.hidden[0].kernel.shape == (1, 8 + 2, 8)
@@ -79,7 +79,9 @@ def test_the_ddpg_papers_architecture():
 
 @pytest.mark.parametrize("execution", ["graph", "xla"])
 def test_a_zero_weight_or_mask_gives_no_gradient(execution):
-    learner = learner_for("per_dqn", members=2, mask_probability=0.5, execution=execution)
+    learner = learner_for(
+        "per_dqn", members=2, mask_probability=0.5, execution=execution, hidden_sizes=(4,)
+    )
     before, batch = learner.values("q/"), random_batches(1, continuous=False, rows=2)
     batch |= {
         "weight": np.float32([[1, 0]]),
@@ -151,8 +153,8 @@ def test_priors_stay_frozen_and_shift_the_values():
     ("agent", "settings"),
     [
         ("bootstrapped_dqn", {}),
-        ("bayes_dqn", dict(posterior_sigma=1, execution="xla")),
-        ("dropout_dqn", dict(dropout_rate=0.5)),
+        ("bayes_dqn", dict(posterior_sigma=1, execution="xla", hidden_sizes=(8,))),
+        ("dropout_dqn", dict(dropout_rate=0.5, execution="graph")),
     ],
 )
 def test_thompson_sampling_holds_one_sample_for_each_episode(agent, settings):

@@ -17,7 +17,7 @@ from tfrl.networks.seeds import Seed
 from tfrl.spaces.action_spaces import actions_for
 
 NUMBER = spaces.Box(-99, 99, (1,))
-LINEAR = dict(hidden_sizes=(), normalize_observations=False, reward_scale=1, execution="graph")
+LINEAR = dict(hidden_sizes=(), normalize_observations=False, reward_scale=1, execution="eager")
 
 
 def test_the_clipped_loss_and_its_gradient(compiled):
@@ -140,7 +140,7 @@ def test_a_run_learns_once_a_rollout_in_one_traced_call_and_exports_values(trace
 
 
 def test_an_own_loop_learns_from_the_action_before_it_was_clipped():
-    agent = tfrl.Agent("ppo", VECTOR, TORQUE, initial_std=50, execution="graph")
+    agent = tfrl.Agent("ppo", VECTOR, TORQUE, initial_std=50, execution="eager")
     action = agent.act([0, 0, 0])
     agent.observe([0, 0, 0], action, 0, [0, 0, 0], False)
     stored = agent._trainer.agent.buffer.store.columns["action"][0]
@@ -151,7 +151,7 @@ def test_an_own_loop_learns_from_the_action_before_it_was_clipped():
 def shifting_agent(**settings):
     """Its policy depends strongly on observations, whose moments move at the first update."""
     sizes = dict(rollout_steps=8, epochs=1, hidden_sizes=(), output_initializer="he")
-    return tfrl.Agent("ppo", NUMBER, NUMBER, execution="graph", **sizes | settings)
+    return tfrl.Agent("ppo", NUMBER, NUMBER, execution="eager", **sizes | settings)
 
 
 def log_probabilities(agent):
@@ -199,12 +199,13 @@ def test_actors_and_settings_of_replay_are_refused_with_the_reason():
 
 
 @pytest.mark.slow
-def test_it_learns_on_its_defaults_and_its_value_is_in_the_environments_units():
+def test_it_learns_and_its_value_is_in_the_environments_units():
     run = tfrl.fit(
         "ppo",
         toys.Signpost,
         env_kwargs=dict(prize=300),
-        steps=40_000,
+        steps=20_000,
+        execution="graph",
         gamma=0.5,
         eval_every_steps=0,
     )
