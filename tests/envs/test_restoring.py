@@ -83,6 +83,12 @@ class Ladder(Lamp):
 
 
 class SavedLadder(Ladder):
+    """Its level shows within an episode too, so playing one again needs the level."""
+
+    def step(self, action):
+        observation, reward, is_over, *rest = super().step(action)
+        return observation, reward if is_over else float(self.episodes), is_over, *rest
+
     def state_dict(self):
         return {"episodes": self.episodes}
 

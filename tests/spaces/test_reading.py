@@ -135,6 +135,12 @@ def test_an_own_torso_gets_the_leaves_as_a_built_in_one_does(settings, is_flat):
         assert seen[0][1] < (2000,)
 
 
+def test_a_torso_for_one_vector_that_gets_a_dict_is_told_the_fix():
+    space = Dict(board=MultiBinary((6, 7)), clock=VECTOR)
+    with pytest.raises(tfrl.UsageError, match=r"observation_board.*set channels=lone_image"):
+        tfrl.Agent("dqn", space, CHOICE, torso=toys.small_torso, replay_capacity=9)
+
+
 def test_at_first_a_switch_has_as_much_say_as_the_picture_beside_it():
     space = Dict(camera=CAMERA, switch=Discrete(2), seed=0)
     settings = dict(torso="nips", output_initializer="glorot", replay_capacity=9)

@@ -158,6 +158,13 @@ def test_an_untouched_log_keeps_its_bytes():
     assert tuple(read_table(LOG)[0]) == NAMES + keys
 
 
+def test_a_log_that_gains_a_column_is_not_taken_for_an_edited_one(recwarn):
+    save(CLEAN)
+    resume(3, rows=[ROWS[3] | {"task_return": 1.0}], info_keys=("task_return",))
+    assert LOG.read_text().endswith(f"{LINES[2]},\n3000.0,2.0,10.0,12.75,1.0\n")
+    assert (list(recwarn), COPY.exists()) == ([], False)
+
+
 def test_a_users_column_survives_a_resume():
     save(with_notes("best", '"a, b"', "", ""))
     resume(2, rows=[{"step": 2500, "return": 1.0, "length": 5, "wall_seconds": 2.0}])

@@ -195,6 +195,13 @@ def _own_model(
             )
         example = tf.nest.map_structure(lambda one: tf.zeros([2, *one.shape], one.dtype), spec)
         return model, model(example).shape[1:]
+    except (AttributeError, TypeError, ValueError) as error:
+        if isinstance(error, UsageError) or not isinstance(spec, dict):
+            raise
+        raise UsageError(
+            f"The torso failed on a dict of {', '.join(spec)}: {error}. For one flat vector, set "
+            "channels=lone_image."
+        ) from error
     finally:
         random.setstate(users_state)
 

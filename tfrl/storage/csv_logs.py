@@ -250,7 +250,10 @@ def _rewound(
 
     has_notes = any(any(log.cells[place][kept:]) for place in added)
     reason = ""
-    if has_notes or any(None in numerals[kept:] for numerals in log.numerals):
+    if len(places) < len(names):  # To gain a column is no edit.
+        present = [name for name in names if name in places]
+        reason = _rewound(log, old, present, keep_rows, last_step).reason_to_copy
+    elif has_notes or any(None in numerals[kept:] for numerals in log.numerals):
         reason = "has cells of yours in rows after the checkpoint, which are logged again"
     elif kept < keep_rows and data != old:
         reason = "was edited or cut short"
