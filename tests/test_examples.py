@@ -17,6 +17,7 @@ from tfrl.training.resolve import plan_run
 pytestmark = pytest.mark.slow
 
 GUIDES = ("first-run", "agents", "inputs", "logs", "deploying", "migrating")
+SMALL = dict(hidden_sizes=(8,), batch_size=8)  # Unless the page chooses.
 REPLAY = dict(warmup_steps=32, num_envs=2, updates_per_cycle=1, updates_per_step=0.1)
 SHORT = dict(
     steps=64, execution="graph", eval_episodes=2, eval_max_episode_steps=20, calibration_episodes=4
@@ -72,7 +73,8 @@ def cut_short(monkeypatch):
         if "torso" in settings:
             return open_plan(settings, config, stored)
         sizes = {"ppo": dict(rollout_steps=4), "iql": {}}.get(settings.get("agent"), REPLAY)
-        return open_plan(settings if stored else {**settings, **SHORT, **sizes}, config, stored)
+        brief = SMALL | settings | SHORT | sizes
+        return open_plan(settings if stored else brief, config, stored)
 
     monkeypatch.setattr(run, "open_plan", briefly)
 

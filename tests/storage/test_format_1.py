@@ -29,6 +29,8 @@ from tfrl.training.config import SCHEMA
 from tfrl.training.resolve import plan_run
 from tfrl.training.startup import start_agent
 
+pytestmark = pytest.mark.filterwarnings("ignore:Evaluation cut")
+
 FORMAT_1 = STORED / "1"
 RUNS = sorted(path.name for path in FORMAT_1.glob("run-*"))
 # Every run goes through the same code, so the quick suite takes only one.
@@ -77,7 +79,7 @@ def test_a_run_loads_exports_and_resumes(name):
     before, rows = last_checkpoint(logdir)["agent"], len(replay_of(logdir))
     old = replay_of(logdir).transitions(np.arange(rows))
 
-    run = tfrl.fit(logdir=logdir, resume=True, steps=100)
+    run = tfrl.fit(logdir=logdir, resume=True, steps=100, eval_max_episode_steps=5)
     assert [row["step"] for row in run.evaluations] == [64, 100]
     after, replay = last_checkpoint(logdir)["agent"], replay_of(logdir)
     assert after["updates"] > before["updates"]

@@ -30,6 +30,7 @@ def copy_of(name):
 
 
 @pytest.mark.filterwarnings("error:The dataset's episodes")
+@pytest.mark.filterwarnings("ignore:Evaluation cut")
 @pytest.mark.parametrize("name", [name if name == "run-ppo" else slow(name) for name in RUNS])
 def test_a_run_loads_exports_and_resumes(name, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools")  # Two of the environments are there.
@@ -39,9 +40,12 @@ def test_a_run_loads_exports_and_resumes(name, monkeypatch):
         assert_the_recorded_outputs(model, FORMAT_2 / name)
 
     before = last_checkpoint(logdir)["agent"]
-    moved = dict(dataset=FORMAT_2 / "log.csv") if name in FROM_A_LOG else {}
-    run = tfrl.fit(logdir=logdir, resume=True, steps=128, **moved)
-    assert [row["step"] for row in run.evaluations] == ([] if moved else [64, 128])
+    if name in FROM_A_LOG:
+        changes, evaluated = dict(steps=128, dataset=FORMAT_2 / "log.csv"), []
+    else:
+        changes, evaluated = dict(steps=80, eval_max_episode_steps=5), [64, 80]
+    run = tfrl.fit(logdir=logdir, resume=True, **changes)
+    assert [row["step"] for row in run.evaluations] == evaluated
     assert last_checkpoint(logdir)["agent"]["updates"] > before["updates"] > 0
 
 

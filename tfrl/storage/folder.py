@@ -121,7 +121,7 @@ class RunFolder:
             for path in _OWN_SUMMARY(self.path / SUMMARY):
                 summary = json.loads(path.read_bytes())
                 if summary["format_version"] <= FORMAT_VERSION:
-                    return migrations.summary(summary)
+                    return summary
         return None
 
     def remove_summary(self) -> None:

@@ -47,10 +47,6 @@ def export_record(record: State) -> State:
     return record
 
 
-def summary(values: State) -> State:
-    return values
-
-
 def _fixed_scale(values: State) -> float:
     scale = values.get("reward_scale")
     return scale if isinstance(scale, int | float) else 1.0
