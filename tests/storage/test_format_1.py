@@ -77,14 +77,15 @@ def test_a_run_loads_exports_and_resumes(name):
     for model in ("run", "run/best", "from_checkpoint"):
         assert_the_recorded_outputs(model, FORMAT_1 / name)
     before, rows = last_checkpoint(logdir)["agent"], len(replay_of(logdir))
-    old = replay_of(logdir).transitions(np.arange(rows))
+    old = batches_at(replay_of(logdir), np.arange(rows))
 
     run = tfrl.fit(logdir=logdir, resume=True, steps=100, eval_max_episode_steps=5)
     assert [row["step"] for row in run.evaluations] == [64, 100]
     after, replay = last_checkpoint(logdir)["agent"], replay_of(logdir)
     assert after["updates"] > before["updates"]
     assert after["variables"]["counters/updates"] == after["updates"]
-    kept = np.flatnonzero(replay.store.numbers(np.arange(rows)) < before["replay"]["first_raw_row"])
+    added_before = before["replay"]["store"]["added"]
+    kept = np.flatnonzero(replay.store.numbers(np.arange(rows)) < added_before)
     assert len(kept) == min(rows, replay.store.capacity - 36)
     for column in ("reward", "discount"):
         assert_array_equal(batches_at(replay, kept)[column], old[column][kept])
