@@ -43,7 +43,7 @@ PROGRAMS = {
     "dqn-nature": _PONG | dict(agent="dqn"),
     "dqn-nature-bfloat16": _PONG | dict(agent="dqn", mixed_precision=True),
     "rainbow-nature": _PONG | dict(agent="rainbow"),
-    "ppo-nature": _PPO | dict(env="Pong", torso="nature", batch_size=64),
+    "ppo-nature": _PPO | dict(env="Pong", torso="nature", rollout_steps=8, epochs=1, batch_size=32),
 }
 # Of each variable, so that a file stays small. A prime, so that no two rows of a kernel repeat.
 KEPT_ELEMENTS = 2_039
@@ -53,7 +53,7 @@ _CYCLES_BEFORE = 4  # By then the optimiser has moments, and the targets lag.
 class Recording(NamedTuple):
     """The program takes the packed input and then `arguments`.
 
-    It returns the packed output, and then the new value of each argument that is a variable.
+    It returns the packed output, and then the new value of each variable that it writes.
     """
 
     hlo: bytes
@@ -170,19 +170,23 @@ def record(settings: dict[str, Any]) -> Recording:
 def _record_call(
     function: Callable[..., Any], words: Any, by_handle: dict[int, Any], run: Callable[[], Arrays]
 ) -> Recording:
+    from tensorflow.compiler.xla.service.hlo_pb2 import HloModuleProto
+
     from tfrl.backend import tf
 
     traced = tf.function(function, jit_compile=True, autograph=False)
     captured = [
         by_handle.get(id(x), x) for x in traced.get_concrete_function(words).captured_inputs
     ]
-    variables = {index: x for index, x in enumerate(captured) if isinstance(x, tf.Variable)}
-    for one in variables.values():  # The rest of a large one repeats what a file keeps of it.
-        one.assign(np.resize(one.numpy().ravel()[:KEPT_ELEMENTS], one.shape))
+    for one in captured:
+        if isinstance(one, tf.Variable):  # The rest of a large one repeats what a file keeps.
+            one.assign(np.resize(one.numpy().ravel()[:KEPT_ELEMENTS], one.shape))
     arguments = [np.array(one.numpy()) for one in captured]
     hlo = traced.experimental_get_compiler_ir(words)(stage="hlo_serialized")
     outputs = run()
-    after = {index: sample(np.asarray(one.numpy())) for index, one in variables.items()}
+    aliases = HloModuleProto.FromString(hlo).input_output_alias.entries
+    written = sorted(one.parameter_number - 1 for one in aliases)
+    after = {index: sample(np.asarray(captured[index].numpy())) for index in written}
     return Recording(hlo, words.numpy(), arguments, after, outputs)
 
 

@@ -99,4 +99,8 @@ def test_a_dropped_agent_leaves_no_function_graph_or_variable(execution):
         return len(context.context().list_function_names()), *counts
 
     seeds = iter(range(2))
-    assert alive() == alive()
+    gc.freeze()  # Spares each collection a visit to all of TensorFlow.
+    try:
+        assert alive() == alive()
+    finally:
+        gc.unfreeze()

@@ -15,8 +15,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def recording():
-    # One kernel is larger than what a file keeps of it.
+    # One kernel is larger than what a file keeps of it, and the learning rate is only read.
     settings = dict(hidden_sizes=(48, 48), batch_size=4, warmup_steps=16)
+    settings["final_learning_rate_fraction"] = 1
     return TOOL["record"](TOOL["PROGRAMS"]["dqn-small"] | settings)
 
 
@@ -27,6 +28,7 @@ def test_a_file_gives_back_every_argument_whole(recording, tmp_path):
     for ours, theirs in zip(recording.arguments, loaded.arguments, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     assert loaded.hlo == recording.hlo
+    assert len(loaded.variables) == len(loaded.arguments) - 1
     assert {"actions", "metrics"} <= set(loaded.outputs)
 
 
