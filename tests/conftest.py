@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import types
 
 import pytest
 from hypothesis import settings
@@ -30,6 +31,15 @@ def with_repeatable_chance(monkeypatch):
     monkeypatch.setattr(
         seeding, "np_random", lambda seed=None: seeded(next(seeds) if seed is None else seed)
     )
+
+
+@pytest.fixture(autouse=True)
+def without_the_clock(monkeypatch):
+    """Steps alone bound a verdict, so that it is quick and the same on every machine."""
+    from tfrl.evaluation import episodes
+
+    monkeypatch.setattr(episodes, "time", types.SimpleNamespace(monotonic=lambda: 0.0))
+    monkeypatch.setattr(episodes, "_FREE_SECONDS", 0.0)
 
 
 @pytest.fixture(params=[False, True], ids=["graph", "xla"])

@@ -24,7 +24,7 @@ _TYPES = {
     "eval_env": "Any",
     "wrappers": "Any",
     "torso": "str | Callable[..., Any]",
-    "baseline": "str | Callable[..., Any]",
+    "baseline": "Any",
     "actions": "Sequence[int | str] | str",
     "init_from": "str | os.PathLike[str] | None",
     "dataset": "Any",

@@ -21,7 +21,7 @@ from common import print_header, print_row
 
 import tfrl
 from tfrl.backend import hosting
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.experience.buffer import Buffer
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.training.callbacks.checkpoint import Checkpoint
@@ -51,7 +51,7 @@ class _Games:
             self._step += 1
             ended = np.full(count, self._step % _EPISODE_STEPS == 0)
             after = {"observation": self._stacks}
-            step = Step(after, np.zeros(count), ended, ended, after, [])
+            step = Step(after, np.zeros(count), ended, ended, after, {})
             replay.add({"observation": before}, np.zeros(count, int), step, np.arange(count))
             if ended.any():
                 self._stacks = np.zeros_like(before)

@@ -2,7 +2,7 @@ import numpy as np
 import toys
 from helpers import PLAIN, TINY
 
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.training.resolve import plan_run
 from tfrl.training.startup import start_agent
 
@@ -17,7 +17,7 @@ def test_with_overlap_a_slot_overwritten_before_its_priority_arrives_keeps_the_t
     here, over = {"observation": np.zeros((2, 1), np.float32)}, np.ones(2, bool)
     for _ in range(5):
         actions, _ = agent.learn_and_act(here)
-        agent.observe(here, actions, Step(here, np.full(2, 0.25), over, over, here, []), 0)
+        agent.observe(here, actions, Step(here, np.full(2, 0.25), over, over, here, {}), 0)
     # The one update drew all eight rows, and the fifth step took two of their slots meanwhile.
     state = agent.state()
     assert state["updates"] == 1

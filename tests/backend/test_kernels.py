@@ -12,7 +12,7 @@ from tensorflow.python.framework import kernels
 import tfrl
 from tfrl.algorithms.declaration import Acted
 from tfrl.backend import calls
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 
 IMAGE = spaces.Box(0, 255, (2, 12, 12), np.uint8)
 _NUMBERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
@@ -87,7 +87,7 @@ def one_step(agent, observation, mask):
     leaves = agent._read(observation, "") | agent._read_mask(observation, mask, "")
     action = agent._interface.actions.random(np.random.default_rng(0), 1)
     ended = np.array([True])
-    return leaves, Acted(action), Step(leaves, np.ones(1), ended, ended, leaves, [])
+    return leaves, Acted(action), Step(leaves, np.ones(1), ended, ended, leaves, {})
 
 
 def traces(monkeypatch, agent, observations, **settings):

@@ -80,7 +80,13 @@ def test_no_reset_is_a_step_and_in_place_arrays_are_copied():
     for step in steps:
         assert_array_equal(step.next_observations["observation"], seen["observation"] + 1)
         seen = step.observations
-    assert [episode["length"] for step in steps for episode in step.episodes] == [2, 3, 2, 2, 3]
+    assert [length for step in steps for length in step.episodes.get("length", ())] == [
+        2,
+        3,
+        2,
+        2,
+        3,
+    ]
 
 
 def test_a_truncated_episode_keeps_its_last_observation_and_bootstraps():
@@ -192,7 +198,7 @@ def test_a_lost_life_ends_learning_but_not_the_game_and_scores_stay_raw(game, li
         steps.append(batch.step(actions.random(rng, 1)))
     rewards = [step.rewards[0] for step in steps]
     assert sum(step.terminated[0] for step in steps) == lives
-    assert steps[-1].episodes == [{"return": sum(rewards), "length": len(steps)}]
+    assert steps[-1].episodes == {"return": [sum(rewards)], "length": [len(steps)]}
     assert game == "Breakout" or max(rewards) >= 5
 
 
@@ -229,9 +235,12 @@ def test_atari_games_side_by_side_go_as_each_does_alone():
     probed = ProbedEnv(factory, Interface.of(factory.make()), None, Traits())
     actions = np.random.default_rng(0).integers(4, size=(60, 3))
     with contextlib.closing(open_evaluation_envs(probed, ())) as pool:
-        pool.begin([0, 1, 2], one_by_one=False)
-        together = [pool.step(dict(enumerate(row))) for row in actions]
+
+        def screens(games):
+            with pool.round(None, 0, games):
+                steps = [pool.step(row[games], np.arange(len(games)))[0] for row in actions]
+            return np.array([step.next_observations["observation"] for step in steps])
+
+        together = screens([0, 1, 2])
         for game in range(3):
-            pool.begin([game], one_by_one=True)
-            alone = [pool.step({0: action})[0] for action in actions[:, game]]
-            assert_equal(alone, [outcomes[game] for outcomes in together])
+            assert_equal(screens([game])[:, 0], together[:, game])

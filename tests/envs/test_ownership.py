@@ -189,7 +189,7 @@ def test_wrappers_apply_in_order_everywhere_and_are_recorded():
         assert row["return"] == (row["task_return"] + 6) * 10
     own = run.summary["mean_return"] / 10 - 6
     assert run.summary["mean_task_return"] == own
-    assert f"The task's own return is {own:.1f}." in verdict(run.summary)[2]
+    assert f"The task's own return is {own:.1f}." in "\n".join(verdict(run.summary))
     assert run.evaluations[-1]["task_return"] == run.evaluations[-1]["mean_return"] / 10 - 6
     scores = tfrl.load(run.logdir).evaluate(baseline=press_if_lit)
     assert scores.baseline_mean_return == 120

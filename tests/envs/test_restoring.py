@@ -15,6 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_equal
 from simulators import Lamp
 
+from tfrl.common.arrays import as_rows
 from tfrl.envs import probe
 from tfrl.envs.factory import find_env
 from tfrl.envs.vector import EnvsSpec
@@ -181,7 +182,7 @@ def test_the_tasks_own_reward_travels_beside_the_shaped_one(form):
     with opened(env or Lamp, count, 2 * (form == "workers"), [] if env else [TwoAtOnce]) as envs:
         steps = play(envs, 6, count)
     assert_equal([step.channels for step in steps], [{"task_return": np.ones(count)}] * 6)
-    assert steps[-1].episodes == [{"return": 21, "length": 3, "task_return": 3}] * count
+    assert as_rows(steps[-1].episodes) == [{"return": 21, "length": 3, "task_return": 3}] * count
     assert "step" not in vars(lamp)
 
 
@@ -195,7 +196,7 @@ def test_a_vector_may_give_its_infos_as_a_list(mode):
     def played(wrap):
         vector = wrap(SyncVectorEnv([lambda: toys.Counter(2)] * 2, autoreset_mode=mode))
         with opened(vector, 2, info_keys=("profit",)) as envs:
-            return [episode for step in play(envs, 5, 2) for episode in step.episodes]
+            return [episode for step in play(envs, 5, 2) for episode in as_rows(step.episodes)]
 
     assert played(gym.wrappers.vector.DictInfoToList) == played(lambda vector: vector)
     assert played(gym.wrappers.vector.DictInfoToList)[0]["profit"] == 5

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import tfrl
 from tfrl.envs.goals import Goals
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.experience.buffer import Buffer
 from tfrl.training.resolve import plan_run
 
@@ -84,7 +84,7 @@ def walked(rules=Corridor, door=-7, ends_there=True, **settings):
         crashes = np.array([place == 3, False])
         arrives = np.array([False, place + 101 == door])
         rewards, ends = arrives - 1 - 10.0 * crashes, crashes | (arrives & ends_there)
-        step = Step(seen([place + 1, place + 101]), rewards, ends, ends, None, [])
+        step = Step(seen([place + 1, place + 101]), rewards, ends, ends, None, {})
         replay.add(seen([place, place + 100]), np.ones(2, int), step, np.arange(2))
     return replay
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_equal
 
 from tfrl import UsageError
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.experience.buffer import Buffer
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import plan_run
@@ -40,7 +40,7 @@ def add(replay, observations, rewards, next_observations, endings, first_stream=
     replay.add(
         before,
         actions,
-        Step(after, np.array(rewards, float), *flags, after, []),
+        Step(after, np.array(rewards, float), *flags, after, {}),
         first_stream + np.arange(len(endings)),
     )
 

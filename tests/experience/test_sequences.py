@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.experience.buffer import Buffer
 from tfrl.experience.carried import Carried, carried_fields
 from tfrl.training.plan import Plan

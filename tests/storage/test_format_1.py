@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 import tfrl
 from tfrl.agents.warm_start import exported_names
 from tfrl.config.files import read_config
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.storage import checkpoints, migrations
 from tfrl.storage.csv_logs import read_table
 from tfrl.training.config import SCHEMA
@@ -106,7 +106,7 @@ def test_old_rows_are_not_scaled_or_summed_again_and_age_out():
     rows = old_rows(unmigrated_replay(FORMAT_1 / "run-td3/checkpoints/64"), 40)
     assert rows["reward"].min() < -1  # A second clip would show.
     here, no = {"observation": np.zeros((2, 3), np.float32)}, np.zeros(2, bool)
-    step = Step(here, np.array([2.0, -8.0]), no, no, here, [])
+    step = Step(here, np.array([2.0, -8.0]), no, no, here, {})
     for count in range(1, 23):
         replay.add(here, np.zeros((2, 1), np.float32), step, np.arange(2))
         if count < 20:

@@ -1,6 +1,7 @@
 """Whole runs through `tfrl.fit`: that they learn, and what they leave behind."""
 
 import csv
+import itertools
 import math
 from pathlib import Path
 
@@ -145,25 +146,31 @@ def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
 
 
 def test_the_runs_folder(unprobed):
-    scores = iter([2, 5, 3, 4] * 2)
+    scores = itertools.chain([2, 5, 3], itertools.repeat(4))
 
     class Changing(toys.Counter):
         def reset(self, *, seed=None, options=None):
             self.length = next(scores)
             return super().reset(seed=seed)
 
-    seen = []
+    seen, best_so_far = [], []
+    callbacks = [
+        seen.append,
+        lambda _: best_so_far.append([x.name for x in Path().glob("runs/*/best/*")]),
+    ]
     schedule = dict(eval_every_steps=16, eval_episodes=1, log_every_steps=16, keep_exports=2)
+    schedule["eval_max_episode_steps"] = 9
     keys = ["profit", "=cmd", "absent"]
     run = tiny_fit(
-        "dqn", toys.Counter, eval_env=Changing, info_keys=keys, callback=seen.append, **schedule
+        "dqn", toys.Counter, eval_env=Changing, info_keys=keys, callback=callbacks, **schedule
     )
 
     assert run.logdir.parent == Path("runs")
     assert [row["mean_return"] for row in run.evaluations] == [2, 5, 3, 4]
     assert [row["profit"] for row in run.evaluations] == [5, 12.5, 7.5, 10]
     assert sorted(path.name for path in (run.logdir / "export").iterdir()) == ["48", "64"]
-    assert [path.name for path in (run.logdir / "best").iterdir()] == ["32"]
+    assert [path.name for path in (run.logdir / "best").iterdir()] == ["64"]  # Delivered.
+    assert best_so_far[24] == ["32"]
     with (run.logdir / "episodes.csv").open() as file:
         header, first, *_ = csv.reader(file)
     assert header == ["step", "return", "length", "wall_seconds", "profit", "'=cmd", "absent"]

@@ -1,16 +1,17 @@
 """Each finding on a run that deserves it, and none on a healthy one."""
 
+import itertools
 import json
-import time
+import types
 
-import gymnasium as gym
 import numpy as np
 import pytest
+import stub
 import toys
 from helpers import PLAIN, codes, long, run_command, tiny_fit
 
 import tfrl
-from tfrl.evaluation import findings, verdict
+from tfrl.evaluation import episodes, findings
 from tfrl.evaluation.scores import Evaluation
 from tfrl.evaluation.verdict import number
 
@@ -19,14 +20,20 @@ LEARNS = dict(steps=8_000, eval_every_steps=2_000)
 
 def scripted(*lengths):
     """An environment whose score in each evaluation of one episode is given."""
-    scores = iter([*lengths, lengths[-1]])  # The verdict plays the last.
+    scores = itertools.chain(lengths, itertools.repeat(lengths[-1]))
 
     class Scripted(toys.Counter):
         def reset(self, *, seed=None, options=None):
             self.length = next(scores)
             return super().reset(seed=seed)
 
-    return dict(eval_env=Scripted, eval_every_steps=16, eval_episodes=1, baseline="none")
+    return dict(
+        eval_env=Scripted,
+        eval_every_steps=16,
+        eval_episodes=1,
+        baseline="none",
+        eval_max_episode_steps=999,
+    )
 
 
 @pytest.mark.slow
@@ -37,8 +44,8 @@ def test_a_healthy_run_has_a_verdict_and_no_findings(continuous, capsys):
     assert (run.summary["stop_reason"], run.summary["device"], codes(run)) == ("steps", "cpu", [])
     assert run.summary["mean_return"] > 7 > 5 > run.summary["baseline_mean_return"] > 3
     printed = capsys.readouterr()
-    assert "Finished at step 8,000.\nThe last policy scores" in printed.err
-    assert "The baseline (random) scores" in printed.err
+    assert "Use the policy: it beats every baseline" in printed.err
+    assert printed.err.endswith("Finished at step 8,000.\n")
     assert not printed.out
 
 
@@ -102,7 +109,8 @@ def test_a_run_that_ends_in_nan_leaves_a_summary():
     ],
 )
 def test_the_shape_of_the_curve(scores, expected, unprobed):
-    assert codes(tiny_fit("dqn", toys.Counter, **scripted(*scores))) == expected
+    found = codes(tiny_fit("dqn", toys.Counter, **scripted(*scores)))
+    assert [code for code in found if code in ("collapsed", "still_improving")] == expected
 
 
 def test_noise_is_neither_a_collapse_nor_progress():
@@ -117,36 +125,44 @@ def test_a_policy_that_loses_to_the_users_rule_is_told_so(capsys):
     assert "is worse than the baseline (toys:follow_the_sign)" in capsys.readouterr().err
     assert "no_better_than_baseline" in codes(run)
 
-    run_command("evaluate", model=str(run.logdir), baseline="toys:follow_the_sign", json=True)
+    assert run.summary["decision"] == "keep_baseline"
+    with pytest.warns(UserWarning, match="ended with the decision keep_baseline"):
+        run_command(
+            "evaluate", model=str(run.logdir), baseline="constant,toys:follow_the_sign", json=True
+        )
     scores = json.loads(capsys.readouterr().out)
     assert scores["baseline_mean_return"] == 8
     assert scores["mean_advantage"] == pytest.approx(scores["mean_return"] - 8)
 
 
-@pytest.mark.parametrize(("steps", "episodes", "is_told"), [(1_600, 40, False), (80, 4, True)])
-def test_a_lead_that_chance_could_explain_gets_a_second_look(steps, episodes, is_told, capsys):
-    class Gamble(gym.Env):
-        """Full throttle earns nothing. Anything else wins 3 or loses 1."""
+@pytest.mark.slow
+def test_an_earlier_policy_that_did_better_is_what_every_reader_gets():
+    def set_the_weights(progress):
+        """Action 1 pays, and only the policy at step 32 takes it."""
+        bias = progress.agent.models["q"].weights[-1]
+        bias.assign(np.reshape([0, 100] if 16 < progress.step < 40 else [100, 0], bias.shape))
 
-        observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
-
-        def reset(self, *, seed=None, options=None):
-            super().reset(seed=seed)
-            return np.zeros(1, np.float32), {}
-
+    class Paying(toys.Counter):
         def step(self, action):
-            reward = self.np_random.choice([3, -1]) * (action[0] < 1)
-            return np.zeros(1, np.float32), reward, True, False, {}
+            observation, _, *rest = super().step(action)
+            return observation, action + 0.01 * self.np_random.random(), *rest
 
-    untrained = dict(steps=steps, warmup_steps=steps, eval_every_steps=steps, eval_episodes=4)
-    run = tiny_fit("ddpg", Gamble, seed=1, baseline=lambda observation: np.ones(1), **untrained)
-    assert (run.summary["episodes"], run.summary["baseline_episodes"]) == (4, episodes)
-    assert ("no_better_than_baseline" in codes(run)) == is_told
-    assert ("on those and 36 more" in capsys.readouterr().err) != is_told
+    settings = dict(eval_every_steps=16, dueling=False, monitor=True, calibration_episodes=4)
+    run = tiny_fit("dqn", Paying, logdir="run", callback=set_the_weights, **settings)
+    assert (run.summary["delivered_step"], round(run.summary["mean_return"])) == (32, 3)
+    run_command("export", logdir="run", output="policy.onnx")
+    for model in ("run", "run/best", "run/export/64", "policy.onnx"):
+        policy = tfrl.load(model)
+        assert (policy.act([0]), list(policy.calibration)) == (1, ["monitor"])
+    assert tfrl.Agent.restore("run").act([0], explore=False) == 0
+    rival = tiny_fit(
+        "dqn", Paying, steps=8, init_from="run", baseline=["run", tfrl.load("policy.onnx")]
+    )
+    assert [one["mean_advantage"] for one in rival.summary["baselines"]] == [0, 0]
 
 
 def test_the_interval_of_the_lead_is_paired():
-    scores = Evaluation([101, 202, 303], [1] * 3, 0, {}, {}, baseline_returns=[100, 200, 300])
+    scores = Evaluation([101, 202, 303], [1] * 3, 0, {}, {}, baselines={"rule": [100, 200, 300]})
     margin = 4.303 / 3**0.5  # Student's t for 2 degrees of freedom, and a deviation of 1.
     assert scores.advantage_interval == pytest.approx((2 - margin, 2 + margin), abs=1e-3)
 
@@ -158,21 +174,11 @@ def test_the_baseline_plays_the_policys_episodes():
     assert len(set(scores.returns)) > 1
 
 
-def test_a_slow_baseline_is_cut_off_and_the_verdict_says_so(monkeypatch, capsys):
-    def ponder(observation):
-        time.sleep(0.2)
-        return 0
-
-    monkeypatch.setattr(verdict, "_BASELINE_SECONDS", 0.1)
-    run = tiny_fit("dqn", toys.Signpost, steps=8, baseline=ponder)
-    assert (run.summary["baseline_episodes"], run.summary["baseline_mean_return"]) == (0, None)
-    assert "The baseline finished no episode" in capsys.readouterr().err
-
-
-def test_a_baseline_that_raises_does_not_fail_the_run():
-    with pytest.warns(UserWarning, match="the baseline raised ZeroDivisionError"):
-        run = tiny_fit("dqn", toys.Signpost, steps=8, baseline=lambda observation: 1 / 0)
-    assert run.summary["stop_reason"] == "steps"
+def test_a_slow_rule_plays_only_the_fewest_episodes(monkeypatch):
+    calls = []
+    monkeypatch.setattr(episodes, "time", types.SimpleNamespace(monotonic=lambda: 100 * len(calls)))
+    run = stub.train(env=toys.Signpost, steps=1_600, baseline=lambda x: calls.append(x) or 0)
+    assert (run.summary["baseline_episodes"], len(calls)) == (2, 16)
 
 
 @pytest.mark.parametrize(("value", "text"), [(500, "500.0"), (-0.00123, "-0.00123"), (0, "0.0")])

@@ -1,6 +1,8 @@
 """An algorithm with its experience. The run loop and `tfrl.Agent` both drive this one."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import Diverged
 from tfrl.envs.goals import ACHIEVED, DESIRED
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.experience.buffer import Buffer, Sample
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.moments import ObservationMoments
@@ -145,6 +147,22 @@ class LearningAgent:
             self.policy.calibration.clear()
         if (reference := self.model.variables.get(REFERENCE_STD)) is not None and len(self.buffer):
             self.model.assign({REFERENCE_STD: self._recent_spreads(reference.shape[0])["q_std"]})
+
+    def snapshot(self) -> dict[str, Any]:
+        """The part of `state` that exports the present policy, or starts another agent from it."""
+        names = {*self.model.weights, *self.policy.variable_names, "reward_scale"}
+        variables = self.model.values(name for name in self.model.variables if name in names)
+        return {"steps": self.steps, "variables": variables, "moments": self.moments.state()}
+
+    @contextlib.contextmanager
+    def keeping_its_policy(self) -> Iterator[None]:
+        """Meanwhile, the model may be given a snapshot's variables and its calibration."""
+        variables, calibration = self.snapshot()["variables"], self.policy.calibration.state()
+        try:
+            yield
+        finally:
+            self.model.assign(variables)
+            self.policy.calibration.restore(calibration)
 
     def state(self) -> dict[str, Any]:
         self.prepare_policy()

@@ -101,9 +101,8 @@ class PolicyGraph:
             outputs = self.on_stored(
                 {k: x[start : start + _ROWS_AT_ONCE] for k, x in observations.items()}
             )
-            rows = range(len(next(iter(outputs.values()))))
-            parts += [of_chosen(self.interface.actions, outputs, row, _SPREADS) for row in rows]
-        return arrays.stack(parts)
+            parts.append(of_chosen(self.interface.actions, outputs, _SPREADS))
+        return arrays.concatenate(parts)
 
     def _unpack(self, state: tf.Tensor) -> Tensors:
         fields = self._model.carried

@@ -23,8 +23,8 @@ from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 from tfrl.storage import atomic, checkpoints, exports
 from tfrl.storage.folder import CHECKPOINTS, RunFolder
-from tfrl.training.callbacks.calibration import Calibration
 from tfrl.training.callbacks.curves import Curves
+from tfrl.training.callbacks.delivery import calibrate
 from tfrl.training.config import Config
 from tfrl.training.own_loop import OwnLoop, as_one_stream
 from tfrl.training.plan import Plan
@@ -197,8 +197,10 @@ class Agent:
         atomic.refuse_unless_own(folder, exports.own_files, "a tfrl export")
         trainer.agent.prepare_policy()
         if self._loop:  # A run calibrates its own last policy, on new episodes.
-            Calibration(evaluator=None).calibrate(trainer)
-        exports.write_saved_model(trainer.agent.policy, folder, trainer.export_record())
+            calibrate(trainer)
+        exports.write_saved_model(
+            trainer.agent.policy, folder, trainer.plan.record() | {"step": self.steps}
+        )
 
     def _begin(
         self, plan: Plan, logdir: PathLike | None, state: dict[str, Any] | None, progress: bool

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tfrl.api.agent import Agent
+from tfrl.common import arrays
 from tfrl.common.errors import UsageError
 from tfrl.storage.csv_logs import Row
 from tfrl.training.trainer import Callback, CallbackError, Trainer
@@ -43,14 +45,14 @@ class UsersCallbacks(Callback):
     """Calls every function, in order, and stops the run if any returns True."""
 
     def __init__(self, given: UsersCallback | Sequence[UsersCallback]) -> None:
-        self._functions = list(given) if isinstance(given, list | tuple) else [given]
+        self._functions: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         if wrong := [one for one in self._functions if not callable(one)]:
             raise UsageError(
                 f"callback must be a function of the progress, or a list of them, not {wrong[0]!r}."
             )
 
     def on_step(self, trainer: Trainer) -> None:
-        news = trainer.episodes, trainer.evaluation, trainer.metrics
+        news = arrays.as_rows(trainer.episodes), trainer.evaluation, trainer.metrics
         progress = Progress(trainer.step, *news, trainer)
         try:
             answers = [function(progress) for function in self._functions]

@@ -59,7 +59,7 @@ class Run:
 
     def _repr_html_(self) -> str:
         lines = [*(verdict(self.summary) if self.summary else []), f"The run is in {self.logdir}."]
-        text = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+        text = '<pre style="white-space: pre-wrap">' + html.escape("\n".join(lines)) + "</pre>"
         if not self.evaluations or importlib.util.find_spec("matplotlib") is None:
             return text
         from tfrl.api.display import as_image

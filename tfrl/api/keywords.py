@@ -29,8 +29,8 @@ class Keywords(TypedDict, total=False):
     keep_checkpoints: float
     keep_exports: float
     profile: bool
-    eval_episodes: float
-    baseline: str | Callable[..., Any]
+    eval_episodes: float | None
+    baseline: Any
     monitor: bool
     calibration_episodes: float | None
     eval_env: Any

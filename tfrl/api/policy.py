@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
@@ -13,7 +14,6 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.api.export_spec import ExportSpec, check_outputs, rows_in
-from tfrl.backend.devices import open_device
 from tfrl.calibration.monitor import MONITOR, Monitor, Step, first_alarms
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
@@ -24,17 +24,13 @@ from tfrl.datasets.recording import Recording
 from tfrl.envs import wrappers as wrapping
 from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
 from tfrl.envs.probe import probe_for_a_policy
-from tfrl.evaluation.episodes import (
-    Baseline,
-    EvaluationProtocol,
-    Evaluator,
-    Move,
-    Predictor,
-    find_baseline,
-)
+from tfrl.evaluation.baselines import check_spaces, find_baselines, play_baselines
+from tfrl.evaluation.environments import Stream
+from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Move, Scorecard, free_seconds
+from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces import masks
-from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE
+from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Spaces
 from tfrl.spaces.leaves import BadValue, zeros
 from tfrl.storage import exports, portable
 from tfrl.storage.portable import Signatures
@@ -45,12 +41,13 @@ class Policy:
     """Deterministic and frozen. Get one from `tfrl.load` or `Run.policy`."""
 
     def __init__(
-        self, signatures: Signatures, record: Mapping[str, Any], folder: Path | None = None
+        self, signatures: Signatures, record: Mapping[str, Any], path: Path | None = None
     ) -> None:
-        """`folder` holds all that came with the record."""
-        self._signatures, self._record, self._folder = signatures, record, folder
+        self._signatures, self._record, self._path = signatures, record, path
+        self._folder = exports.whole_folder(path) if path and path.is_dir() else None
         self._spec = ExportSpec(record)
         self._interface = self._spec.interface
+        self._predictor = Predictor(self._interface, signatures[SIGNATURE])
         self.observation_space = self._interface.observations.space
         self.action_space = self._interface.actions.space
         self.reset()
@@ -122,21 +119,20 @@ class Policy:
         env_kwargs: Mapping[str, Any] | None = None,
         max_episode_steps: int | None = None,
         on_frame: Callable[[np.ndarray, float], None] | None = None,
-        baseline: Baseline = "none",
+        baseline: Any = "none",
         wrappers: Any = None,
         record: str | os.PathLike[str] | None = None,
     ) -> Evaluation:
         """Plays whole episodes, by default in the environment that the run evaluated in.
 
         `on_frame(frame, frames_per_second)` receives every rendered RGB frame. `baseline`
-        plays the same episodes: "random", or a function from an observation to an action.
+        plays the same episodes: "random", "constant", a rule, a policy, or a list of those.
         `wrappers` replace those that the run recorded. `record` names a new CSV file for the
         policy's steps, which `dataset` can read.
         """
         episodes, seed = SCHEMA.parse("eval_episodes", episodes), SCHEMA.parse("seed", seed)
-        rival = find_baseline(
-            baseline if callable(baseline) else SCHEMA.parse("baseline", baseline)
-        )
+        rivals = find_baselines(baseline)
+        check_spaces(rivals, Spaces(self.observation_space, self.action_space))
         protocol = EvaluationProtocol(**self._record["evaluation"])
         if max_episode_steps is not None:
             cap = SCHEMA.parse("eval_max_episode_steps", max_episode_steps)
@@ -146,23 +142,29 @@ class Policy:
         played: dict[int, list[Step]] = collections.defaultdict(list)
 
         def on_step(move: Move) -> None:
-            if recording:
-                recording.add(*move[:5])
-            if MONITOR in self._signatures:
+            if recording and move.episode < episodes:
+                recording.add(move)
+            if MONITOR in self._signatures and move.episode < episodes:
                 played[move.episode].append(Step.of(move))
 
         with (
             probe_for_a_policy(factory, self._interface, draws=on_frame is not None) as probed,
-            contextlib.closing(Evaluator(probed, protocol, on_frame)) as evaluator,
+            contextlib.closing(Evaluator(probed, protocol)) as evaluator,
         ):
-            result = evaluator.run(
-                Predictor(self._interface, self._signatures[SIGNATURE]), episodes, seed, on_step
+            is_known = protocol.cap_without_a_limit and env is None and not env_kwargs
+            if evaluator.needs_a_cap and not is_known:
+                evaluator.cap_above(evaluator.find_an_end(math.inf, free_seconds()))
+            card = Scorecard(
+                evaluator, PolicyPlayer(self._predictor, protocol.epsilon), Stream(seed)
             )
-            if recording:
-                recording.save()
-            returns = evaluator.baseline_returns(rival, episodes, seed) if rival else []
+            card.on_frame = on_frame
+            card.on_step = on_step if recording or MONITOR in self._signatures else None
+            baselines = play_baselines(rivals, card, episodes)
+        card.warn_if_cut_short()
+        if recording:
+            recording.save()
         return dataclasses.replace(
-            result, baseline_returns=returns, alarm_steps=self._alarms(played)
+            card.evaluation(episodes), baselines=baselines, alarm_steps=self._alarms(played)
         )
 
     def _alarms(self, played: Mapping[int, list[Step]]) -> list[int | None] | None:
@@ -228,18 +230,12 @@ class Policy:
 
 
 def load(model: str | os.PathLike[str], device: str = "auto") -> Policy:
-    """Loads a run's latest export, the highest of a folder of versions, or one export.
+    """Loads the policy that a run delivered, the highest of a folder of versions, or one export.
 
     `device` is "cpu", "gpu", or "auto" for a GPU if there is one. An .onnx or .tflite file runs
     on the CPU, and without TensorFlow.
     """
-    path, device = Path(model).expanduser(), SCHEMA.parse("device", device)
-    if path.is_file():
-        if device == "gpu":
-            raise UsageError(f"{path} runs on the CPU. For a GPU, load the SavedModel.")
-        return Policy(*portable.load(path))
-    found = exports.find_model(path)
-    record, opened = exports.read_record(found), open_device(device)
-    from tfrl.backend import saved_models
-
-    return Policy(dict(saved_models.load(found, opened)), record, exports.whole_folder(path))
+    path = Path(model).expanduser()
+    signatures, record = portable.load_any(path, SCHEMA.parse("device", device))
+    exports.warn_unless_worth_using(record, path)
+    return Policy(signatures, record, path)

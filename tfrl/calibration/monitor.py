@@ -52,9 +52,8 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, move: Any) -> "Step":
         """From what an evaluator tells its `on_step`."""
-        outcome = move.outcome
-        following, reward, terminated = outcome.next_observation, outcome.reward, outcome.terminated
-        return cls(move.observation, move.action, following, reward, terminated, move.chosen)
+        outcome = move.next_observation, move.reward, move.terminated
+        return cls(move.observation, move.action, *outcome, move.chosen)
 
 
 class Transitions:

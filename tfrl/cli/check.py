@@ -84,7 +84,7 @@ class _RandomPlay:
             player = RandomPlayer(env, probed.interface, probed.factory.name)
             self._play(player)
         self.fault = player.fault
-        self._unfinished = player.env.episode_length if player.is_playing else 0
+        self._unfinished = int(player.batch.tally.lengths[0]) if player.is_playing else 0
 
     def figures(self) -> dict[str, Any]:
         figures: dict[str, Any] = {"episodes": len(self._episodes), "steps": self._steps}
@@ -108,8 +108,8 @@ class _RandomPlay:
         if self._unfinished >= _STEPS_TO_JUDGE_AN_ENDING and not limit:
             yield Finding(
                 "endless_episode",
-                f"An episode had not ended after {self._unfinished:,} random steps. Evaluation "
-                f"cuts one at {LONGEST_EPISODE:,}. To set a limit, add --wrappers="
+                f"An episode had not ended after {self._unfinished:,} random steps. If none "
+                "ever does, evaluation cuts them short. To set a limit, add --wrappers="
                 "'[{gymnasium.wrappers:TimeLimit: {max_episode_steps: 500}}]'.",
             )
         if self._rewards == {0.0}:
@@ -120,12 +120,12 @@ class _RandomPlay:
             )
 
     def _play(self, player: RandomPlayer) -> None:
-        deadline, env = time.monotonic() + _SECONDS, player.env
+        deadline, tally = time.monotonic() + _SECONDS, player.batch.tally
         longest = max(LONGEST_EPISODE, self._probed.time_limit or 0)
         while len(self._episodes) < _MOST_EPISODES and not player.fault:
             is_step = player.is_playing
             must_go_on = is_step and self._probed.lone is not None
-            if is_step and env.episode_length >= longest:
+            if is_step and tally.lengths[0] >= longest:
                 return
             if (began := time.monotonic()) > deadline and self._steps and not must_go_on:
                 return
@@ -134,9 +134,9 @@ class _RandomPlay:
             if is_step and not player.fault:
                 self._steps += 1
                 self._rewards.add(player.reward)
-                self._note_bounds(env.observation)
+                self._note_bounds(player.batch.observations)
                 if not player.is_playing:
-                    self._episodes.append((env.episode_return, env.episode_length))
+                    self._episodes.append((tally.returns[0].item(), tally.lengths[0].item()))
 
     def _note_bounds(self, observation: dict[str, np.ndarray]) -> None:
         for leaf in self._probed.interface.observations.leaves:

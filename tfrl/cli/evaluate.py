@@ -20,7 +20,7 @@ from tfrl.cli.watching import Video, Window
 from tfrl.common.errors import UsageError
 from tfrl.config.values import parse_count
 from tfrl.envs.factory import find_env
-from tfrl.evaluation.episodes import find_baseline
+from tfrl.evaluation.baselines import find_baselines
 from tfrl.evaluation.scores import Evaluation
 from tfrl.evaluation.verdict import number
 from tfrl.serving.client import connect
@@ -42,12 +42,13 @@ def run(given: Flags) -> None:
             "eval_max_episode_steps", given.get("eval_max_episode_steps")
         ),
     }
-    options["baseline"] = find_baseline(SCHEMA.parse("baseline", given.get("baseline"))) or "none"
+    options["baseline"] = given.get("baseline")
+    find_baselines(options["baseline"])  # A mistyped name should not wait for TensorFlow.
     options["record"] = given.get("record")
     if "wrappers" in given:
         options["wrappers"] = SCHEMA.parse("wrappers", given["wrappers"])
     if "env" in given:
-        find_env(given["env"])  # A mistyped name should not wait for TensorFlow.
+        find_env(given["env"])
 
     def show(frame: np.ndarray, frames_per_second: float) -> None:
         for viewer in viewers:
@@ -78,7 +79,8 @@ def _as_json(result: Evaluation) -> str:
 
     compared = ("mean_task_return", "baseline_mean_return", "mean_advantage", "advantage_interval")
     summary = {
-        name: getattr(result, name) for name in ("episodes", "confidence_interval", *compared)
+        name: getattr(result, name)
+        for name in ("episodes", "confidence_interval", "baseline_returns", *compared)
     }
     return json.dumps(without_nan(result.scores() | summary | dataclasses.asdict(result)))
 
@@ -99,9 +101,13 @@ def _as_text(result: Evaluation) -> str:
         rows["task's own return"] = shown(result.mean_task_return)
     if result.baseline_mean_return is not None and result.mean_advantage is not None:
         rows["baseline's return"] = shown(result.baseline_mean_return)
+        for name, returns in result.baselines.items() if len(result.baselines) > 1 else ():
+            rows[f"  {name}"] = shown(statistics.fmean(returns))
         rows["lead over it"] = shown(result.mean_advantage, result.advantage_interval)
     if result.alarm_steps is not None:
         rows["episodes with alarm"] = str(sum(step is not None for step in result.alarm_steps))
+    if result.is_one_episode:
+        rows["episodes"] += ", all the same, so they count as one"
     if result.capped_episodes:
         rows["cut short"] = str(result.capped_episodes)
     scores = result.scores()
@@ -118,7 +124,7 @@ COMMAND.flag("episodes", "Episodes to play; by default 1 with --video or --rende
 COMMAND.flag("seed", "Fixes the episodes.", "0")
 COMMAND.flag("eval_max_episode_steps", "Cuts an episode short. Default: as in the run.", "STEPS")
 COMMAND.flag(
-    "baseline", "Also play the episodes with random, or with a function module:name.", "none"
+    "baseline", "Also play the episodes with random, constant, module:name or a policy.", "none"
 )
 COMMAND.flag("device", "Where the policy runs: auto, cpu or gpu.", "auto")
 COMMAND.flag("record", "Write the steps to a new CSV file, which --dataset reads.", "FILE")

@@ -1,4 +1,4 @@
-"""Writes a model from a run's newest checkpoint.
+"""Writes the policy that a run delivered, or that of its newest checkpoint.
 
 python -m tfrl.export --logdir=runs/my-run --output=policy
 python -m tfrl.export --logdir=runs/my-run --output=policy.onnx
@@ -12,7 +12,7 @@ from tfrl.backend.devices import open_device
 from tfrl.cli.command import Command, Flags, required
 from tfrl.common.errors import RunError, UsageError, suggestion
 from tfrl.storage import atomic, exports, portable
-from tfrl.storage.folder import find_weights
+from tfrl.storage.folder import RunFolder, find_weights
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import plan_stored_agent
 
@@ -42,6 +42,9 @@ def run(given: Flags) -> None:
         else:
             step = weights["agent"]["steps"]
             plan = plan_stored_agent(weights["plan"], logdir, torso=given.get("torso"))
+            summary = RunFolder(logdir).summary() or {}
+            if summary.get("decision") and summary["delivered_step"] == step:
+                weights["plan"]["record"]["decision"] = summary["decision"]
             _from_a_checkpoint(weights, plan, path, kind)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error}.") from None

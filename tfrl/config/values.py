@@ -50,7 +50,8 @@ def parse(setting: Setting, value: Any) -> Any:
 
 def split_list(value: Any) -> list[Any]:
     if isinstance(value, str):
-        items = re.split(r"[,\s]+", value.strip().strip("[]()"))
+        bare = re.sub(r"(?s)^[(\[]+(.*?)[)\]]$", r"\1", value.strip()).strip("[]")
+        items = re.findall(r"(?:\w\([^()]*\)|[^,\s()])+", bare)  # As in sum(key).
         return [item.strip("'\"") for item in items if item]
     is_list = isinstance(value, Iterable) and not isinstance(value, Mapping)
     return list(value) if is_list else [value]
@@ -99,6 +100,16 @@ def as_typed(value: Any) -> str:
     if isinstance(value, dict):
         return python_data.shown(value)
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def as_plain(value: Any) -> Any:
+    """Without NumPy's types, and with floats of four digits, for JSON and for people."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: as_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_plain, value))
+    return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
 def normal_name(text: str) -> str:

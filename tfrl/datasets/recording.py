@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError, UsageError
 from tfrl.datasets import columns
-from tfrl.envs.validation import Outcome
 from tfrl.spaces.interface import Interface
 from tfrl.storage import atomic
 
@@ -42,15 +40,15 @@ class Recording:
         self._episodes: dict[int, io.StringIO] = {}
         self._steps: collections.Counter[int] = collections.Counter()
 
-    def add(
-        self, episode: int, observation: Arrays, action: Any, outcome: Outcome, is_last: bool
-    ) -> None:
+    def add(self, move: Any) -> None:
+        """From what an evaluation tells its `on_step`."""
+        episode, observation, action, _, reward, terminated, is_last, _ = move
         numbers = [np.ravel(values) for values in observation.values()]
         numbers = [values.astype(int) if values.dtype == bool else values for values in numbers]
         taken = columns.flat(self._interface.actions.space, action).tolist()
         cells = [episode, self._steps[episode], *(x for values in numbers for x in values)]
         cells += [int(x) if x.is_integer() else x for x in taken]
-        cells += [outcome.reward, int(outcome.terminated), int(is_last and not outcome.terminated)]
+        cells += [reward, int(terminated), int(is_last and not terminated)]
         self._steps[episode] += 1
         text = self._episodes.setdefault(episode, io.StringIO())
         csv.writer(text, lineterminator="\n").writerow(cells)

@@ -15,8 +15,9 @@ from tfrl.algorithms.declaration import Acted
 from tfrl.backend.devices import open_device
 from tfrl.common.arrays import Arrays
 from tfrl.distributed.cluster import like_this_process
+from tfrl.envs.steps import Step
 from tfrl.envs.validation import EnvFault
-from tfrl.envs.vector import EnvsSpec, InProcessEnvs, Step
+from tfrl.envs.vector import EnvsSpec, InProcessEnvs
 from tfrl.envs.watchdog import SECONDS_TO_WARN
 from tfrl.envs.workers import NO_GPU, WorkerTraceback, portable_fault
 

@@ -1,15 +1,18 @@
 """What the layers of a wrapped environment say about it, and the state that they keep."""
 
 import collections
+import copy
 import numbers
+import random
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CONTAINERS = {"list": list, "tuple": tuple, "set": set}
 
 
@@ -36,8 +39,8 @@ def time_limit(env: gym.Env | VectorEnv) -> int | None:
             limits += inner.call("_max_episode_steps")
         # A worker shows only its outermost limit, so a copy is made to see the others.
         if inner.call("__str__")[0].count("<TimeLimit") > 1:
-            with inner.env_fns[0]() as copy:
-                limits.append(time_limit(copy))
+            with inner.env_fns[0]() as another:
+                limits.append(time_limit(another))
     elif isinstance(inner, VectorEnv):
         limits.append(getattr(inner, "max_episode_steps", None))
     if not any(limits) and (spec := found[-1].spec):
@@ -72,6 +75,45 @@ def counters(env: gym.Env) -> dict[str, str]:
             if isinstance(value, numbers.Real):
                 found[f"{type(layer).__name__}.{name}"] = str(value)
     return found
+
+
+class Bookmark(NamedTuple):
+    """Whole numbers and generators on the user's layers, such as the place in a list of days."""
+
+    values: dict[tuple[int, str], Any]  # By the layer's depth and the attribute's name.
+
+    @classmethod
+    def of(cls, env: gym.Env) -> "Bookmark":
+        return cls(
+            {
+                (depth, name): copy.deepcopy(value)
+                for depth, layer in enumerate(layers(env))
+                for name, value in (vars(layer).items() if _is_the_users(layer) else ())
+                if isinstance(value, (numbers.Integral, *_GENERATORS))
+                and not isinstance(value, bool | random.SystemRandom)
+                and not name.startswith("_np_random")
+            }
+        )
+
+    def anew(self, env: gym.Env) -> "Bookmark":
+        """The same attributes, as they are now."""
+        found = layers(env)
+        now = {key: getattr(found[key[0]], key[1], x) for key, x in self.values.items()}
+        return Bookmark(copy.deepcopy(now))
+
+    def where_changed(self, env: gym.Env) -> "Bookmark":
+        """A generator never equals its copy, so all of those stay."""
+        now = self.anew(env).values
+        return Bookmark({key: value for key, value in self.values.items() if value != now[key]})
+
+    def restore(self, env: gym.Env) -> None:
+        found = layers(env)
+        for (depth, name), value in self.values.items():
+            setattr(found[depth], name, copy.deepcopy(value))
+
+
+def has_users_layers(env: gym.Env) -> bool:
+    return any(map(_is_the_users, layers(env)))
 
 
 class StateDicts:
@@ -109,7 +151,7 @@ class StateDicts:
 def _layers_and_copies(env: Any) -> list[Any]:
     """With the layers of a vector's copies, where those are in this process."""
     copies = getattr(env.unwrapped, "envs", ()) if isinstance(env, VectorEnv) else ()
-    return [*(layer for copy in copies for layer in layers(copy)), *layers(env)]
+    return [*(layer for one in copies for layer in layers(one)), *layers(env)]
 
 
 def _is_the_users(layer: object) -> bool:

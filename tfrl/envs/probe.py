@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import gymnasium as gym
 from gymnasium.utils.env_checker import data_equivalence
@@ -11,10 +12,11 @@ from gymnasium.vector import VectorEnv
 
 from tfrl.common.errors import RunError, UsageError
 from tfrl.envs import layers, random_play
+from tfrl.envs.copies import channels_of
 from tfrl.envs.factory import EnvFactory
 from tfrl.envs.layers import time_limit
 from tfrl.envs.random_play import RandomPlayer
-from tfrl.envs.validation import EnvFault, channels_of
+from tfrl.envs.validation import EnvFault
 from tfrl.envs.vector_adapter import VectorAdapter
 from tfrl.envs.watchdog import WatchedCall
 from tfrl.envs.wrappers import Borrowed
@@ -23,6 +25,13 @@ from tfrl.spaces.interface import Interface
 LONGEST_EPISODE = 10_000  # Where an episode with no time limit is cut, if it has to end.
 _SECONDS_FOR_A_SECOND_EPISODE = 5
 _MOVES_OF_A_PAST, _MOVES_TO_FORGET = 3, 16
+_MOVES_TO_SEE_AN_END = 1_000
+
+
+class Carried(NamedTuple):
+    """Says that an episode depends on those before it, and not on its seed alone."""
+
+    start: layers.Bookmark | None  # None if only a new copy goes back to the first episode.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +46,9 @@ class Traits:
     offers_mask: bool = False
     running_statistics: str | None = None  # The wrapper that keeps some.
     channels: tuple[str, ...] = ()  # What each episode's record has beside its return and length.
+    carried: Carried | None = None
+    share_arrays: bool = False  # Copies keep apart, but write their answers into one array.
+    steps: int = dataclasses.field(default=0, compare=False)  # That the probe took.
 
     @property
     def may_share_state(self) -> bool:
@@ -72,6 +84,7 @@ class Probe:
 
     def __init__(self, factory: EnvFactory) -> None:
         self._factory, self._open_copies = factory, contextlib.ExitStack()
+        self._players: list[RandomPlayer] = []
         source = factory.source
         self.env = source if isinstance(source, VectorEnv) else self._opened(factory.make())
 
@@ -83,6 +96,7 @@ class Probe:
         if isinstance(first, VectorEnv):
             return _probe_vector(factory, first, interface)
         limit, lone, player = time_limit(first), None, RandomPlayer(first, interface, factory.name)
+        self._players.append(player)
         traits = Traits(
             running_statistics=layers.normalizing_wrapper(first), channels=channels_of(first)
         )
@@ -104,8 +118,13 @@ class Probe:
                 why = "its copies share state" if traits.shares_state else "num_envs is 1"
                 lone = self._opened(factory.make())
                 traits = dataclasses.replace(traits, why_lone=why)
-        traits = dataclasses.replace(traits, offers_mask=player.offers_mask)
-        interface = dataclasses.replace(player.env.interface, awaits_mask=False)
+        traits = dataclasses.replace(
+            traits,
+            offers_mask=player.offers_mask,
+            share_arrays=any(one.shares_arrays for one in self._players),
+            steps=sum(one.steps for one in self._players),
+        )
+        interface = dataclasses.replace(player.batch.interface, awaits_mask=False)
         return ProbedEnv(factory, interface, limit, traits, lone)
 
     def close(self) -> None:
@@ -116,8 +135,15 @@ class Probe:
         alone = random_play.first_moves(first)
         count = len(alone)
         if random_play.moves(second, count, beside=first) == alone:
-            wrapper = traits.running_statistics or self._remembering_wrapper(first.env.env)
-            return dataclasses.replace(traits, has_repeated=True, running_statistics=wrapper)
+            wrapper = traits.running_statistics or self._remembering_wrapper(first.env)
+            traits = dataclasses.replace(traits, has_repeated=True, running_statistics=wrapper)
+            if wrapper or not layers.has_users_layers(first.env):
+                return traits
+            trace = random_play.first_moves(first.start_over(), _MOVES_TO_SEE_AN_END)
+            carried = _carried(
+                first, trace, lambda: random_play.moves(first.start_over(), len(trace))
+            )
+            return dataclasses.replace(traits, carried=carried)
 
         def anew(seeds_globals: bool = False, disturbed: bool = False) -> random_play.Trace:
             self.close()
@@ -148,14 +174,15 @@ class Probe:
                     return None  # A curriculum may have counted that episode's result.
                 seen.append(random_play.moves(player.start_over(), _MOVES_TO_FORGET))
             differs = [a.observation != b.observation for a, b in zip(*seen, strict=True)]
-            unwrapped = (player.env.env.unwrapped.reset(seed=0)[0] for player in pair)
+            unwrapped = (player.env.unwrapped.reset(seed=0)[0] for player in pair)
             if all(differs) and data_equivalence(next(unwrapped), next(unwrapped), exact=True):
                 return " or ".join(type(layer).__name__ for layer in suspects)
         return None
 
     def _new_player(self, env: gym.Env | None = None) -> RandomPlayer:
         env = self._opened(env or self._factory.make())
-        return RandomPlayer(env, self._interface, self._factory.name)
+        self._players.append(RandomPlayer(env, self._interface, self._factory.name))
+        return self._players[-1]
 
     def _opened(self, env: gym.Env) -> gym.Env:
         self._open_copies.callback(_close, env, self._factory.name)
@@ -190,23 +217,39 @@ def _second_copy(factory: EnvFactory, first: gym.Env) -> gym.Env | str:
     return "every call gives the same object" if second.unwrapped is first.unwrapped else second
 
 
-def _lone_traits(player: RandomPlayer, limit: int | None, traits: Traits) -> Traits:
-    """Plays two whole episodes from one seed, or only one if it is slow."""
-    began, traces, state_dicts = time.monotonic(), [], layers.StateDicts(player.env.env)
-    untouched = state_dicts.save(has_been_reset=False)
+def _carried(
+    player: RandomPlayer, trace: random_play.Trace, play_again: Callable[[], random_play.Trace]
+) -> Carried | None:
+    """If the same seeds and actions go otherwise on the same copy, it tries to wind that back."""
+    bookmark = layers.Bookmark.of(player.env)
+    if (second := play_again()) == trace or player.fault:
+        return None
+    if not (bookmark := bookmark.where_changed(player.env)).values:
+        return Carried(None)
+    bookmark.restore(player.env)
+    return Carried(bookmark if play_again() == second else None)
 
-    def play() -> None:
+
+def _lone_traits(player: RandomPlayer, limit: int | None, traits: Traits) -> Traits:
+    """Plays two or three whole episodes from one seed, or only one if it is slow."""
+    began, traces, state_dicts = time.monotonic(), [], layers.StateDicts(player.env)
+    untouched, carried = state_dicts.save(has_been_reset=False), None
+
+    def play() -> random_play.Trace:
         traces.append(random_play.whole_episode(player, limit or LONGEST_EPISODE))
         state_dicts.load(untouched)
+        return traces[-1]
 
     uses_global_generators = random_play.uses_global_generators(play)
     if time.monotonic() - began < _SECONDS_FOR_A_SECOND_EPISODE:
-        play()
+        carried = _carried(player, traces[0], play)
+    carried = carried if carried and carried.start else None  # There can be no new copy.
     return dataclasses.replace(
         traits,
-        is_repeatable=traces[0] == traces[-1],
+        is_repeatable=bool(carried) or traces[0] == traces[-1],
         has_repeated=traces[:1] == traces[1:],
         uses_global_generators=uses_global_generators,
+        carried=carried,
     )
 
 
@@ -220,7 +263,7 @@ def _probe_vector(factory: EnvFactory, vector: VectorEnv, interface: Interface) 
             if fault.__cause__ is None:
                 raise
     traits = dataclasses.replace(traits, running_statistics=layers.normalizing_wrapper(vector))
-    interface = dataclasses.replace(adapter.envs[0].interface, awaits_mask=False)
+    interface = dataclasses.replace(adapter.interface, awaits_mask=False)
     return ProbedEnv(factory, interface, time_limit(vector), traits, vector=vector)
 
 
@@ -243,6 +286,7 @@ def _traits_within(envs: list[gym.Env], interface: Interface, name: str) -> Trai
         is_repeatable=alone == traces[0],
         uses_global_generators=traces[0] == traces[1],
         offers_mask=first.offers_mask,
+        steps=first.steps + second.steps,
     )
 
 

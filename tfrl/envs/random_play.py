@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfrl.common import arrays
 from tfrl.common.seeding import derive_seed, generator
-from tfrl.envs.validation import CheckedEnv, EnvFault
+from tfrl.envs.copies import Copies
+from tfrl.envs.validation import EnvFault
 from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface, spaces_of
 from tfrl.spaces.structure import parts
@@ -32,11 +34,11 @@ class RandomPlayer:
     """Plays one copy. A move is a reset or a step, and a fault ends the episode."""
 
     def __init__(self, env: gym.Env, interface: Interface, name: str) -> None:
-        self.env = CheckedEnv(env, interface, name)
+        self.env, self.batch = env, Copies([env], interface, lambda index: name)
         self._actions = interface.actions
-        self.has_started = self.offers_mask = False
+        self.has_started = self.offers_mask = self.shares_arrays = False
         self.fault: EnvFault | None = None
-        self.reward = 0.0
+        self.reward, self.steps = 0.0, 0
         self.start_over()
 
     def start_over(self, seed: int = 0) -> "RandomPlayer":
@@ -49,32 +51,44 @@ class RandomPlayer:
         try:
             if self.is_playing:
                 action = masks.random_actions(self._actions, self._rng, 1, self._mask())
-                outcome = self.env.step(self._actions.to_env(action)[0])
-                self.is_playing, self.reward = outcome.episode is None, outcome.reward
+                step, self.steps = self.batch.step(self._actions.to_env(action)), self.steps + 1
+                if step.fault:
+                    raise step.fault
+                self.is_playing, self.reward = not step.episodes, float(step.rewards[0])
             else:
                 self._episodes += 1
-                self.env.reset(derive_seed(self._seed, "probe", self._episodes))
+                self.batch.reset([0], [derive_seed(self._seed, "probe", self._episodes)])
                 self.is_playing, self.has_started, self.reward = True, True, 0.0
         except EnvFault as fault:
             self.is_playing, self.fault = False, fault
             return Answer(type(fault.__cause__))
-        leaves = (values.tobytes() for values in self.env.observation.values())
+        leaves = (values.tobytes() for values in self.batch.observations.values())
         return Answer(hash(tuple(leaves)), self.reward, self.is_playing)
+
+    def note_shared_arrays(self, other: "RandomPlayer") -> None:
+        """Whether the other's move has overwritten this one's answer, though not its state."""
+        batch, observations = self.batch, self.batch.interface.observations
+        with contextlib.suppress(ValueError):  # There was no observation to keep.
+            self.shares_arrays |= not arrays.equal(
+                observations.read_rows(batch.raw), batch.observations
+            )
+        self.shares_arrays |= bool(batch.infos[0]) and batch.infos[0] is other.batch.infos[0]
 
     def _mask(self) -> np.ndarray | None:
         """Obeyed even if the run will not, since an illegal action may raise."""
         with contextlib.suppress(Exception):  # The run itself reports a bad mask, if it is used.
-            if self._actions.choices and (mask := self.env.offered_mask()[0]) is not None:
+            if self._actions.choices and (mask := self.batch.offered_mask(0)[0]) is not None:
                 self.offers_mask = True
                 return masks.as_bools(self._actions, mask)[None]
         return None
 
 
-def first_moves(player: RandomPlayer) -> Trace:
+def first_moves(player: RandomPlayer, most_to_see_an_end: int = 0) -> Trace:
     trace: Trace = []
-    deadline = time.monotonic() + _SECONDS
-    while len(trace) < _MOVES and (len(trace) < _FEWEST_MOVES or time.monotonic() < deadline):
+    deadline, most = time.monotonic() + _SECONDS, max(_MOVES, most_to_see_an_end)
+    while len(trace) < most and (len(trace) < _FEWEST_MOVES or time.monotonic() < deadline):
         trace.append(player.next_move())
+        most = most if player.is_playing else _MOVES
     return trace
 
 
@@ -92,8 +106,9 @@ def moves(
         trace.append(player.next_move())
         if beside:
             # Sharing only random numbers does no harm to a score.
-            with global_generators_kept(), _generators_of_spaces_kept(player.env.env):
+            with global_generators_kept(), _generators_of_spaces_kept(player.env):
                 beside.next_move()
+            player.note_shared_arrays(beside)
     return trace
 
 

@@ -1,5 +1,6 @@
 """Training environments, stepped together and restorable to where they were."""
 
+import collections
 import dataclasses
 import warnings
 from collections.abc import Sequence
@@ -14,38 +15,19 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import RunError
 from tfrl.common.seeding import derive_seed
 from tfrl.envs import layers
+from tfrl.envs.copies import Copies
 from tfrl.envs.factory import EnvFactory
-from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
+from tfrl.envs.steps import Step
+from tfrl.envs.validation import EnvFault
 from tfrl.envs.vector_adapter import VectorAdapter
 from tfrl.envs.wrappers import Borrowed
+from tfrl.spaces.actions import for_a_vector
 from tfrl.spaces.interface import Interface
 
 # Beyond this an endless episode's log would only grow, and take too long to play back.
 _LONGEST_LOG = 100_000
 # Seeding reloads the ROM, which costs as much as 200 steps.
 _ATARI_STEPS_PER_SEED = 2_000
-_PLACE = ("seeds_used", "actions", "return", "length")
-
-
-class Step(NamedTuple):
-    """One step of every environment. Resets happen within it, and are never steps themselves."""
-
-    next_observations: Arrays  # What each action led to, also at an episode's end.
-    rewards: np.ndarray
-    terminated: np.ndarray  # No value lies beyond; true also for a lost life, if that counts.
-    ended: np.ndarray  # The episode is over.
-    observations: Arrays | None  # What to act on next. If None, ask the batch to `begin`.
-    episodes: list[dict[str, float]]
-    # Which environments took a step, unless all did. The others count as ended.
-    stepped: np.ndarray | None = None
-    fault: Any = None  # An EnvFault, for the caller to raise once it has stored the rest.
-    # Numbers beside the reward, by the name of their sum in an episode's record.
-    channels: Arrays = {}  # noqa: RUF012
-
-    def only(self, which: np.ndarray) -> "Step":
-        outcomes = self.rewards[which], self.terminated[which], self.ended[which]
-        reached, channels = (arrays.rows(x, which) for x in (self.next_observations, self.channels))
-        return Step(reached, *outcomes, None, self.episodes, channels=channels)
 
 
 class Restored(NamedTuple):
@@ -73,6 +55,7 @@ class EnvsSpec:
     info_keys: tuple[str, ...] = ()
     terminal_on_life_loss: bool = False
     may_replay: bool = False  # On anything but a repeatable simulator, old actions could do harm.
+    share_arrays: bool = False
 
 
 def between_episodes(seeds_used: int) -> dict[str, Any]:
@@ -92,120 +75,6 @@ def closed_episodes(restored: Sequence[Restored]) -> list[dict[str, float] | Non
     return [one.closed for one in restored]
 
 
-def _stacked(
-    outcomes: Sequence[Outcome | None], envs: Sequence[CheckedEnv], are_all_playing: bool = True
-) -> Step:
-    """An outcome is None for an environment that took no step."""
-    stepped, names = None, envs[0].channel_sums
-    if None in outcomes:
-        stepped = np.array([outcome is not None for outcome in outcomes])
-        pairs = zip(outcomes, envs, strict=True)
-        outcomes = [one or Outcome(env.observation, 0.0, False, {}) for one, env in pairs]
-    next_observations, rewards, terminated, episodes, channels = zip(*outcomes, strict=True)
-    reached = observations = arrays.stack(next_observations)
-    ended = [episode is not None for episode in episodes]
-    if any(ended):
-        observations = arrays.stack([env.observation for env in envs])
-    return Step(
-        reached,
-        np.array(rewards),
-        np.array(terminated),
-        np.array(ended),
-        observations if are_all_playing else None,
-        list(filter(None, episodes)),
-        stepped,
-        None,
-        {name: np.array([row.get(name, 0.0) for row in channels]) for name in names},
-    )
-
-
-class _RestorableEnv:
-    """An environment with the seed and the actions that lead to its present state.
-
-    Pickling is silently wrong for MuJoCo and ALE, so a state is restored by playing it again.
-    """
-
-    def __init__(self, spec: EnvsSpec, index: int, env: gym.Env) -> None:
-        label = f"environment {index} ({spec.factory.name})"
-        self.env = CheckedEnv(env, spec.interface, label, spec.info_keys)
-        self.is_playing = False
-        self._spec, self._index = spec, index
-        self._steps_per_seed = _ATARI_STEPS_PER_SEED if spec.factory.is_atari else 0
-        self._counts_lives = spec.factory.is_atari and spec.terminal_on_life_loss
-        self._seeds_used = 0
-        self._log: list[Any] = []
-        self._state_dicts = layers.StateDicts(env)
-        self._state_dicts_at_seed: list[Any] = []
-
-    def begin(self) -> None:
-        if 0 < len(self._log) < self._steps_per_seed:
-            self.env.reset(None)
-        else:
-            self._seeds_used += 1
-            self._log, self._state_dicts_at_seed = [], self._saved_state_dicts()
-            self.env.reset(derive_seed(self._spec.seed, "train", self._index, self._seeds_used))
-        self.is_playing = True
-
-    def step(self, action: Any, logged: Any) -> Outcome:
-        env, self.is_playing = self.env, False  # As it stays if the environment raises.
-        lives = env.info["lives"] if self._counts_lives else 0
-        outcome = env.step(action)
-        self.is_playing = outcome.episode is None
-        if len(self._log) <= _LONGEST_LOG:
-            self._log.append(logged)
-        if self._counts_lives and env.info["lives"] < lives:
-            return outcome._replace(terminated=True)
-        return outcome
-
-    def state(self) -> dict[str, Any]:
-        state = between_episodes(self._seeds_used) | {"state_dicts": self._saved_state_dicts()}
-        if not self.is_playing:
-            return state
-        return state | {
-            "actions": np.array(self._log, self._spec.interface.actions.dtype),
-            "observation": self.env.observation,
-            "return": self.env.episode_return,
-            "length": self.env.episode_length,
-            "state_dicts_at_seed": self._state_dicts_at_seed,
-            "counters": layers.counters(self.env.env),
-        }
-
-    def restore(self, state: dict[str, Any]) -> Restored:
-        was_playing = state["observation"] is not None
-        replays = was_playing and self._spec.may_replay and len(state["actions"]) <= _LONGEST_LOG
-        is_back = replays and self._replay(state)
-        _load(self._state_dicts, state.get("state_dicts", []), self.env.label)
-        then, now = state.get("counters", {}) if replays else {}, layers.counters(self.env.env)
-        lost = [name for name in then if now.get(name) != then[name]]
-        if is_back:
-            return Restored(None, lost)
-        self._seeds_used = max(self._seeds_used, state["seeds_used"])
-        self.is_playing, self._log = False, []
-        if not was_playing:
-            return Restored(None)
-        missing = dict.fromkeys((*self.env.channel_sums, *self._spec.info_keys), float("nan"))
-        return Restored({"return": state["return"], "length": state["length"], **missing}, lost)
-
-    def _replay(self, state: dict[str, Any]) -> bool:
-        """Whether playing the logged actions again led to the same place."""
-        self._seeds_used, actions = state["seeds_used"] - 1, state["actions"]
-        _load(self._state_dicts, state.get("state_dicts_at_seed", []), self.env.label)
-        try:
-            self.begin()
-            env_actions = self._spec.interface.actions.to_env(actions) if len(actions) else ()
-            for action, logged in zip(env_actions, actions.tolist(), strict=True):
-                if self.step(action, logged).episode:
-                    self.begin()
-        except EnvFault:  # Actions from another history may be illegal here.
-            return False
-        reached = self.state()
-        is_same = all(np.array_equal(reached[key], state[key]) for key in _PLACE)
-        return is_same and arrays.equal(reached["observation"], state["observation"])
-
-    def _saved_state_dicts(self) -> list[Any]:
-        return self._state_dicts.save(has_been_reset=bool(self.env.observation))
-
-
 def _load(state_dicts: layers.StateDicts, saved: list[Any], label: str) -> None:
     try:
         state_dicts.load(saved)
@@ -214,59 +83,158 @@ def _load(state_dicts: layers.StateDicts, saved: list[Any], label: str) -> None:
 
 
 class InProcessEnvs:
-    """Steps its environments one after another, in this process."""
+    """Keeps the seed and the actions that lead to each copy's present state.
+
+    Pickling is silently wrong for MuJoCo and ALE, so a state is restored by playing it again.
+    """
 
     def __init__(self, spec: EnvsSpec, indices: Sequence[int], lone: gym.Env | None = None) -> None:
-        self._actions = spec.interface.actions
+        self._spec, self._indices, count = spec, indices, len(indices)
+        envs = [Borrowed(lone)] if lone is not None else _make(spec.factory, count)
+        self._copies = Copies(envs, spec.interface, self._label, spec.info_keys, spec.share_arrays)
         # A lone environment waits between episodes, where an evaluation may borrow it.
         self._is_lone = lone is not None
-        self._copies: list[_RestorableEnv] = []
-        try:
-            for index in indices:
-                env = spec.factory.make() if lone is None else Borrowed(lone)
-                self._copies.append(_RestorableEnv(spec, index, env))
-        except RunError as error:
-            self.close()
-            hint = f" That was after {len(self._copies)} copies; a lower num_envs may help."
-            raise RunError(f"{error}{hint * bool(self._copies)}") from error.__cause__
-        self._envs = [copy.env for copy in self._copies]
+        self._steps_per_seed = _ATARI_STEPS_PER_SEED if spec.factory.is_atari else 0
+        self._counts_lives = spec.factory.is_atari and spec.terminal_on_life_loss
+        self._seeds_used = [0] * count
+        self._state_dicts = list(map(layers.StateDicts, envs))
+        self._state_dicts_at_seed: list[list[Any]] = [[]] * count
+        # The newest actions of all copies. Each copy's own begin at the step of its last seed.
+        self._log: collections.deque[np.ndarray] = collections.deque(maxlen=_LONGEST_LOG + 1)
+        self._steps, self._seeded_at = 0, [0] * count
 
     def begin(self) -> Arrays:
-        for copy in self._copies:
-            if not copy.is_playing:
-                copy.begin()
-        return arrays.stack([env.observation for env in self._envs])
+        if waiting := np.flatnonzero(~self._copies.is_playing).tolist():
+            self._reset(waiting)
+        return self._copies.observations
 
     def step(self, actions: np.ndarray) -> Step:
         """`actions` are the agent's: indices, or vectors in [-1, 1]."""
-        moves = zip(self._copies, self._actions.to_env(actions), actions.tolist(), strict=True)
-        outcomes: list[Outcome | None] = []
-        fault, are_all_playing = None, True
-        for copy, action, logged in moves:
-            outcome = None
-            try:
-                outcome = copy.step(action, logged)
-                if not copy.is_playing and not self._is_lone:
-                    copy.begin()
-            except EnvFault as error:
-                fault = fault or error
-            outcomes.append(outcome)
-            are_all_playing &= copy.is_playing
-        step = _stacked(outcomes, self._envs, are_all_playing)
-        return step._replace(fault=fault) if fault else step
+        copies = self._copies
+        lives = self._lives() if self._counts_lives else None
+        step = copies.step(self._spec.interface.actions.to_env(actions))
+        self._log.append(actions.copy())
+        self._steps += 1
+        if lives is not None and not step.fault:
+            step = step._replace(terminated=step.terminated | (self._lives() < lives))
+        if not step.episodes or step.fault:
+            return step
+        for _ in range(len(self._log) - (self._steps - min(self._seeded_at))):
+            self._log.popleft()
+        try:
+            return step._replace(observations=None if self._is_lone else self.begin())
+        except EnvFault as fault:
+            return step._replace(observations=None, fault=fault)
 
     def state(self) -> list[dict[str, Any]]:
-        return [copy.state() for copy in self._copies]
+        actions = self._spec.interface.actions
+        log: np.ndarray = np.array(self._log, actions.dtype)
+        log = log.reshape(-1, len(self._indices), *actions.shape)
+        states = []
+        for i, env in enumerate(self._copies.envs):
+            state = between_episodes(self._seeds_used[i]) | {"state_dicts": self._saved(i)}
+            if self._copies.is_playing[i]:
+                state |= self._place(i) | {
+                    "actions": log[max(0, len(log) - (self._steps - self._seeded_at[i])) :, i],
+                    "state_dicts_at_seed": self._state_dicts_at_seed[i],
+                    "counters": layers.counters(env),
+                }
+            states.append(state)
+        return states
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
         return closed_episodes(self.restore_each(states))
 
     def restore_each(self, states: list[dict[str, Any]]) -> list[Restored]:
-        return [copy.restore(state) for copy, state in zip(self._copies, states, strict=True)]
+        restored = [self._restore(i, state) for i, state in enumerate(states)]
+        logs = {i: states[i]["actions"] for i in np.flatnonzero(self._copies.is_playing).tolist()}
+        self._steps, actions = max(map(len, logs.values()), default=0), self._spec.interface.actions
+        log: np.ndarray = np.zeros((self._steps, len(states), *actions.shape), actions.dtype)
+        self._seeded_at = [self._steps - len(logs.get(i, ())) for i in range(len(states))]
+        for i, own in logs.items():
+            log[self._seeded_at[i] :, i] = np.reshape(own, (-1, *actions.shape))
+        self._log.clear()
+        self._log.extend(log)
+        return restored
 
     def close(self) -> None:
-        for copy in self._copies:
-            copy.env.close()
+        self._copies.close()
+
+    def _label(self, i: int) -> str:
+        return f"environment {self._indices[i]} ({self._spec.factory.name})"
+
+    def _lives(self) -> np.ndarray:
+        return np.array([info["lives"] for info in self._copies.infos])
+
+    def _reset(self, which: list[int]) -> None:
+        seeds: list[int | None] = []
+        for i in which:
+            if 0 < self._steps - self._seeded_at[i] < self._steps_per_seed:
+                seeds.append(None)
+                continue
+            self._seeds_used[i] += 1
+            self._seeded_at[i], self._state_dicts_at_seed[i] = self._steps, self._saved(i)
+            seeds.append(
+                derive_seed(self._spec.seed, "train", self._indices[i], self._seeds_used[i])
+            )
+        self._copies.reset(which, seeds)
+
+    def _place(self, i: int) -> dict[str, Any]:
+        tally, observations = self._copies.tally, self._copies.observations
+        return {
+            "observation": {name: np.asarray(values[i]) for name, values in observations.items()},
+            "return": tally.returns[i].item(),
+            "length": tally.lengths[i].item(),
+        }
+
+    def _restore(self, i: int, state: dict[str, Any]) -> Restored:
+        was_playing = state["observation"] is not None
+        replays = was_playing and self._spec.may_replay and len(state["actions"]) <= _LONGEST_LOG
+        self._copies.is_playing[i] = is_back = replays and self._replay(i, state)
+        _load(self._state_dicts[i], state.get("state_dicts", []), self._label(i))
+        then = state.get("counters", {}) if replays else {}
+        now = layers.counters(self._copies.envs[i])
+        lost = [name for name in then if now.get(name) != then[name]]
+        self._seeds_used[i] = max(self._seeds_used[i] * (not is_back), state["seeds_used"])
+        if is_back or not was_playing:
+            return Restored(None, lost)
+        missing = dict.fromkeys(self._copies.channels, float("nan"))
+        return Restored({"return": state["return"], "length": state["length"], **missing}, lost)
+
+    def _replay(self, i: int, state: dict[str, Any]) -> bool:
+        """Whether playing the logged actions again led to the same place."""
+        self._seeds_used[i], actions = state["seeds_used"] - 1, state["actions"]
+        self._steps = self._seeded_at[i] = 0
+        _load(self._state_dicts[i], state.get("state_dicts_at_seed", []), self._label(i))
+        try:
+            self._reset([i])
+            for action in self._spec.interface.actions.to_env(actions) if len(actions) else ():
+                step, self._steps = self._copies.step([action], [i]), self._steps + 1
+                if step.fault:
+                    return False
+                if step.episodes:
+                    self._reset([i])
+        except EnvFault:  # Actions from another history may be illegal here.
+            return False
+        reached: dict[str, Any] = self._place(i) | {"seeds_used": self._seeds_used[i]}
+        is_same = all(reached[key] == state[key] for key in ("seeds_used", "return", "length"))
+        return is_same and arrays.equal(reached["observation"], state["observation"])
+
+    def _saved(self, i: int) -> list[Any]:
+        return self._state_dicts[i].save(has_been_reset=self._copies.raw[i] is not None)
+
+
+def _make(factory: EnvFactory, count: int) -> list[gym.Env]:
+    envs: list[gym.Env] = []
+    try:
+        while len(envs) < count:
+            envs.append(factory.make())
+    except RunError as error:
+        for env in envs:
+            env.close()
+        hint = f" That was after {len(envs)} copies; a lower num_envs may help."
+        raise RunError(f"{error}{hint * bool(envs)}") from error.__cause__
+    return envs
 
 
 class UsersVectorEnvs:
@@ -280,14 +248,13 @@ class UsersVectorEnvs:
     def begin(self) -> Arrays:
         self._seeds_used += 1
         self._adapter.reset(derive_seed(self._spec.seed, "train", self._seeds_used))
-        return arrays.stack([env.observation for env in self._adapter.envs])
+        return self._adapter.observations
 
     def step(self, actions: np.ndarray) -> Step:
-        outcomes = self._adapter.step(list(self._spec.interface.actions.to_env(actions)))
-        return _stacked(outcomes, self._adapter.envs)
+        return self._adapter.step(for_a_vector(self._spec.interface.actions, actions))
 
     def state(self) -> list[dict[str, Any]]:
-        first, *others = [between_episodes(self._seeds_used)] * len(self._adapter.envs)
+        first, *others = [between_episodes(self._seeds_used)] * self._vector.num_envs
         return [first | {"state_dicts": self._state_dicts.save(self._seeds_used > 0)}, *others]
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:

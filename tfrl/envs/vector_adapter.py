@@ -1,123 +1,193 @@
-"""A user's VectorEnv as checked environments that step together, in any autoreset mode."""
+"""A VectorEnv in any autoreset mode, whose answers are checked as whole arrays."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import iterate
 
-from tfrl.envs import layers
-from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
+from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
+from tfrl.envs import layers, validation
+from tfrl.envs.steps import InfoKey, Step, Tally
+from tfrl.envs.validation import fault_of
 from tfrl.envs.watchdog import WatchedCall
+from tfrl.spaces import masks
 from tfrl.spaces.interface import Interface
-from tfrl.spaces.masks import MASK, allowing_all, in_observation
-
-
-class _SubEnv(gym.Env):
-    """Stands for one environment of the vector, and gives the answer that was fetched for it."""
-
-    answer: Any
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self.answer
-
-    def step(self, action: Any) -> Any:
-        return self.answer
+from tfrl.spaces.leaves import BadValue
+from tfrl.spaces.masks import MASK
 
 
 class VectorAdapter:
     def __init__(
         self, vector: VectorEnv, interface: Interface, name: str, info_keys: Sequence[str]
     ) -> None:
-        self._vector, self._interface, self._name = vector, interface, name
-        self._sub_envs = [_SubEnv() for _ in range(vector.num_envs)]
-        self.envs = [
-            CheckedEnv(sub_env, interface, f"environment {index} ({name})", info_keys)
-            for index, sub_env in enumerate(self._sub_envs)
-        ]
+        self._vector, self.interface, self._name = vector, interface, name
+        self._info_keys = {name: InfoKey.of(name) for name in info_keys}
         # The attribute is right where the metadata, which classes share, may not be.
         declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(vector.unwrapped, "autoreset_mode", declared))
-        self._awaits_reset = np.zeros(vector.num_envs, bool)
         wants_masks = interface.is_masked or interface.awaits_mask
         self._has_mask_method = wants_masks and layers.copies_have(vector, "action_masks")
+        self._every = np.ones(vector.num_envs, bool)
+        self._stepped: np.ndarray | None = None  # Those that the next step will not reset.
+        self._batch: Any = None
+        self.observations: Arrays = {}
+        self.tally = Tally(vector.num_envs, info_keys)
+        self.info_keys_seen: set[Any] = set()
+
+    @property
+    def raw(self) -> list[Any]:
+        """Each environment's latest observation, as it came."""
+        return list(iterate(self._vector.observation_space, self._batch))
 
     def reset(self, seed: int) -> None:
         with self._calling("reset"):
-            answers = self._split(*self._vector.reset(seed=seed))
-        self._awaits_reset[:] = False
-        for index, answer in enumerate(answers):
-            self._begin(index, answer)
+            batch, infos = self._vector.reset(seed=seed)
+        if self.interface.awaits_mask:
+            is_offered = self._offered_masks(batch, infos)[0] is not None
+            self.interface = dataclasses.replace(
+                self.interface, is_masked=is_offered, awaits_mask=False
+            )
+        self.observations, self._stepped = self._observed("reset", batch, infos, self._every), None
+        self.tally.clear(slice(None))
 
-    def step(self, actions: Sequence[Any]) -> list[Outcome | None]:
-        """None for an environment that spent this step on its reset."""
-        vector, space = self._vector, self._vector.single_action_space
+    def step(self, actions: Any) -> Step:
+        """Takes the vector's own batch of actions."""
         with self._calling("step"):
-            empty: Any = create_empty_array(space, vector.num_envs)
-            joined = concatenate(space, list(actions), empty)
-            observations, rewards, terminated, truncated, infos = vector.step(joined)
-            answers = self._split(observations, infos)
-        outcomes: list[Outcome | None] = []
-        for index, answer in enumerate(answers):
-            if self._awaits_reset[index]:
-                self._begin(index, answer)
-                outcomes.append(None)
+            batch, rewards, terminated, truncated, infos = self._vector.step(actions)
+            terminated = np.array(terminated, bool).reshape(self._every.shape)
+            ended = terminated | np.asarray(truncated, bool).reshape(self._every.shape)
+        stepped, is_same_step = self._stepped, self._mode is AutoresetMode.SAME_STEP
+        if stepped is not None:
+            terminated, ended = terminated & stepped, ended & stepped
+        paid = self._checked(
+            "step", lambda rows: validation.checked_rewards(np.asarray(rewards)[rows])
+        )
+        needs_mask = self._every if is_same_step else ~terminated
+        reached = self.observations = self._observed("step", batch, infos, needs_mask)
+        channels = {name: self._info(key, infos, ended) for name, key in self._info_keys.items()}
+        rows = slice(None) if stepped is None else stepped
+        self.tally.add(rows, paid[rows], {name: x[rows] for name, x in channels.items()})
+        episodes, self._stepped = {}, None
+        if len(over := np.flatnonzero(ended)):
+            episodes = self.tally.records(over)
+            self.tally.clear(over)
+            if is_same_step:
+                reached = arrays.put(reached, over, self._final(infos, over, terminated))
+            elif self._mode is AutoresetMode.NEXT_STEP:
+                self._stepped = ~ended
             else:
-                ends = terminated[index], truncated[index]
-                outcomes.append(self._take_step(index, answer, rewards[index], *ends))
-        ended = np.array([bool(outcome and outcome.episode) for outcome in outcomes])
-        if self._mode is AutoresetMode.NEXT_STEP:
-            self._awaits_reset = ended
-        elif ended.any():
-            if self._mode is AutoresetMode.DISABLED:
                 with self._calling("reset"):
-                    answers = self._split(*vector.reset(options={"reset_mask": ended.copy()}))
-            for index in np.flatnonzero(ended).tolist():
-                self._begin(index, answers[index])
-        return outcomes
+                    batch, infos = self._vector.reset(options={"reset_mask": ended.copy()})
+                begun = arrays.rows(self._observed("reset", batch, infos, ended), over)
+                self.observations = arrays.put(reached, over, begun)
+        ended = ended if stepped is None else ended | ~stepped
+        outcomes = paid, terminated, ended, self.observations
+        return Step(reached, *outcomes, episodes, stepped, channels=channels)
 
-    def _take_step(
-        self, index: int, answer: tuple[Any, Any], reward: Any, terminated: bool, truncated: bool
-    ) -> Outcome:
-        observation, info = answer
-        if (terminated or truncated) and self._mode is AutoresetMode.SAME_STEP:
-            observation, info = info.get("final_obs"), info.get("final_info", {})
-            if self._interface.is_masked and in_observation(observation) is None:
-                # action_masks() already speaks of the next episode.
-                info = {MASK: allowing_all(self._interface.actions)} | info
-        self._sub_envs[index].answer = observation, reward, terminated, truncated, info
-        return self.envs[index].step(None)
+    def _observed(self, method: str, batch: Any, infos: Any, needs_mask: np.ndarray) -> Arrays:
+        self._batch, observations = batch, self.interface.observations
+        try:
+            leaves = observations.read_batch(batch)
+        except BadValue:
+            raw = self.raw
+            leaves = self._checked(method, lambda rows: observations.read_rows(raw[rows]))
+        if not self.interface.is_masked:
+            return leaves
+        (offered, source), actions = self._offered_masks(batch, infos), self.interface.actions
 
-    def _begin(self, index: int, answer: tuple[Any, Any]) -> None:
-        self._sub_envs[index].answer = answer
-        self.envs[index].reset(None)
+        def read(rows: slice) -> np.ndarray:
+            some = None if offered is None else offered[rows]
+            return validation.checked_masks(actions, some, needs_mask[rows], source)
 
-    def _split(self, observations: Any, infos: Any) -> list[tuple[Any, Any]]:
-        each = list(iterate(self._vector.observation_space, observations))
-        if not isinstance(infos, list):  # As DictInfoToList gives them.
-            infos = [_info_of(infos, index) for index in range(len(each))]
-        if self._has_mask_method and MASK not in infos[0]:
-            masks = self._vector.unwrapped.call("action_masks")  # type: ignore[attr-defined]
-            infos = [{MASK: mask} | info for info, mask in zip(infos, masks, strict=True)]
-        return list(zip(each, infos, strict=True))
+        return leaves | {MASK: self._checked(method, read)}
+
+    def _offered_masks(self, batch: Any, infos: Any) -> tuple[Any, str]:
+        if (offered := _column(infos, MASK)) is not None:
+            return offered, f"info['{MASK}']"
+        if self._has_mask_method:
+            with self._calling("action_masks"):
+                return self._vector.unwrapped.call("action_masks"), "action_masks()"  # type: ignore[attr-defined]
+        return masks.in_observation(batch), f"observation['{MASK}']"
+
+    def _final(self, infos: Any, over: np.ndarray, terminated: np.ndarray) -> Arrays:
+        """The last observations of the episodes that the vector has already reset."""
+        last, observations = _column(infos, "final_obs"), self.interface.observations
+        if isinstance(last, list) or getattr(last, "dtype", None) == np.dtype(object):
+            raw = [last[row] for row in over.tolist()]
+            leaves = self._checked("step", lambda rows: observations.read_rows(raw[rows]), over)
+            inner = [masks.in_observation(one) for one in raw] if self.interface.is_masked else []
+        else:  # A native vector may give them as one batch.
+            with self._calling("step"):
+                leaves = arrays.rows(observations.read_batch(last), over)
+            inner = [None] * len(over) if (x := masks.in_observation(last)) is None else x[over]
+        if not self.interface.is_masked:
+            return leaves
+        # action_masks() already speaks of the next episode.
+        told = _column(_final_infos(infos), MASK)
+        offered = inner if told is None else [told[row] for row in over.tolist()]
+        is_needed = ~terminated[over] & [mask is not None for mask in offered]
+        with self._calling("step"):
+            allowed = validation.checked_masks(self.interface.actions, offered, is_needed, MASK)
+        return leaves | {MASK: allowed}
+
+    def _info(self, wanted: InfoKey, infos: Any, ended: np.ndarray) -> np.ndarray:
+        def numbers(source: Any, counts: np.ndarray) -> np.ndarray:
+            keys = source[0] if isinstance(source, list) else source
+            self.info_keys_seen.update(key for key in keys if not str(key).startswith("_"))
+            if (values := _column(source, wanted.key)) is None:
+                return np.full(len(ended), np.nan)
+            if not isinstance(source, list):  # `_key` says for whom `key` holds a value.
+                counts = counts & source.get(f"_{wanted.key}", True)
+            matters = counts & (ended | (wanted.fold != "last"))
+            read = self._checked(
+                "step",
+                lambda rows: validation.checked_info(wanted.key, values[rows], matters[rows]),
+            )
+            return np.where(counts, read, np.nan)
+
+        if self._mode is not AutoresetMode.SAME_STEP or not ended.any():
+            return numbers(infos, self._every)
+        return np.where(ended, numbers(_final_infos(infos), ended), numbers(infos, ~ended))
+
+    def _checked(self, method: str, read: Callable[[slice], Any], indices: Any = None) -> Any:
+        """Reads all rows at once. Only if that fails does it look for the one at fault."""
+        try:
+            return read(slice(None))
+        except BadValue as error:
+            fault = fault_of(f"the VectorEnv ({self._name})", method, error)
+        for row, index in enumerate(range(len(self._every)) if indices is None else indices):
+            try:
+                read(slice(row, row + 1))
+            except BadValue as error:
+                fault = fault_of(f"environment {index} ({self._name})", method, error, index)
+                break
+        raise fault
 
     @contextlib.contextmanager
     def _calling(self, method: str) -> Iterator[None]:
-        label = f"the VectorEnv ({self._name}), in {method}()"
+        label = f"the VectorEnv ({self._name})"
         try:
-            with WatchedCall(label):
+            with WatchedCall(f"{label}, in {method}()"):
                 yield
+            return
         except Exception as error:
-            raise EnvFault(f"{label}: {type(error).__name__}: {error}") from error
+            fault = fault_of(label, method, error)
+        raise fault
 
 
-def _info_of(infos: dict[str, Any], index: int) -> dict[str, Any]:
-    """Beside each key, Gymnasium puts `_key`, which says for whom it holds a value."""
-    return {
-        key: _info_of(values, index) if isinstance(values, dict) else values[index]
-        for key, values in infos.items()
-        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][index])
-    }
+def _column(infos: Any, key: str) -> Any:
+    """Each environment's value, or None if none has one. DictInfoToList gives `infos` as a list."""
+    if not isinstance(infos, list):
+        return infos.get(key)
+    return [info.get(key) for info in infos] if any(key in info for info in infos) else None
+
+
+def _final_infos(infos: Any) -> Any:
+    if isinstance(infos, list):
+        return [info.get("final_info", {}) for info in infos]
+    return infos.get("final_info", {})

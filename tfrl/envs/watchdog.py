@@ -26,9 +26,12 @@ class WatchedCall:
 
     __slots__ = ("count", "description")
 
-    def __init__(self, description: str) -> None:
+    def __init__(self, description: str | Callable[[], str]) -> None:
         self.description = description
         self.count = 0  # Tells one long call from many short ones.
+
+    def __str__(self) -> str:
+        return self.description() if callable(self.description) else self.description
 
     def __enter__(self) -> None:
         self.count += 1
@@ -81,7 +84,7 @@ class _Watch:
 
     def _look(self, now: float) -> None:
         awaited = _in_progress.get(self._thread)
-        call = (awaited.description, awaited.count) if awaited else None
+        call = (str(awaited), awaited.count) if awaited else None
         if call != self._call:
             if self._call and not self._signal:
                 self._patience = max(self._patience, 2 * (now - self._began))

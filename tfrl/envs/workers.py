@@ -17,8 +17,9 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.process import environment_variables
 from tfrl.envs.probe import ProbedEnv
+from tfrl.envs.steps import Step
 from tfrl.envs.validation import EnvFault
-from tfrl.envs.vector import Envs, EnvsSpec, InProcessEnvs, Step, UsersVectorEnvs, closed_episodes
+from tfrl.envs.vector import Envs, EnvsSpec, InProcessEnvs, UsersVectorEnvs, closed_episodes
 from tfrl.envs.watchdog import WatchedCall, handling_stop_signals, kill_descendants
 
 _SECONDS_TO_EXIT = 2
@@ -77,13 +78,14 @@ class WorkerEnvs:
         steps: list[Step] = self._call("step", actions)
         reached, *outcomes, observations, episodes, _, faults, channels = zip(*steps, strict=True)
         rewards, terminated, ended = map(np.concatenate, outcomes)
+        finished = list(filter(None, episodes))
         step = Step(
             arrays.concatenate(reached),
             rewards,
             terminated,
             ended,
             None if any(faults) else arrays.concatenate(observations),
-            list(itertools.chain(*episodes)),
+            arrays.concatenate(finished) if finished else {},
             channels=arrays.concatenate(channels),
         )
         if not any(faults):
@@ -128,7 +130,7 @@ class WorkerEnvs:
             process = self._processes[worker]
             process.join(_SECONDS_TO_EXIT)
             return EnvFault(
-                f"{self._calls[worker].description} died with exit code {process.exitcode}. "
+                f"{self._calls[worker]} died with exit code {process.exitcode}. "
                 "Try env_workers=0 to see why."
             )
         return rebuilt_fault(*fault) if fault else answer

@@ -1,6 +1,6 @@
-"""Scores a frozen policy on environments of its own."""
+"""Plays whole episodes on environments of its own, and keeps count of what that costs."""
 
-import contextlib
+import collections
 import dataclasses
 import functools
 import math
@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.common import arrays, importing
+from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed, generator
+from tfrl.envs.copies import Copies
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
-from tfrl.envs.validation import CheckedEnv, EnvFault, Outcome
-from tfrl.evaluation.environments import MOST_AT_ONCE, open_evaluation_envs, random_action
+from tfrl.envs.steps import Step
+from tfrl.envs.validation import EnvFault
+from tfrl.evaluation.environments import Stream, open_evaluation_envs
+from tfrl.evaluation.players import UNCERTAINTY, Player, UniformPlayer, View
 from tfrl.evaluation.scores import Evaluation
-from tfrl.spaces.actions import from_outputs, of_chosen
-from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 
-# "random", or a function from an observation to an action.
-Baseline = str | Callable[[Any], Any]
-VALIDATION, TEST = "periodic evaluation", "test"  # These names seed the streams.
-_UNCERTAINTY = ("q_std", "noise_std", "novelty")
+_FREE_SECONDS = 2.0
+LONGEST_SEARCH_FOR_AN_END = 110_000  # Steps. A year has 105,120 periods of five minutes.
+# Short episodes can come out alike by chance. After so many steps that is no longer likely.
+STEPS_TO_BE_ONE_EPISODE = 2_000
+_MOST_SAMPLES = 1_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,214 +36,255 @@ class EvaluationProtocol:
     epsilon: float = 0.0
     max_episode_steps: int | None = None
     info_keys: Sequence[str] = ()
+    cap_without_a_limit: int | None = None  # As the run settled it.
 
 
 class Move(NamedTuple):
     episode: int
     observation: Arrays
     action: Any  # The environment's.
-    outcome: Outcome
+    next_observation: Arrays  # It is `observation` itself if a terminal step gave none.
+    reward: float
+    terminated: bool
     is_last: bool
     chosen: Arrays  # The value and the spreads of the policy's action, where it has them.
 
 
-OnStep = Callable[[Move], None]
-
-
-class Predictor(NamedTuple):
-    """A policy as its export's inputs and outputs."""
-
-    interface: Interface
-    predict: Callable[[Arrays], Arrays]
-
-
-@dataclasses.dataclass
-class _Episode:
-    index: int
-    env: CheckedEnv
-    rng: np.random.Generator
-    totals: dict[str, float] = dataclasses.field(default_factory=dict)
-    record: dict[str, float] = dataclasses.field(default_factory=dict)  # Once it is over.
-    is_capped: bool = False
-    chosen: Arrays = dataclasses.field(default_factory=dict)
-    state: np.ndarray | None = None  # The policy's.
-
-
-Decide = Callable[[list[_Episode]], list[Any]]  # Gives each episode's next action.
-
-
 class Evaluator:
-    """Episode i always has the same seed, and every episode that starts is played to its end.
+    """Episode i of a stream always has the same seed, and each that starts is played to its end.
 
-    So a score depends neither on how many run at once nor on which ones finish first.
+    So a score does not depend on which ones finish first.
     """
 
-    def __init__(
-        self,
-        probed: ProbedEnv,
-        protocol: EvaluationProtocol,
-        on_frame: Callable[[np.ndarray, float], None] | None = None,
-    ) -> None:
-        """`on_frame` receives each rendered frame and the frame rate, an episode at a time."""
-        self._interface, self.protocol, self._on_frame = probed.interface, protocol, on_frame
-        self._on_step: OnStep | None = None
-        self._pool = open_evaluation_envs(probed, protocol.info_keys)
-        self._may_cut_short = probed.lone is None
+    def __init__(self, probed: ProbedEnv, protocol: EvaluationProtocol) -> None:
+        self.probed, self.protocol = probed, protocol
+        self.envs = open_evaluation_envs(probed, protocol.info_keys)
         has_limit = probed.factory.is_atari or probed.time_limit is not None
-        self._cap = protocol.max_episode_steps or (None if has_limit else LONGEST_EPISODE)
+        self.needs_a_cap = not has_limit and protocol.max_episode_steps is None
+        usual = None if has_limit else protocol.cap_without_a_limit or LONGEST_EPISODE
+        self.cap = protocol.max_episode_steps or usual
         self.failed: list[int] = []  # Episodes in which the environment raised. They are left out.
+        self.steps = 0
 
-    def run(
-        self, policy: Predictor, episodes: int, seed: int, on_step: OnStep | None = None
-    ) -> Evaluation:
-        decide, self._on_step = functools.partial(self._ask_the_policy, policy), on_step
-        played = list(self._play(decide, episodes, seed, "evaluation epsilon", one_by_one=False))
-        capped = sum(one.is_capped for one in played)
-        if capped:
+    def cap_above(self, longest_episode: int) -> None:
+        """For an environment with no time limit, which has been seen to end by itself."""
+        self.cap = max(LONGEST_EPISODE, 2 * longest_episode)
+
+    def find_an_end(self, most_steps: float, seconds: float = math.inf) -> int:
+        """The length of an episode of random actions, or 0 if it does not end so soon."""
+        if self.probed.lone is not None or self.probed.vector:  # A rig, or too many at once.
+            return 0
+        card = Scorecard(self, UniformPlayer(self.probed.interface.actions), Stream(0))
+        cap, self.cap = self.cap, int(min(most_steps, LONGEST_SEARCH_FOR_AN_END))
+        card.deadline = time.monotonic() + seconds
+        try:
+            card.play(1)
+        finally:
+            self.cap = cap
+        return 0 if card.columns["is_capped"][0] else card.columns["length"][0]
+
+    def numbered(self, ordinal: int) -> int:
+        for failed in sorted(self.failed):
+            ordinal += failed <= ordinal
+        return ordinal
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+class Scorecard:
+    """What one player has played of one stream."""
+
+    failed_episode: int | None = None
+    deadline = math.inf  # Episodes are cut short at this time.
+    on_step: Callable[[Move], None] | None = None
+    on_frame: Callable[[np.ndarray, float], None] | None = None  # Also gets the frame rate.
+
+    def __init__(self, evaluator: Evaluator, player: Player, stream: Stream) -> None:
+        self.evaluator, self.player, self.stream = evaluator, player, stream
+        self.returns: list[float] = []
+        self.columns: dict[str, list[Any]] = collections.defaultdict(list)  # A value an episode.
+        self.steps, self.seconds = 0, 0.0
+        # Observations and actions, spread evenly over all that it has played.
+        self.samples: list[tuple[Arrays, Any]] = []
+        self._calls, self._calls_per_sample = 0, 1
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def play(self, count: int) -> "Scorecard":
+        """Until it has `count` episodes. A VectorEnv may give more."""
+        envs = self.evaluator.envs
+        while (missing := count - len(self)) > 0:
+            size = 1 if self.player.plays_alone else min(missing, envs.most_at_once)
+            numbers = [self.evaluator.numbered(len(self) + row) for row in range(size)]
+            seeds = [derive_seed(self.stream.seed, "evaluation", one) for one in numbers]
+            began, steps_before = time.monotonic(), self.evaluator.steps
+            try:
+                with envs.round(self.stream, len(self), seeds) as started:
+                    self._finish(started, generator(self.stream.seed, "player", len(self)))
+            except EnvFault as fault:
+                self.failed_episode = fault.episode = numbers[min(fault.index, size - 1)]
+                raise
+            self.steps += self.evaluator.steps - steps_before
+            self.seconds += time.monotonic() - began
+        return self
+
+    def cost(self, count: int) -> tuple[float, float]:
+        """The steps and seconds that it would take to reach `count`, if it goes on as so far."""
+        at_once = self.evaluator.envs.fewest_at_once
+        share = math.ceil(max(0, count - len(self)) / at_once) * at_once / max(1, len(self))
+        return share * self.steps, share * self.seconds
+
+    @property
+    def is_one_episode(self) -> bool:
+        """Whether all that it has played were alike, from the first observation to the last."""
+        return len(self) > 1 and len(set(self.columns["fingerprint"])) == 1
+
+    def evaluation(self, count: int | None = None) -> Evaluation:
+        def under(prefix: str) -> dict[str, list[float]]:
+            names = (name for name in self.columns if name.startswith(prefix))
+            return {name.removeprefix(prefix): self.columns[name][:count] for name in names}
+
+        keys, channels = self.evaluator.protocol.info_keys, under("channel/")
+        return Evaluation(
+            returns=self.returns[:count],
+            lengths=self.columns["length"][:count],
+            capped_episodes=sum(self.columns["is_capped"][:count]),
+            info={key: channels.pop(key) for key in keys},
+            uncertainty=under("uncertainty/"),
+            channels=channels,
+            is_one_episode=self.is_one_episode and self.steps >= STEPS_TO_BE_ONE_EPISODE,
+        )
+
+    def warn_if_cut_short(self) -> None:
+        if any(self.columns["is_capped"]):
             warnings.warn(
-                f"Evaluation cut episodes short at its cap of {self._cap:,} steps. "
+                f"Evaluation cut episodes short at its cap of {self.evaluator.cap:,} steps. "
                 "eval_max_episode_steps changes the cap.",
                 stacklevel=2,
             )
-        return Evaluation(
-            returns=[one.record["return"] for one in played],
-            lengths=[int(one.record["length"]) for one in played],
-            capped_episodes=capped,
-            info={key: [one.record[key] for one in played] for key in self.protocol.info_keys},
-            uncertainty={
-                name: [one.totals[name] / one.record["length"] for one in played]
-                for name in played[0].totals
-            },
-            channels={
-                name: [one.record[name] for one in played] for name in played[0].env.channel_sums
-            },
-        )
 
-    def baseline_returns(
-        self, baseline: Baseline, episodes: int, seed: int, seconds: float = math.inf
-    ) -> list[float]:
-        """Plays the same episodes as `run`, one after another, for as long as `seconds` allow."""
-        deadline, returns = time.monotonic() + seconds, []
+    def _finish(self, count: int, rng: np.random.Generator) -> None:
+        evaluator, batch = self.evaluator, self.evaluator.envs.batch
+        playing, length, episodes = np.arange(count), 0, dict[int, dict[str, Any]]()
+        first = seen = arrays.rows(batch.observations, playing)
+        spreads: Arrays = collections.defaultdict(lambda: np.zeros(count))
+        self.player.begin(count, rng)
+        self._show(batch)
+        while len(playing):
+            actions = self.player.act(View(playing, seen, functools.partial(_raw, batch, playing)))
+            step, taken = evaluator.envs.step(actions, playing)
+            evaluator.steps, length = evaluator.steps + taken, length + 1
+            is_cut = length == evaluator.cap or time.monotonic() >= self.deadline
+            for name in (name for name in UNCERTAINTY if name in self.player.chosen):
+                spreads[name][playing] += self.player.chosen[name]
+            self._note(playing, seen, actions, step, is_cut)
+            seen = step.next_observations
+            if is_cut or step.episodes:
+                for index, episode in _finished(batch, playing, step, is_cut, first):
+                    means = {f"uncertainty/{x}": spreads[x][index].item() / length for x in spreads}
+                    episodes[index] = episode | means
+                going_on = ~(step.ended | is_cut)
+                playing, seen = playing[going_on], arrays.rows(seen, going_on)
+        for _, episode in sorted(episodes.items()):
+            self.returns.append(episode.pop("return"))
+            for name, value in episode.items():
+                self.columns[name].append(value)
 
-        def decide(playing: list[_Episode]) -> list[Any]:
-            if self._may_cut_short and time.monotonic() > deadline:
-                raise _OutOfTime
-            if callable(baseline):
-                return [_ask(baseline, one.env.raw) for one in playing]
-            return [random_action(one.env, self._interface.actions, one.rng) for one in playing]
-
-        self._on_frame = self._on_step = None
-        with contextlib.suppress(_OutOfTime):
-            for episode in self._play(decide, episodes, seed, "baseline", one_by_one=True):
-                returns.append(episode.record["return"])
-                if time.monotonic() > deadline:
-                    break
-        return returns
-
-    def info_keys_seen(self) -> list[str]:
-        return sorted({str(key) for env in self._pool.envs for key in env.info_keys_seen})
-
-    def close(self) -> None:
-        self._pool.close()
-
-    def _play(
-        self, decide: Decide, count: int, seed: int, stream: str, one_by_one: bool
-    ) -> Iterator[_Episode]:
-        pool = self._pool
-        waiting = [i for i in range(count + len(self.failed)) if i not in self.failed][:count]
-        while waiting:
-            try:
-                seeds = [derive_seed(seed, "evaluation", i) for i in waiting[:MOST_AT_ONCE]]
-                begun = zip(waiting[: pool.begin(seeds, one_by_one)], pool.envs, strict=False)
-                episodes = [_Episode(i, env, generator(seed, stream, i)) for i, env in begun]
-                self._finish(episodes, decide)
-            except EnvFault as fault:
-                lane = pool.envs.index(fault.env) if fault.env else 0
-                self.failed.append(waiting[min(lane, len(waiting) - 1)])
-                raise
-            yield from episodes
-            del waiting[: len(episodes)]
-
-    def _finish(self, episodes: list[_Episode], decide: Decide) -> None:
-        playing = dict(enumerate(episodes))
-        self._show(episodes[0].env)
-        while playing:
-            actions = dict(zip(playing, decide(list(playing.values())), strict=True))
-            seen = {lane: episode.env.observation for lane, episode in playing.items()}
-            for lane, outcome in self._pool.step(actions).items():
-                episode = playing[lane]
-                self._show(episode.env)
-                episode.is_capped = not outcome.episode and episode.env.episode_length == self._cap
-                is_over = bool(outcome.episode) or episode.is_capped
-                if self._on_step:
-                    self._on_step(
-                        Move(
-                            episode.index,
-                            seen[lane],
-                            actions[lane],
-                            outcome,
-                            is_over,
-                            episode.chosen,
-                        )
-                    )
-                if is_over:
-                    playing.pop(lane).record = outcome.episode or episode.env.episode()
-
-    def _ask_the_policy(self, policy: Predictor, playing: list[_Episode]) -> list[Any]:
-        actions, epsilon, chosen = self._interface.actions, self.protocol.epsilon, []
-        seen = arrays.stack([one.env.observation for one in playing])
-        if size := policy.interface.state_size:
-            seen[STATE] = np.array(
-                [np.zeros(size) if x.state is None else x.state for x in playing]
+    def _note(
+        self, playing: np.ndarray, seen: Arrays, actions: Any, step: Step, is_cut: bool
+    ) -> None:
+        batch = self.evaluator.envs.batch
+        self._show(batch)
+        if self._calls % self._calls_per_sample == 0:
+            numbers = {x.name: seen[x.name][:25] for x in batch.interface.observations.numbers}
+            self.samples.append((numbers, actions[0]))
+            if len(self.samples) > _MOST_SAMPLES:
+                self.samples, self._calls_per_sample = self.samples[::2], 2 * self._calls_per_sample
+        self._calls += 1
+        for row, index in enumerate(playing.tolist() if self.on_step else ()):
+            before, after, chosen = (
+                {name: x[row] for name, x in one.items()}
+                for one in (seen, step.next_observations, self.player.chosen)
             )
-        outputs = policy.predict(policy.interface.as_inputs(seen))
-        for row, episode in enumerate(playing):
-            if NEXT_STATE in outputs:
-                episode.state = outputs[NEXT_STATE][row]
-            if outputs.keys() & _UNCERTAINTY:
-                episode.chosen = of_chosen(actions, outputs, row, ("q_values", *_UNCERTAINTY))
-            for name in (name for name in _UNCERTAINTY if name in outputs):
-                episode.totals[name] = episode.totals.get(name, 0.0) + float(episode.chosen[name])
-            if epsilon and episode.rng.random() < epsilon:
-                chosen.append(random_action(episode.env, actions, episode.rng))
-            else:
-                chosen.append(from_outputs(actions, outputs, row))
-        return chosen
+            after = before if isinstance(batch, Copies) and batch.raw[index] is None else after
+            outcome = (
+                float(step.rewards[row]),
+                bool(step.terminated[row]),
+                is_cut or step.ended[row],
+            )
+            self.on_step(Move(len(self) + index, before, actions[row], after, *outcome, chosen))  # type: ignore[misc]
 
-    def _show(self, checked: CheckedEnv) -> None:
-        if self._on_frame:
-            self._on_frame(checked.frame(), checked.env.metadata.get("render_fps", 30))
+    def _show(self, batch: Any) -> None:
+        if self.on_frame:
+            self.on_frame(batch.frame(0), batch.envs[0].metadata.get("render_fps", 30))
 
 
-class _OutOfTime(Exception):
-    pass
+def _finished(
+    batch: Any, playing: np.ndarray, step: Step, is_cut: bool, first: Arrays
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each episode that this step ended, with its place in the round."""
+    records = iter(arrays.as_rows(step.episodes))
+    for row in np.flatnonzero(step.ended | is_cut).tolist():
+        index, has_ended = int(playing[row]), bool(step.ended[row])
+        record = next(records) if has_ended else arrays.as_rows(batch.tally.records([index]))[0]
+        episode = {name: record.pop(name) for name in ("return", "length")}
+        ends = (first[x][index].tobytes() + step.next_observations[x][row].tobytes() for x in first)
+        episode["fingerprint"] = hash((*episode.values(), *ends))
+        episode |= {"is_capped": not has_ended, "terminated": bool(step.terminated[row])}
+        episode["last_reward"] = float(step.rewards[row])
+        yield index, episode | {f"channel/{name}": value for name, value in record.items()}
 
 
-class EpisodeStream:
-    """Episodes that are the same each time, and that no other stream of the run plays.
-
-    Every choice rests on `VALIDATION`. The verdict alone plays `TEST`, so no choice flatters it.
-    """
-
-    def __init__(self, evaluator: Evaluator, run_seed: int, name: str) -> None:
-        self.evaluator, self._seed = evaluator, derive_seed(run_seed, name)
-
-    def score(self, policy: Predictor, episodes: int) -> Evaluation:
-        return self.evaluator.run(policy, episodes, self._seed)
-
-    def baseline_returns(self, baseline: Baseline, episodes: int, seconds: float) -> list[float]:
-        return self.evaluator.baseline_returns(baseline, episodes, self._seed, seconds)
+def _raw(batch: Any, which: np.ndarray) -> list[Any]:
+    raw = batch.raw
+    return [raw[index] for index in which.tolist()]
 
 
-def find_baseline(given: Baseline) -> Baseline | None:
-    """From the setting's value."""
-    if callable(given) or given == "random":
-        return given
-    return None if given == "none" else importing.import_callable(given, "The baseline")
+def free_seconds() -> float:
+    """What a cheap simulator gives in this time comes on top of any allowance."""
+    return _FREE_SECONDS
 
 
-def _ask(baseline: Callable[[Any], Any], observation: Any) -> Any:
-    try:
-        return baseline(observation)
-    except Exception as error:
-        raise EnvFault(f"the baseline raised {type(error).__name__}: {error}") from error
+class Allowance:
+    """So many simulator steps from now, and beyond them what fits into `seconds`."""
+
+    def __init__(
+        self, evaluator: Evaluator, steps: float, seconds: float = 0, most_seconds: float = math.inf
+    ) -> None:
+        """`most_seconds` bounds even those steps, which a slow rule could make very long."""
+        self._evaluator, now = evaluator, time.monotonic()
+        self._last_step = evaluator.steps + steps
+        self._free_until, self._deadline = now + seconds, now + most_seconds
+
+    @property
+    def steps_left(self) -> float:
+        return max(0, self._last_step - self._evaluator.steps)
+
+    def covers(self, steps: float, seconds: float) -> bool:
+        then = time.monotonic() + seconds
+        return then < self._free_until or (steps <= self.steps_left and then < self._deadline)
+
+    def play(self, cards: Sequence[Scorecard], count: int, at_least: int = 1) -> bool:
+        """Brings the cards to one number of episodes, as near to `count` as it can afford.
+
+        They take turns, in a random order, so that a drifting environment favours none.
+        """
+        envs, traits = self._evaluator.envs, self._evaluator.probed.traits
+        most = max(envs.most_at_once, 25)
+        if envs.most_at_once == 1 and not traits.has_repeated:
+            most = 1
+        while (played := min(map(len, cards))) < count:
+            size = min(count - played, max(1, 3 * played, at_least - played), most)
+            while played + size > at_least and not self._covers_all(cards, played + size):
+                size //= 2
+                if not size:
+                    return False
+            for index in generator(played, "turns").permutation(len(cards)):
+                cards[index].play(played + size)
+        return True
+
+    def _covers_all(self, cards: Sequence[Scorecard], count: int) -> bool:
+        steps, seconds = map(sum, zip(*(card.cost(count) for card in cards), strict=True))
+        return self.covers(steps, seconds)

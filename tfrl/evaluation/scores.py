@@ -4,7 +4,8 @@ import dataclasses
 import math
 import statistics
 
-from tfrl.envs.validation import TASK_RETURN
+from tfrl.envs.steps import TASK_RETURN
+from tfrl.evaluation.statistics import Interval, interval
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,14 +13,16 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     capped_episodes: int  # Cut short by evaluation's own limit, not by the environment.
-    # One value per episode: the last of an info key, or the mean of an uncertainty output.
+    # One value per episode: an entry of info_keys, or the mean of an uncertainty output.
     info: dict[str, list[float]]
     uncertainty: dict[str, list[float]]
-    baseline_returns: list[float] = dataclasses.field(default_factory=list)  # On the same seeds.
+    # Each baseline's returns in the same episodes, by its name.
+    baselines: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     # For a policy with a monitor: the step of each episode's first alarm, from 1, or None.
     alarm_steps: list[int | None] | None = None
     # Each episode's sum of the numbers beside the reward, such as `task_return`.
     channels: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    is_one_episode: bool = False  # All were alike, so together they say no more than one.
 
     @property
     def episodes(self) -> int:
@@ -40,8 +43,13 @@ class Evaluation:
         return statistics.pstdev(self.returns)
 
     @property
-    def confidence_interval(self) -> tuple[float, float] | None:
-        return _interval(self.returns)
+    def confidence_interval(self) -> Interval | None:
+        return None if self.is_one_episode else interval(self.returns)
+
+    @property
+    def baseline_returns(self) -> list[float]:
+        """Of the strongest baseline."""
+        return max(self.baselines.values(), key=statistics.fmean, default=[])
 
     @property
     def baseline_mean_return(self) -> float | None:
@@ -53,8 +61,8 @@ class Evaluation:
         return statistics.fmean(self._advantages()) if self.baseline_returns else None
 
     @property
-    def advantage_interval(self) -> tuple[float, float] | None:
-        return _interval(self._advantages())
+    def advantage_interval(self) -> Interval | None:
+        return None if self.is_one_episode else interval(self._advantages())
 
     def _advantages(self) -> list[float]:
         pairs = zip(self.returns, self.baseline_returns, strict=False)
@@ -70,14 +78,3 @@ class Evaluation:
 def _mean(values: list[float]) -> float:
     present = [value for value in values if not math.isnan(value)]
     return sum(present) / len(present) if present else math.nan
-
-
-def _interval(values: list[float]) -> tuple[float, float] | None:
-    """95% for the mean, by Student's t. One value gives none."""
-    if len(values) < 2:
-        return None
-    from scipy.special import stdtrit
-
-    error = statistics.stdev(values) / math.sqrt(len(values))
-    mean, margin = statistics.fmean(values), float(stdtrit(len(values) - 1, 0.975)) * error
-    return mean - margin, mean + margin

@@ -1,22 +1,17 @@
-"""How a run ended: against its baseline, as `summary.json`, and as a few plain lines."""
+"""How a run ended, as `summary.json` and as a few plain lines."""
 
 import dataclasses
+import math
 import statistics
-import time
-import warnings
 from typing import Any
 
-from tfrl.envs.validation import EnvFault
-from tfrl.evaluation.episodes import Baseline, EpisodeStream, Predictor
+from tfrl.envs.steps import InfoKey
+from tfrl.evaluation.comparison import KEEP_BASELINE, UNSURE, USE_POLICY, Comparison, Lead
 from tfrl.evaluation.findings import Finding
 from tfrl.evaluation.scores import Evaluation
 
 Summary = dict[str, Any]
 
-# The baseline may take this share of the run's time, or these seconds if that is more. For a second
-# look, the policy may take the same share of the steps.
-_BASELINE_SHARE, _BASELINE_SECONDS = 0.05, 2.0
-_SECOND_LOOK = 10  # Times as many episodes, at most.
 _REASONS = {
     "steps": "Finished at step {step:,}.",
     "stop_at_return": "Finished at step {step:,}, when an evaluation reached stop_at_return.",
@@ -27,76 +22,119 @@ _REASONS = {
 }
 
 
-def compare(
-    stream: EpisodeStream,
-    policy: Predictor,
-    scores: Evaluation,
-    baseline: Baseline,
-    run_steps: int,
-    run_seconds: float,
-) -> Evaluation:
-    """Looks a second time, at more episodes, if chance could explain the first result."""
-    seconds = max(_BASELINE_SECONDS, _BASELINE_SHARE * run_seconds)
-    deadline, compared = time.monotonic() + seconds, scores
-    affordable = int(_BASELINE_SHARE * run_steps / statistics.fmean(scores.lengths))
-    try:
-        returns = stream.baseline_returns(baseline, scores.episodes, seconds)
-        compared = dataclasses.replace(scores, baseline_returns=returns)
-        low, high = compared.advantage_interval or (0, 0)
-        if low < 0 < high and len(returns) == scores.episodes < affordable / 2:
-            episodes = min(affordable, _SECOND_LOOK * scores.episodes)
-            returns = stream.baseline_returns(baseline, episodes, deadline - time.monotonic())
-            if len(returns) > scores.episodes:
-                longer = stream.score(policy, len(returns))
-                compared = dataclasses.replace(longer, baseline_returns=returns)
-    except EnvFault as fault:  # The run itself is sound, so this must not fail it.
-        warnings.warn(f"The baseline could not be played: {fault}", stacklevel=1)
-    return compared
-
-
 def summarize(
-    facts: dict[str, Any],
-    stop_reason: str,
-    last: Evaluation | None,
-    compared: Evaluation | None,
-    findings: list[Finding],
+    facts: dict[str, Any], stop_reason: str, compared: Comparison | None, findings: list[Finding]
 ) -> Summary:
-    """`facts` are the run's `agent`, `env`, `device`, `step` and `baseline`."""
+    """`facts` are the run's `agent`, `env`, `device`, `step`, and what else is known of it."""
+    scores = compared.policy.evaluation() if compared else None
+    leads = compared.leads if compared else {}
+    is_one = bool(compared and compared.is_one_episode)
+    baselines = {name: _of_a_baseline(name, lead, is_one) for name, lead in leads.items()}
+    strongest = baselines.get((compared and compared.strongest) or "", {})
     first_of_each = {finding.code: finding for finding in reversed(findings)}
-    scores = ("mean_return", "std_return", "episodes", "confidence_interval", "mean_task_return")
-    lead = ("baseline_mean_return", "mean_advantage", "advantage_interval")
     return {
+        "decision": compared.decision if compared else UNSURE,
         **facts,
         "stop_reason": stop_reason,
-        **{name: last and getattr(last, name) for name in scores},
-        **{name: compared and getattr(compared, name) for name in lead},
-        "baseline_episodes": len(compared.baseline_returns) if compared else 0,
+        **{
+            x: scores and getattr(scores, x)
+            for x in ("mean_return", "std_return", "mean_task_return")
+        },
+        "episodes": scores and (1 if is_one else scores.episodes),
+        "confidence_interval": compared and compared.interval,
+        "info": _info(scores) if scores else {},
+        "baselines": list(baselines.values()),
+        "baseline": strongest.get("name", facts.get("baseline")),
+        "baseline_mean_return": strongest.get("mean_return"),
+        "baseline_episodes": strongest.get("episodes", 0),
+        **{name: strongest.get(name) for name in ("mean_advantage", "advantage_interval")},
         "findings": [dataclasses.asdict(finding) for finding in reversed(first_of_each.values())],
     }
 
 
+def _of_a_baseline(name: str, lead: Lead, is_one_episode: bool) -> dict[str, Any]:
+    return {
+        "name": name,
+        "mean_return": statistics.fmean(lead.card.returns[: lead.episodes]),
+        "episodes": 1 if is_one_episode and lead.card.is_one_episode else lead.episodes,
+        "mean_advantage": lead.mean,
+        "advantage_interval": lead.interval,
+        "info": _info(lead.card.evaluation(lead.episodes)),
+    }
+
+
+def _info(scores: Evaluation) -> dict[str, float | None]:
+    means = scores.scores()
+    return {key: means[key] if math.isfinite(means[key]) else None for key in scores.info}
+
+
+def decision_line(summary: Summary) -> str:
+    decision, strongest = summary["decision"], summary["baseline"]
+    if summary["mean_advantage"] is None:
+        reason = (
+            "no return was measured" if summary["mean_return"] is None else "no baseline was played"
+        )
+        return f"Unsure whether to use the policy: {reason}."
+    lead, ends = summary["mean_advantage"], summary["advantage_interval"]
+    if decision == USE_POLICY:
+        others = (
+            "every baseline, and the strongest" if len(summary["baselines"]) > 1 else "the baseline"
+        )
+        return f"Use the policy: it beats {others} ({strongest}) by {with_interval(lead, ends)}."
+    if decision == KEEP_BASELINE:
+        ahead = (x for x in summary["baselines"] if (x["advantage_interval"] or (0, -1))[1] < 0)
+        best = min(ahead, key=lambda one: one["mean_advantage"])
+        lead, ends = best["mean_advantage"], best["advantage_interval"]
+        lead = with_interval(-lead, ends and (-ends[1], -ends[0]))
+        return f"Keep the baseline ({best['name']}): it beats the policy by {lead}."
+    which = f"over the baseline ({strongest}) is {with_interval(lead, ends)}"
+    return (
+        f"Unsure whether to use the policy: its lead {which}{'' if ends else ', in one episode'}."
+    )
+
+
+def table(summary: Summary) -> list[list[str]]:
+    """The policy and each baseline, under a row of headings."""
+
+    def between(ends: tuple[float, float] | None) -> str:
+        return f" ({number(ends[0])} to {number(ends[1])})" if ends else ""
+
+    keys = [f"last {x}" if InfoKey.of(x).fold == "last" else x for x in summary["info"]]
+    rows = [["", "episodes", "return", "policy's lead" * bool(summary["baselines"]), *keys]]
+    players: list[Summary] = [summary | {"name": "policy"}, *summary["baselines"]]
+    for one in players:
+        name, score = (
+            one["name"],
+            number(one["mean_return"]) + between(one.get("confidence_interval")),
+        )
+        lead = (
+            ""
+            if "decision" in one
+            else number(one["mean_advantage"]) + between(one["advantage_interval"])
+        )
+        info = ("" if value is None else f"{value:.4g}" for value in one["info"].values())
+        name += f" {one['action']}" if "action" in one else ""
+        rows.append([name[:40], f"{one['episodes']:,}", score, lead, *info])
+    return rows
+
+
+def ending(summary: Summary) -> str:
+    line, delivered = _REASONS[summary["stop_reason"]].format(**summary), summary["delivered_step"]
+    if delivered in (None, summary["step"]):
+        return line
+    return f"{line} The policy is that of step {delivered:,}, which did better than the last."
+
+
 def verdict(summary: Summary) -> list[str]:
-    lines = [_REASONS[summary["stop_reason"]].format(**summary)]
+    lines = [decision_line(summary)] if summary["decision"] else []
     if summary["mean_return"] is not None:
-        score = with_interval(summary["mean_return"], summary["confidence_interval"])
-        lines.append(f"The last policy scores {score} over {summary['episodes']} episodes.")
+        rows = table(summary)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
         if summary.get("mean_task_return") not in (None, summary["mean_return"]):
             own = number(summary["mean_task_return"])
             lines.append(f"That is with the wrappers' rewards. The task's own return is {own}.")
-        if count := summary["baseline_episodes"]:
-            which = "the same episodes" if count == summary["episodes"] else f"the first {count}"
-            if count > summary["episodes"]:
-                which = f"those and {count - summary['episodes']} more, which both played"
-            lead = with_interval(summary["mean_advantage"], summary["advantage_interval"])
-            lines.append(
-                f"The baseline ({summary['baseline']}) scores "
-                f"{number(summary['baseline_mean_return'])} on {which}. "
-                f"The policy's lead is {lead}."
-            )
-        elif summary["baseline"] != "none":
-            lines.append(
-                f"The baseline finished no episode. Run evaluate --baseline={summary['baseline']}."
-            )
+    lines.append(ending(summary))
     if figures := summary.get("intervals"):
         lines.append(
             f"Its 90% intervals covered {figures['coverage']:.0%} of returns in "

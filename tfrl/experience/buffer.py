@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.common.arrays import Arrays, Field
 from tfrl.common.seeding import generator
 from tfrl.envs.goals import ACHIEVED, Goals
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.experience import hindsight
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.episodes import Episodes

@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 
 from tfrl.config.values import as_typed
-from tfrl.evaluation.verdict import number, verdict
+from tfrl.evaluation.verdict import decision_line, ending, number, verdict
 from tfrl.reporting import curves
 from tfrl.reporting.study import (
     Groups,
@@ -111,7 +111,9 @@ def _verdict(run: Record) -> str:
         return "The run has not ended."
     if not run.evaluations:
         return "\n".join(verdict(summary))
-    lines = [] if summary["stop_reason"] == "steps" else verdict(summary)[:1]
+    lines = [decision_line(summary)] if summary["decision"] else []
+    if (summary["stop_reason"], summary["delivered_step"]) != ("steps", summary["step"]):
+        lines.append(ending(summary))
     lines += [f"{one['code']}: {one['message']}" for one in summary["findings"]]
     return "\n".join(lines) or "No findings."
 

@@ -39,8 +39,9 @@ class Record:
 
     @property
     def score(self) -> float:
-        """The last policy's, never the best checkpoint's."""
-        return self.evaluations[-1]["mean_return"]
+        """The delivered policy's on test episodes, or else the last evaluation. Never the best."""
+        tested = (self.summary or {}).get("mean_return")
+        return self.evaluations[-1]["mean_return"] if tested is None else tested
 
 
 Groups = dict[str, list[Record]]  # By label, and in the order of their seeds.

@@ -82,6 +82,7 @@ def _load(number: int, folder: Path, device: Device) -> Version:
     from tfrl.backend.saved_models import load, signature_defs
 
     record = exports.read_record(folder)
+    exports.warn_unless_worth_using(record, folder)
     signatures, sizes = load(folder, device), {}
     try:
         spec = ExportSpec(record)

@@ -137,12 +137,15 @@ class CompositeActions:
         self.mask_columns = np.arange(self.mask_width)[:, None]
         self.widths = [leaf.shape[0] for leaf in self.leaves.values()]
 
-    def to_env(self, actions: np.ndarray) -> list[Any]:
+    def columns(self, actions: np.ndarray) -> list[np.ndarray]:
+        """Each leaf's batch of actions for the environment."""
         pieces = np.split(actions, np.cumsum(self.widths[:-1], dtype=int), axis=1)
-        columns = [leaf.to_env(x) for leaf, x in zip(self.leaves.values(), pieces, strict=True)]
+        return [leaf.to_env(x) for leaf, x in zip(self.leaves.values(), pieces, strict=True)]
+
+    def to_env(self, actions: np.ndarray) -> list[Any]:
         return [
             assemble(self.space, dict(zip(self.leaves, row, strict=True)))
-            for row in zip(*columns, strict=True)
+            for row in zip(*self.columns(actions), strict=True)
         ]
 
     def from_env(self, action: Any) -> np.ndarray:
@@ -187,6 +190,21 @@ def from_outputs(actions: Actions, outputs: dict[str, np.ndarray], row: int) -> 
     return assemble(actions.space, dict(zip(actions.leaves, values, strict=True)))
 
 
+def all_from_outputs(actions: Actions, outputs: dict[str, np.ndarray]) -> Any:
+    """Every row's action for `env.step`."""
+    if not isinstance(actions, CompositeActions):
+        return outputs["action"]
+    rows = range(len(outputs[output_names(actions)[0]]))
+    return [from_outputs(actions, outputs, row) for row in rows]
+
+
+def for_a_vector(actions: Actions, chosen: np.ndarray) -> Any:
+    """As `to_env`, in a VectorEnv's form: a Dict of batches, and not a batch of dicts."""
+    if not isinstance(actions, CompositeActions):
+        return actions.to_env(chosen)
+    return assemble(actions.space, dict(zip(actions.leaves, actions.columns(chosen), strict=True)))
+
+
 def chosen_columns(actions: Actions, chosen: np.ndarray) -> np.ndarray:
     """`[..., parts]`: where each choice stands among all options, as in `q_values`."""
     indices = chosen[..., : len(actions.choices)] if actions.shape else chosen[..., None]
@@ -194,11 +212,22 @@ def chosen_columns(actions: Actions, chosen: np.ndarray) -> np.ndarray:
 
 
 def of_chosen(
-    actions: Actions, outputs: dict[str, np.ndarray], row: int, names: Sequence[str]
+    actions: Actions, outputs: dict[str, np.ndarray], names: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """Those of `names` that are among `outputs`, for one row and the action chosen in it."""
-    present = {name: outputs[name][row] for name in names if name in outputs}
+    """Those of `names` that are among `outputs`, for the action chosen in each row."""
+    present = {name: outputs[name] for name in names if name in outputs}
     if not present:
         return present
-    columns = chosen_columns(actions, actions.from_env(from_outputs(actions, outputs, row)))
-    return {name: x[columns].mean() if np.ndim(x) else x for name, x in present.items()}
+    leaves = actions.leaves.values() if isinstance(actions, CompositeActions) else [actions]
+    picks = []
+    for leaf, name in zip(leaves, output_names(actions), strict=True):
+        taken = outputs[name].reshape(len(outputs[name]), -1)
+        if isinstance(leaf, DiscreteActions):
+            picks.append((taken[:, None] == leaf.table.reshape(leaf.size, -1)).all(2).argmax(1))
+        elif isinstance(leaf, PartActions):
+            picks.append(taken - leaf.starts)
+    columns = chosen_columns(actions, np.concatenate(picks, axis=-1))
+    return {
+        name: np.take_along_axis(x, columns, axis=1).mean(axis=1) if x.ndim > 1 else x
+        for name, x in present.items()
+    }

@@ -107,6 +107,19 @@ class Leaf:
             raise BadValue(f"{self.name} has shape {value.shape}, not {expected}")
         return value
 
+    def of_rows(self, observations: Any) -> np.ndarray:
+        """This leaf of each observation, stacked and checked, if all come in one plain form."""
+        for key in self.path:
+            observations = list(map(operator.itemgetter(key), observations))
+        batch = np.array(observations)
+        if self.size == 1 and batch.ndim <= 2:
+            batch = batch.reshape(len(batch), *self.shape)
+        if batch.shape[1:] != self.shape or batch.dtype.kind not in "biuf":
+            raise BadValue(f"{self.name} is no batch of {self.shape}")
+        if batch.dtype == self.stored_dtype == np.float32 and np.isfinite(batch).all():
+            return batch
+        return self.cast(batch, self.stored_dtype)
+
     def cast(self, value: np.ndarray, dtype: Any, observation: Any = None) -> np.ndarray:
         """A copy of `value` in `dtype`, provided that this changes no meaning.
 

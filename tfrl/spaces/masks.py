@@ -1,5 +1,6 @@
 """Action masks, which travel beside an observation's leaves under one name."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,16 @@ def as_bools(actions: Actions, mask: Any, name: str = "the action mask") -> np.n
         raise BadValue(f"{name} holds values other than 0 and 1, or False and True")
     refuse_dead_ends(actions, allowed[None])
     return allowed
+
+
+def rows_as_bools(actions: Actions, masks: Any, name: str) -> np.ndarray:
+    """Many masks at once. Only if that fails is each checked alone."""
+    with contextlib.suppress(ValueError):
+        flat = np.asarray(masks).reshape(len(masks), actions.mask_width)
+        if ((allowed := flat == 1) | (flat == 0)).all():
+            refuse_dead_ends(actions, allowed)
+            return allowed
+    return np.array([as_bools(actions, mask, name) for mask in masks])
 
 
 def refuse_dead_ends(actions: Actions, masks: np.ndarray) -> None:

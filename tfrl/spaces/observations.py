@@ -1,5 +1,6 @@
 """An observation as named leaves: one array for each part of its space, in a dtype of its own."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.spaces.leaves import Leaf
@@ -35,6 +37,7 @@ class Observations:
                 f"The parts of {space} need distinct names, apart from letter case and "
                 f"punctuation; they give {names}. Rename a key."
             )
+        self.numbers = [x for x in self.leaves if not x.picture and not x.categories]
         first = self.leaves[0]
         is_plain = first.input_dtype is np.float32 and not first.path
         self._plain_shape = first.shape if is_plain else None
@@ -68,6 +71,18 @@ class Observations:
             leaf.name: leaf.cast(leaf.pick(observation), leaf.stored_dtype, observation)
             for leaf in self.leaves
         }
+
+    def read_rows(self, observations: Sequence[Any]) -> Arrays:
+        """As `read`, for many at once. Only if that fails is each read alone."""
+        if len(observations) > 1:
+            with contextlib.suppress(LookupError, TypeError, ValueError):
+                return {leaf.name: leaf.of_rows(observations) for leaf in self.leaves}
+            return arrays.stack(list(map(self.read, observations)))
+        return {name: values[None] for name, values in self.read(observations[0]).items()}
+
+    def read_batch(self, batch: Any) -> Arrays:
+        """As `read`, for an observation whose every leaf leads with a batch axis."""
+        return {x.name: x.cast(x.pick(batch, batched=True), x.stored_dtype) for x in self.leaves}
 
     def inputs(self, observations: Sequence[Any]) -> Arrays:
         """An export's inputs for a list of observations."""

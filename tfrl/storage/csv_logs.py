@@ -104,23 +104,23 @@ class Table:
                 stacklevel=1,
             )
         atomic.write_file(path, start.data)
-        self.rows, self._padding = start.rows, [""] * start.added_columns
+        self.rows = start.rows
+        self._line = ",".join(["{}"] * len(self._columns) + [""] * start.added_columns) + "\n"
         self._file = path.open("ab")
 
-    def append(self, rows: Sequence[Mapping[str, float]]) -> None:
-        self._file.write(_lines(map(self._cells, rows)).encode())
+    def append(self, columns: Mapping[str, np.ndarray]) -> None:
+        count = len(columns["step"])
+        cells = [columns[x].tolist() if x in columns else [""] * count for x in self._columns]
+        lines = map(self._line.format, *cells)  # Numbers need no quoting, and only NaN has "nan".
+        self._file.write("".join(lines).replace("nan", "").encode())
         self._file.flush()
-        self.rows += len(rows)
+        self.rows += count
 
     def sync(self) -> None:
         atomic.sync(self._path)
 
     def close(self) -> None:
         self._file.close()
-
-    def _cells(self, row: Mapping[str, float]) -> list[object]:
-        values = (row.get(name, math.nan) for name in self._columns)
-        return [*("" if math.isnan(value) else value for value in values), *self._padding]
 
 
 def check_table(path: Path, info_keys: Sequence[str], keep_rows: int = 0) -> None:

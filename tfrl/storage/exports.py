@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,15 @@ def read_record(model: Path) -> dict[str, Any]:
     return migrations.export_record(record)
 
 
+def warn_unless_worth_using(record: dict[str, Any], model: object) -> None:
+    if record.get("decision") == "keep_baseline":
+        warnings.warn(
+            f"The run behind {model} ended with the decision keep_baseline: in its test, a "
+            "baseline did better than this policy.",
+            stacklevel=3,
+        )
+
+
 def exported_by_a_run(folder: Path) -> dict[Path, dict[str, Any]]:
     """The records of the versions that a run wrote in `folder`, lowest first."""
     records = {path: read_record(path) for path in atomic.numbered(folder) if own_files(path)}
@@ -126,7 +136,7 @@ class RunExports:
     def add(self, policy: "PolicyGraph", record: dict[str, Any]) -> Path:
         older = list(exported_by_a_run(self._latest))
         used = [int(path.name) for path in (*older, *exported_by_a_run(self._best))]
-        number = max(record["step"], max(used, default=-1) + 1)
+        number = max(record.get("run_step", record["step"]), max(used, default=-1) + 1)
         while (path := self._latest / str(number)).exists():  # Something of the user's.
             number += 1
         renumbered = {} if number == record["step"] else {"version": number}
@@ -134,15 +144,18 @@ class RunExports:
         for stale in [*older, path][: -self._keep]:
             atomic.remove(stale, own_files)
         score = record.get("mean_return")
-        if score is not None and (self._best_score is None or score >= self._best_score):
+        is_delivered = "decision" in record
+        if score is not None and (
+            is_delivered or self._best_score is None or score >= self._best_score
+        ):
             copy_export(path, self._best / path.name)
             self._keep_as_best(score, number)
         return path
 
-    def has(self, step: int) -> bool:
-        """Whether the highest version is of this step."""
-        records = exported_by_a_run(self._latest).values()
-        return [record["step"] for record in records][-1:] == [step]
+    def ends_with(self, facts: dict[str, Any]) -> bool:
+        """Whether the record of the highest version says the same."""
+        records = list(exported_by_a_run(self._latest).values())
+        return bool(records) and all(records[-1].get(name) == x for name, x in facts.items())
 
     def _keep_as_best(self, score: float, number: int) -> None:
         self._best_score = score

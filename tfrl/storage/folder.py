@@ -121,7 +121,7 @@ class RunFolder:
             for path in _OWN_SUMMARY(self.path / SUMMARY):
                 summary = json.loads(path.read_bytes())
                 if summary["format_version"] <= FORMAT_VERSION:
-                    return summary
+                    return migrations.summary(summary)
         return None
 
     def remove_summary(self) -> None:
@@ -165,14 +165,16 @@ class RunFolder:
 def find_weights(path: Path) -> dict[str, Any] | Path:
     """The state, without replay, of a saved agent, a checkpoint or a run's newest sound one.
 
-    For an export, or a run that has nothing else left, it is the export's path.
+    That of a run which has ended has the policy that it delivered. For an export, or a run that has
+    nothing else left, it is the export's path.
     """
     atomic.finish(path)
     if (path / checkpoints.STATE_FILE).is_file():
         return checkpoints.read_weights(path)
     saved = checkpoints.Checkpoints(path / CHECKPOINTS if (path / CHECKPOINTS).is_dir() else path)
     try:
-        return saved.newest_weights()
+        state = saved.newest_weights()
+        return state | {"agent": _with_a_snapshot(state["agent"], state.get("delivered") or {})}
     except checkpoints.CorruptCheckpoint as error:
         fault = error
     try:
@@ -187,6 +189,10 @@ def find_weights(path: Path) -> dict[str, Any] | Path:
     if saved.paths():
         warnings.warn(f"{fault} Using the export {export}.", stacklevel=2)
     return export
+
+
+def _with_a_snapshot(agent: dict[str, Any], snapshot: dict[str, Any]) -> dict[str, Any]:
+    return agent | snapshot | {"variables": agent["variables"] | snapshot.get("variables", {})}
 
 
 def settings_behind(path: Path, schema: Schema) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.common import arrays
+from tfrl.common.arrays import Arrays
 from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, Table, check_table, read_table
 from tfrl.storage.events import Events
 
@@ -48,15 +50,19 @@ class Logs:
     def wall_seconds(self) -> float:
         return round(time.monotonic() - self._began, 3)
 
-    def episodes(self, step: int, episodes: Sequence[Row]) -> list[Row]:
-        """Returns the rows written."""
-        for episode in episodes:
-            self._add("episode/", episode)
-        return self._append(EPISODES, step, episodes)
+    def episodes(self, step: int, episodes: Arrays) -> Arrays:
+        """Takes and gives columns. Those that it gives are the file's."""
+        for name, values in episodes.items():
+            if present := [value for value in values.tolist() if value == value]:  # Not NaN.
+                entry = self._sums.setdefault(f"episode/{name}", [0.0, 0])
+                entry[:] = sum(present, entry[0]), entry[1] + len(present)
+        return self._append(EPISODES, step, episodes) if episodes else {}
 
     def evaluation(self, step: int, scores: Row) -> Row:
         self.scalars(step, {f"evaluation/{k}": x for k, x in scores.items() if not math.isnan(x)})
-        self.last_evaluation = self._append(EVALUATIONS, step, [scores])[0]
+        self.last_evaluation = arrays.as_rows(
+            self._append(EVALUATIONS, step, arrays.stack([scores]))
+        )[0]
         return self.last_evaluation
 
     def evaluation_at(self, step: int) -> Row | None:
@@ -113,8 +119,10 @@ class Logs:
                 entry[0] += value
                 entry[1] += 1
 
-    def _append(self, name: str, step: int, rows: Sequence[Row]) -> list[Row]:
-        stamped = [{"step": step, **row, "wall_seconds": self.wall_seconds} for row in rows]
-        if stamped and self._tables:
+    def _append(self, name: str, step: int, columns: Arrays) -> Arrays:
+        count = len(next(iter(columns.values())))
+        stamps = np.full(count, step), np.full(count, self.wall_seconds)
+        stamped = {"step": stamps[0], **columns, "wall_seconds": stamps[1]}
+        if self._tables:
             self._tables[name].append(stamped)
         return stamped

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tfrl.backend.devices import open_device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, check_format, import_extra
 from tfrl.common.process import available_cores
@@ -42,6 +43,19 @@ def own_file(path: Path) -> list[Path]:
     content = path.read_bytes() if path.is_file() else b""
     has_a_record = _RECORD.encode() in content and b'"format_version"' in content
     return [path] if has_a_record or migrations.is_unmarked_lite_file(content) else []
+
+
+def load_any(path: Path, device: str) -> tuple[Signatures, dict[str, Any]]:
+    """From one file, or from the SavedModel that a folder means."""
+    if path.is_file():
+        if device == "gpu":
+            raise UsageError(f"{path} runs on the CPU. For a GPU, load the SavedModel.")
+        return load(path)
+    found = exports.find_model(path)
+    record, opened = exports.read_record(found), open_device(device)
+    from tfrl.backend import saved_models
+
+    return dict(saved_models.load(found, opened)), record
 
 
 def load(path: Path) -> tuple[Signatures, dict[str, Any]]:

@@ -64,6 +64,10 @@ class Runner:
     def scores(self, name: str) -> list[float]:
         return [row["mean_return"] for row in read_table(self.folder / name / EVALUATIONS)]
 
+    def final_score(self, name: str) -> float | None:
+        summary = RunFolder(self.folder / name).summary()
+        return summary["mean_return"] if summary else next(reversed(self.scores(name)), None)
+
     def add(self, name: str, plan: Plan, among: int) -> None:
         """Queues a run, one of `among` that share the cluster, unless it has its result."""
         if self.sweep.outcomes.get(name) not in (FINISHED, PRUNED):

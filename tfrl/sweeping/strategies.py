@@ -20,6 +20,7 @@ from tfrl.training.plan import Plan
 
 WINNER_FOLDER, WINNER_CONFIG = "winner", "winner.yaml"
 _TRIALS_BEFORE_PRUNING = 3
+_EPISODES_TO_COMPARE = 10
 _TRIALS_AT_RANDOM = 6
 
 
@@ -177,7 +178,9 @@ class Search:
     def _plan(self, candidate: dict[str, Any]) -> Plan:
         sweep = self._sweep
         named = {"env": sweep.envs[0]} | ({"agent": sweep.agents[0]} if sweep.agents else {})
-        return sweep.plan(**named | SCHEMA.parse_all(candidate))
+        plan = sweep.plan(**named | SCHEMA.parse_all(candidate))
+        # Candidates are compared by their evaluations, so all must play the same episodes.
+        return plan.with_settings(eval_episodes=plan.config.eval_episodes or _EPISODES_TO_COMPARE)
 
     def _runs(self, trial: Any) -> list[str]:
         return [_run_name(_group(trial.number), seed) for seed in self._sweep.seeds]
@@ -213,9 +216,9 @@ def _print_scores(runner: Runner, group: str, seeds: list[int]) -> bool:
     """Returns whether every seed has a score."""
     names = [_run_name(group, seed) for seed in seeds]
     outcomes = runner.sweep.outcomes
-    scores = {name: runner.scores(name)[-1:] for name in names if outcomes[name] == FINISHED}
-    shown = [f"{scores[name][0]:.1f}" if scores.get(name) else outcomes[name] for name in names]
-    found = list(itertools.chain(*scores.values()))
+    scores = {name: runner.final_score(name) for name in names if outcomes[name] == FINISHED}
+    shown = [outcomes[x] if scores.get(x) is None else f"{scores[x]:.1f}" for x in names]
+    found = [score for score in scores.values() if score is not None]
     mean = f" (mean {statistics.fmean(found):.1f})" if len(found) == len(names) else ""
-    print(f"{group}, last policy by seed: {', '.join(shown)}{mean}")
+    print(f"{group}, delivered policy by seed: {', '.join(shown)}{mean}")
     return bool(mean)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tfrl.algorithms.declaration import Acted
+from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.distributed.actors import ActorPool
+from tfrl.envs.steps import Step
 from tfrl.envs.validation import EnvFault
-from tfrl.envs.vector import Envs, Step, UsersVectorEnvs, between_episodes
+from tfrl.envs.vector import Envs, UsersVectorEnvs, between_episodes
 from tfrl.storage.logs import Logs
 from tfrl.training.plan import Plan
 
@@ -94,7 +96,8 @@ class LocalCollector(Collector):
             self.steps_into_episode = places[0].get("length", 0)
         if broken.any():
             self._break(broken)
-            logs.episodes(self._agent.steps, [one for one in closed if one and one["length"]])
+            if begun := [one for one in closed if one and one["length"]]:
+                logs.episodes(self._agent.steps, arrays.stack(begun))
             warnings.warn(
                 f"{broken.sum()} of {len(broken)} environments did not return to their place, so "
                 "their episodes were closed as truncated. The run goes on, but not bit for bit as "

@@ -7,7 +7,7 @@ import numpy as np
 from tfrl.algorithms.declaration import Acted
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
-from tfrl.envs.vector import Step
+from tfrl.envs.steps import Step
 from tfrl.spaces.masks import MASK, allowing_all
 from tfrl.storage.logs import Logs
 from tfrl.training.collectors import Collector, Move
@@ -61,14 +61,14 @@ class OwnLoop(Collector):
         if self._breaks_off(before):
             self._start_afresh()
             self._agent.break_episodes(_THE_STREAM)
-            self._logs.episodes(self._agent.steps, [self._finished_episode()])
+            self._logs.episodes(self._agent.steps, self._finished_episode())
         before, acted = self._as_chosen(before, action)
         state, ended = self._stream, terminated or truncated
         state |= {"observation": after, "noise_restarted": False, "choice": None}
         state["return"] += reward
         state["length"] += 1
         state["unobserved_actions"] = max(0, state["unobserved_actions"] - 1)
-        episodes = [self._finished_episode()] if ended else []
+        episodes = self._finished_episode() if ended else {}
         flags = np.array([terminated]), np.array([ended])
         return Move(before, acted, Step(after, np.array([reward]), *flags, after, episodes))
 
@@ -99,8 +99,8 @@ class OwnLoop(Collector):
             self._stream["noise_restarted"] = True
             self._agent.acting.end_episodes(_THE_STREAM)
 
-    def _finished_episode(self) -> dict[str, float]:
-        episode = {name: self._stream[name] for name in ("return", "length")}
+    def _finished_episode(self) -> Arrays:
+        episode = {name: np.array([self._stream[name]]) for name in ("return", "length")}
         self._stream |= {name: _NEW_STREAM[name] for name in episode}
         return episode
 

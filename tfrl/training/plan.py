@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.factory import EnvFactory
 from tfrl.envs.probe import Traits
 from tfrl.envs.vector import EnvsSpec
-from tfrl.evaluation.episodes import Baseline, EvaluationProtocol
+from tfrl.evaluation.baselines import Baseline
+from tfrl.evaluation.episodes import EvaluationProtocol
 from tfrl.experience.footprint import replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
@@ -40,7 +41,7 @@ class Plan:
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     # Where a resumed run was, unless the user has now said how it is to execute.
     device_used: str | None = None
-    baseline: Baseline | None = None
+    baselines: Sequence[Baseline] = ()
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By rules, for this task.
     traits: Traits = dataclasses.field(default_factory=Traits)
     dataset: Dataset | None = None
@@ -99,10 +100,15 @@ class Plan:
     @property
     def environments(self) -> EnvsSpec:
         assert self.factory
-        c, may_replay = self.config, self.traits.has_repeated
+        c, traits = self.config, (self.traits.has_repeated, self.traits.share_arrays)
         return EnvsSpec(
-            self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss, may_replay
+            self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss, *traits
         )
+
+    @property
+    def evaluation_period(self) -> int:
+        given = self.config.eval_every_steps
+        return max(5_000, self.config.steps // 10) if given is None else int(given)
 
     @property
     def evaluation(self) -> EvaluationProtocol:

@@ -23,7 +23,7 @@ from tfrl.datasets.reading import IN_MEMORY, is_frame, read_dataset
 from tfrl.envs.factory import EnvFactory, env_name, find_env, find_env_like, without_state
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
-from tfrl.evaluation.episodes import find_baseline
+from tfrl.evaluation.baselines import check_spaces, find_baselines
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.networks.settings import BUILT_IN_TORSOS
 from tfrl.spaces.action_spaces import actions_for
@@ -44,7 +44,7 @@ from tfrl.training.config import (
 from tfrl.training.plan import Plan
 
 ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
-_MAY_BE_FUNCTIONS = ("env", "eval_env", "torso", "baseline")
+_MAY_BE_FUNCTIONS = ("env", "eval_env", "torso")
 _MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
@@ -123,6 +123,9 @@ def open_plan(
                 )
         elif needs_one := [name for name in _NEED_AN_ENV if given.get(name) not in (None, (), {})]:
             raise UsageError(f"{needs_one[0]} needs --env. Remove it, or name an environment.")
+        baselines = find_baselines(objects.get("baseline", config.baseline))
+        if probed:
+            check_spaces(baselines, Spaces(*spaces_of(probe.env)))
         plan = Plan(
             config,
             interface,
@@ -131,7 +134,7 @@ def open_plan(
             eval_factory,
             fingerprints,
             _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
-            find_baseline(objects.get("baseline", config.baseline)),
+            baselines,
             {} if stored else _chosen(config, given),
             traits,
             dataset,
@@ -348,6 +351,8 @@ def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
     names = {name: env_name(function) for name, function in objects.items()}
     if is_frame(settings.get("dataset")):
         objects["dataset"], names["dataset"] = settings["dataset"], IN_MEMORY
+    if settings.get("baseline") is not None:
+        objects["baseline"] = settings["baseline"]
     if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
         objects["wrappers"] = settings["wrappers"]
     for name in _MAY_HOLD_OBJECTS:
@@ -374,7 +379,11 @@ def _checked_digest(dataset: Dataset, stored: Layer | None) -> str:
 
 def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:
     unnamed = [name for name in objects if importing.UNIMPORTABLE in str(recorded[name])]
-    return {x: fingerprint(without_state(objects[x])) for x in unnamed if x != "dataset"}
+    return {
+        x: fingerprint(without_state(objects[x]))
+        for x in unnamed
+        if x not in ("dataset", "baseline")
+    }
 
 
 def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:

@@ -16,14 +16,15 @@ from tfrl.envs.probe import ProbedEnv
 from tfrl.envs.random_play import RandomPlayer
 from tfrl.envs.validation import EnvFault
 from tfrl.envs.workers import open_envs
-from tfrl.evaluation.episodes import TEST, VALIDATION, EpisodeStream, Evaluator
+from tfrl.evaluation.episodes import Evaluator
 from tfrl.evaluation.verdict import Summary
 from tfrl.storage.exports import RunExports
 from tfrl.storage.folder import RunFolder
-from tfrl.training.callbacks.calibration import Calibration
 from tfrl.training.callbacks.checkpoint import Checkpoint
 from tfrl.training.callbacks.curves import Curves
+from tfrl.training.callbacks.delivery import Delivery
 from tfrl.training.callbacks.export import Export
+from tfrl.training.callbacks.extremes import Extremes
 from tfrl.training.callbacks.profiler import Profiler
 from tfrl.training.callbacks.progress_bar import ProgressBar
 from tfrl.training.callbacks.stopping import Stopping
@@ -89,7 +90,6 @@ def train(
         if for_evaluation:
             evaluator = Evaluator(for_evaluation, plan.evaluation)
             parts.callback(evaluator.close)
-            evaluator.failed += (saved or {}).get("failed_evaluation_episodes", [])
 
         plan, agent = start_agent(plan, saved, goals)
         folder = folder or RunFolder.new(plan.config.agent, plan.task_name)
@@ -111,7 +111,7 @@ def train(
 
         if progress:
             say(_announcement(plan, agent.steps, folder))
-        every, verdict = in_order(plan, folder, evaluator, callbacks, bool(saved), progress)
+        every, verdict = in_order(plan, folder, evaluator, callbacks, saved or {}, progress)
         signals.defer()
         with agent.model.device.scope():
             Trainer(plan, agent, logs, collector, every, signals).train()
@@ -123,21 +123,25 @@ def in_order(
     folder: RunFolder,
     evaluator: Evaluator | None,
     users: Sequence[Callback],
-    is_resumed: bool,
+    saved: dict[str, Any],
     progress: bool,
 ) -> tuple[list[Callback], Verdict]:
     """A run's callbacks. Each sees what those above it have done at the same step."""
-    settings, seed = plan.config.take(LoopSettings), plan.config.seed
-    exports = RunExports(folder.path, settings.keep_exports)
-    verdict = Verdict(folder, evaluator and EpisodeStream(evaluator, seed, TEST))
+    settings, extremes = plan.config.take(LoopSettings), Extremes(plan, saved.get("extremes", {}))
+    validation = (
+        Validation(plan, evaluator, extremes, saved.get("validation", {})) if evaluator else None
+    )
+    exports, delivery = RunExports(folder.path, settings.keep_exports), Delivery(validation)
+    verdict = Verdict(folder, exports, delivery, validation, extremes)
     callbacks = [
         Curves(say if progress else silence),
-        evaluator and Validation(EpisodeStream(evaluator, seed, VALIDATION)),
+        extremes,
+        validation,
         Stopping(settings),
-        Calibration(evaluator),
-        Export(exports, 0 if evaluator else settings.eval_every_steps),
+        Export(exports),
         *users,
-        Checkpoint(folder, settings, is_resumed),
+        delivery,
+        Checkpoint(folder, settings, delivery, saved),
         Profiler(folder.path) if settings.profile else None,
         ProgressBar() if progress else None,
         verdict,

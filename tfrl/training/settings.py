@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrl.algorithms import AGENTS
 from tfrl.config.fields import AUTO, FRACTION, NOT_NEGATIVE, POSITIVE, Condition, derived, setting
+from tfrl.evaluation.baselines import baseline_names
 
 _DISCRETE = Condition("agents with discrete actions", lambda c: AGENTS[c.agent].actions.choices)
 # The only default that goes by a task's name. It is for the agents that learn from replay.
@@ -35,7 +36,7 @@ class LoopSettings:
     steps: int = setting(100_000, "Environment steps in all, rounded up to a whole cycle.", POSITIVE, resumable=True)
     stop_at_return: float | None = setting(None, "Stop once an evaluation's mean return reaches this.", resumable=True)
     max_seconds: float | None = setting(None, "Stop after training for so long; a resume gets as long again.", POSITIVE, resumable=True)
-    eval_every_steps: int = derived(lambda c: max(5_000, c.steps // 10), "Steps between evaluations and exports; 0: only at the end. Default: a tenth of steps, at least 5,000.", NOT_NEGATIVE, resumable=True)
+    eval_every_steps: int | None = setting(None, "Steps between evaluations and exports; 0: only at the end. Default: a tenth of steps, at least 5,000, and more if episodes are long.", NOT_NEGATIVE, resumable=True)
     log_every_steps: int = derived(lambda c: min(5_000, max(100, c.steps // 200)), "Steps between TensorBoard points. Default: steps / 200, from 100 to 5,000.", POSITIVE, resumable=True)
     checkpoint_every_steps: int = derived(lambda c: min(100_000, max(10_000, c.steps // 5)), "Steps between checkpoints; 0: only at the end. Default: a fifth of steps, from 10,000 to 100,000.", NOT_NEGATIVE, resumable=True)
     keep_checkpoints: int = setting(2, "Checkpoints kept.", POSITIVE, resumable=True)
@@ -47,12 +48,12 @@ class LoopSettings:
 class EvaluationSettings:
     """Evaluation"""
 
-    eval_episodes: int = setting(10, "Episodes per evaluation.", POSITIVE, resumable=True)
-    baseline: str = setting("random", "What the last policy is compared with: random, none, or module:name, a function from observation to action.", choices=("random", "none"), takes_code=True, resumable=True)
+    eval_episodes: int | None = setting(None, "Episodes per evaluation, and the fewest for the verdict. Default: as many as keep all evaluation within a quarter of steps.", POSITIVE, resumable=True)
+    baseline: tuple[str, ...] = setting(("random", "constant"), "What the policy is compared with: random, constant (the best fixed action), none, a rule as module:name, or the path of a policy.", parser=baseline_names, resumable=True)
     monitor: bool = setting(False, "At the end, give the export a monitor, which notices that the environment has changed.")
-    calibration_episodes: int | None = setting(None, "Episodes that the last policy plays for its monitor and its intervals. Default: up to 200, within half as many steps as the run had.", NOT_NEGATIVE, resumable=True)
+    calibration_episodes: int | None = setting(None, "Episodes that the delivered policy plays for its monitor and its intervals. Default: up to 200, within half as many steps as the run had.", NOT_NEGATIVE, resumable=True)
     eval_env: str | None = setting(None, "Evaluate on this environment. Default: env.")
     eval_env_kwargs: dict[str, Any] | None = setting(None, "Its arguments. Default: env_kwargs, unless eval_env is set.")
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", FRACTION, only=_DISCRETE, resumable=True)
-    eval_max_episode_steps: int | None = setting(None, "Cuts an evaluation episode short. Default: the environment's time limit, else 10,000.", POSITIVE, resumable=True)
+    eval_max_episode_steps: int | None = setting(None, "Cuts an evaluation episode short. Default: the environment's time limit, else its own end.", POSITIVE, resumable=True)
 # fmt: on

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tfrl.algorithms.declaration import Acted
 from tfrl.common.arrays import Arrays
 from tfrl.envs.probe import LONGEST_EPISODE
-from tfrl.evaluation.episodes import Predictor
+from tfrl.evaluation.players import Predictor
 from tfrl.storage.csv_logs import Row
 from tfrl.storage.logs import Logs
 from tfrl.training.collectors import Collector, Move
@@ -62,7 +62,8 @@ class Trainer:
         self._stop_reason: str | None = None
         self._give_up_at = math.inf
         self.previous_step = agent.steps
-        self.episodes: list[Row] = []  # Those that this step ended.
+        self.move: Move | None = None  # If this step stored one.
+        self.episodes: Arrays = {}  # Those that this step ended, as the columns of episodes.csv.
         self.evaluation: Row | None = None  # If one ran at this step.
         self.metrics: dict[str, float] = {}  # Of the latest updates.
 
@@ -95,7 +96,7 @@ class Trainer:
         self.agent.observe(*move)
         actions, stepped = move.acted.action, move.step.stepped
         self.logs.actions(actions if stepped is None else actions[stepped])
-        self.episodes = self.logs.episodes(self.step, move.step.episodes)
+        self.move, self.episodes = move, self.logs.episodes(self.step, move.step.episodes)
 
     def learn(self, cycles: int, updates: int | None = None) -> list[dict[str, float]]:
         """Returns the metrics of each cycle, which has `updates` if that is given."""
@@ -105,7 +106,7 @@ class Trainer:
     def end_step(self) -> None:
         for callback in self.callbacks:
             callback.on_step(self)
-        self.previous_step, self.episodes, self.evaluation = self.step, [], None
+        self.previous_step, self.move, self.episodes, self.evaluation = self.step, None, {}, None
 
     @property
     def step(self) -> int:
@@ -133,19 +134,11 @@ class Trainer:
             return self.is_interrupted
         return not self.collector.steps_into_episode or self.step >= self._give_up_at
 
-    @property
-    def revision(self) -> tuple[int, Any]:
-        """Changes whenever the policy does: with a step, and when it is calibrated."""
-        return self.step, self.agent.policy.calibration.moment
-
     def frozen_policy(self) -> Predictor:
         """The policy as it would be exported now, with the environment free for it to play in."""
         self.agent.prepare_policy()
         self.collector.free_the_environment()
         return Predictor(self.agent.policy.interface, self.agent.policy.predict)
-
-    def export_record(self) -> dict[str, Any]:
-        return self.plan.record() | {"step": self.step}
 
     def state(self) -> dict[str, Any]:
         state = {"plan": self.plan.description(), "agent": self.agent.state()}

@@ -77,6 +77,10 @@ def export_record(record: State) -> State:
     return _export_record(record) if record["format_version"] < 3 else record
 
 
+def summary(values: State) -> State:
+    return format_2.summary(values) if values["format_version"] < 3 else values
+
+
 def exported_settings(record: State, read_its_run: Callable[[], Layer | None]) -> State:
     """Those on which an export's weights depend. Format 1 left them to the run's config file."""
     if "settings" in record:

@@ -33,6 +33,7 @@ def checkpoint(state: State) -> State:
     agent, old = state["agent"], state["plan"]["settings"]
     if "log_temperature" in agent["variables"] and old["temperature"] != "auto":
         agent["variables"]["log_temperature"] -= np.float32(math.log(_fixed_scale(old)))
+    state["validation"] = {"failed": state.pop("failed_evaluation_episodes", [])}
     memory = agent.pop("next_memory")
     if choice := state.get("stream", {}).get("choice"):
         choice |= {"memory": memory, "extras": {}}
@@ -45,6 +46,24 @@ def export_record(record: State) -> State:
     if (env := record.get("env")) and "atari" in env:
         record = record | {"env": env | {"preprocessing": _with_its_noops(env["preprocessing"])}}
     return record
+
+
+def summary(values: State) -> State:
+    """It had one baseline, delivered the last policy, and came to no decision."""
+    lead = {name: values[name] for name in ("mean_advantage", "advantage_interval")}
+    played = {
+        "mean_return": values["baseline_mean_return"],
+        "episodes": values["baseline_episodes"],
+    }
+    baselines = (
+        [{"name": values["baseline"], "info": {}} | played | lead] if played["episodes"] else []
+    )
+    return values | {
+        "decision": None,
+        "delivered_step": values["step"],
+        "info": {},
+        "baselines": baselines,
+    }
 
 
 def _fixed_scale(values: State) -> float:

@@ -37,7 +37,8 @@ class ProgressBar(Callback):
         )
 
     def on_step(self, trainer: Trainer) -> None:
-        self._returns.extend(episode["return"] for episode in trainer.episodes)
+        if trainer.episodes:
+            self._returns.extend(trainer.episodes["return"][-_RECENT_EPISODES:].tolist())
         if trainer.evaluation:
             self._score = f"evaluation {number(trainer.evaluation['mean_return'])}"
         if not self._bar.disable:

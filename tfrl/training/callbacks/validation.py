@@ -1,54 +1,200 @@
-"""Scores the policy on the validation episodes, which are the same each time."""
+"""Scores the policy on the validation episodes, and keeps the snapshots that did best."""
 
+import functools
 import math
 import warnings
 from typing import Any
 
+import numpy as np
+
 from tfrl.common.errors import suggestion
 from tfrl.common.schedules import is_due
-from tfrl.evaluation.episodes import EpisodeStream
-from tfrl.evaluation.scores import Evaluation
+from tfrl.common.seeding import derive_seed
+from tfrl.envs.probe import LONGEST_EPISODE
+from tfrl.envs.steps import InfoKey
+from tfrl.envs.validation import EnvFault
+from tfrl.evaluation import selection
+from tfrl.evaluation.comparison import FEWEST_EPISODES
+from tfrl.evaluation.constants import typical_action
+from tfrl.evaluation.environments import Stream
+from tfrl.evaluation.episodes import Allowance, Evaluator, Scorecard
+from tfrl.evaluation.players import PolicyPlayer
+from tfrl.training.callbacks.extremes import Extremes
+from tfrl.training.plan import Plan
 from tfrl.training.trainer import Callback, Trainer
+
+# Shares of the run's steps. Each includes those before it, and what they leave goes to the next.
+_FOR_THE_CURVE, _WITH_THE_CHOICE, _WITH_THE_TEST = 0.1, 0.175, 0.25
+_MOST_EPISODES, _EPISODES_TO_CONFIRM_A_GOAL, _RIVALS = 25, 10, 3
+# An episode that never ends is cut so that the verdict's few fit their share.
+_CUTS_PER_RUN, _SHORTEST_CUT = 32, 1_000
+
+Scored = dict[str, Any]  # A `snapshot`, its `returns`, the `steps` they took, its `typical_action`.
 
 
 class Validation(Callback):
-    def __init__(self, episodes: EpisodeStream) -> None:
-        self._episodes, self._evaluator = episodes, episodes.evaluator
-        self._unseen_info_keys = set(self._evaluator.protocol.info_keys)
+    """No clock is asked here, so a seed fixes which policy is delivered."""
+
+    def __init__(
+        self, plan: Plan, evaluator: Evaluator, extremes: Extremes, saved: dict[str, Any]
+    ) -> None:
+        self.evaluator, self._extremes, self._config = evaluator, extremes, plan.config
+        self.stream = Stream(derive_seed(plan.config.seed, "periodic evaluation"), False)
+        evaluator.failed += saved.get("failed", [])
+        evaluator.steps = saved.get("simulator_steps", 0)
+        self._scored: list[Scored] = saved.get("scored", [])  # By step: the best, and the latest.
+        self._spent, self._spent_at_the_end = saved.get("spent", 0), 0
+        self._found_end: int | None = saved.get("found_end")  # 0 if a search found none.
+        self._last: tuple[int, Scorecard] | None = None
+        self._unseen_info_keys = set(evaluator.protocol.info_keys)
         self._last_chance = 0  # The latest step at which the environment was free.
 
     def on_start(self, trainer: Trainer) -> None:
         self._last_chance = trainer.step - trainer.collector.steps_into_episode
 
     def on_step(self, trainer: Trainer) -> None:
-        for row in trainer.episodes if self._unseen_info_keys else ():
-            self._unseen_info_keys -= {key for key, value in row.items() if not math.isnan(value)}
+        if self._unseen_info_keys and (episodes := trainer.episodes):
+            self._unseen_info_keys -= {x for x in episodes if (np.abs(episodes[x]) > 0).any()}
         if trainer.collector.steps_into_episode:
             return
-        config, step = trainer.plan.config, trainer.step
-        if is_due(config.eval_every_steps, self._last_chance, step) or step >= config.steps:
-            self._evaluate(trainer)
-        self._last_chance = step
+        is_wanted = is_due(trainer.plan.evaluation_period, self._last_chance, trainer.step)
+        if trainer.step >= self._config.steps or (is_wanted and self._can_afford(trainer)):
+            card = self._score(trainer)
+            self._spent, self._spent_at_the_end = self._spent + card.steps, 0
+            scored = [*self._scored, self._as_scored(trainer, card)]
+            best = selection.ranked([one["returns"] for one in scored])[:_RIVALS]
+            self._scored = [scored[index] for index in sorted({*best, len(scored) - 1})]
+            self._log(trainer, card)
+        self._last_chance = trainer.step
 
     def on_end(self, trainer: Trainer) -> None:
         if not trainer.is_interrupted and trainer.logs.evaluation_at(trainer.step) is None:
-            self._evaluate(trainer)
+            self._log(trainer, self._score(trainer))
+
+    def on_error(self, trainer: Trainer, error: BaseException) -> None:
+        if isinstance(error, EnvFault) and error.episode is not None:
+            self.evaluator.failed.append(error.episode)
 
     def state(self) -> dict[str, Any]:
-        return {"failed_evaluation_episodes": self._evaluator.failed}
+        steps = {"spent": self._spent, "simulator_steps": self.evaluator.steps}
+        known = {"failed": self.evaluator.failed, "found_end": self._found_end}
+        return {"validation": steps | known | {"scored": self._scored}}
 
-    def _evaluate(self, trainer: Trainer) -> None:
-        result = self._episodes.score(trainer.frozen_policy(), trainer.plan.config.eval_episodes)
-        self._warn_of_unseen_info_keys(result)
-        trainer.evaluation = trainer.logs.evaluation(trainer.step, result.scores())
+    def best(self, trainer: Trainer) -> Scored:
+        """It has the present policy play on against the best earlier ones."""
+        self.settle_the_cap(trainer)
+        scored = [one for one in self._scored if one["snapshot"]["steps"] <= trainer.step]
+        if not scored or scored[-1]["snapshot"]["steps"] < trainer.step:
+            scored.append(self._as_scored(trainer, self._score(trainer)))
+        if len(scored) == 1:
+            return scored[0]
+        policy, cards, before = trainer.frozen_policy(), [], self.evaluator.steps
+        for one in scored:
+            load = functools.partial(trainer.agent.model.assign, one["snapshot"]["variables"])
+            player = PolicyPlayer(policy, self._config.eval_epsilon, prepare=load)
+            cards.append(Scorecard(self.evaluator, player, self.stream))
+            cards[-1].returns, cards[-1].steps = list(one["returns"]), one["steps"]
+        spare = self.steps_left_for_the_test(trainer.step) - self.least_for_the_test(cards[-1])
+        allowance = Allowance(
+            self.evaluator, min(spare, self._left(_WITH_THE_CHOICE, trainer.step))
+        )
+        with trainer.agent.keeping_its_policy():
+            chosen = selection.choose(cards, allowance)
+        self._spent_at_the_end += self.evaluator.steps - before
+        return scored[chosen]
 
-    def _warn_of_unseen_info_keys(self, result: Evaluation) -> None:
-        seen = self._evaluator.info_keys_seen()
-        for key in sorted(self._unseen_info_keys):
-            if all(map(math.isnan, result.info[key])):
+    def steps_left_for_the_test(self, step: int) -> float:
+        return self._left(_WITH_THE_TEST, step)
+
+    def least_for_the_test(self, like: Scorecard) -> float:
+        return like.cost(len(like) + FEWEST_EPISODES)[0] * (1 + len(self._config.baseline))
+
+    @property
+    def episodes(self) -> int:
+        """Behind the latest evaluation."""
+        return len(self._scored[-1]["returns"]) if self._scored else 1
+
+    def settle_the_cap(self, trainer: Trainer, seconds: float = 0) -> None:
+        """With no time limit, episodes are played to their own end, if any has been seen to end."""
+        evaluator, steps = self.evaluator, self._config.steps
+        if not evaluator.needs_a_cap:
+            return
+        is_known = trainer.plan.eval_factory is trainer.plan.factory
+        longest = self._extremes.longest_episode
+        if self._found_end is None and not (is_known and longest):
+            self._found_end = evaluator.find_an_end(steps)
+        longest = max(longest, self._found_end or 0)
+        if seconds and not longest:
+            longest = evaluator.find_an_end(math.inf, seconds)
+        if longest:
+            evaluator.cap_above(longest)
+        else:
+            evaluator.cap = int(np.clip(steps // _CUTS_PER_RUN, _SHORTEST_CUT, LONGEST_EPISODE))
+
+    def _left(self, share: float, step: int) -> float:
+        """If the user has chosen how much the curve takes, the later stages keep their shares."""
+        spent = min(self._spent + self._spent_at_the_end, _WITH_THE_CHOICE * step)
+        is_chosen = self._config.eval_episodes or self._config.eval_every_steps
+        return share * step - (min(spent, _FOR_THE_CURVE * step) if is_chosen else spent)
+
+    def _can_afford(self, trainer: Trainer) -> bool:
+        config, evaluator = self._config, self.evaluator
+        if config.eval_episodes or config.eval_every_steps or config.stop_at_return is not None:
+            return True
+        self.settle_the_cap(trainer)
+        longest = self._extremes.longest_episode or self._found_end
+        cost = (
+            longest or evaluator.probed.time_limit or evaluator.cap or 0
+        ) * evaluator.envs.fewest_at_once
+        if self._scored:
+            cost = self._scored[-1]["steps"] * evaluator.envs.fewest_at_once / self.episodes
+        earned = _FOR_THE_CURVE * min(trainer.step + cost, config.steps) - self._spent
+        return cost <= earned and self._spent + 2 * cost <= _FOR_THE_CURVE * config.steps
+
+    def _score(self, trainer: Trainer) -> Scorecard:
+        if self._last and self._last[0] == trainer.step:
+            return self._last[1]
+        config, player = (
+            self._config,
+            PolicyPlayer(trainer.frozen_policy(), self._config.eval_epsilon),
+        )
+        self.settle_the_cap(trainer)
+        card = Scorecard(self.evaluator, player, self.stream)
+        to_come = math.ceil(
+            max(0, config.steps - trainer.step) / (trainer.plan.evaluation_period or math.inf)
+        )
+        share = (_FOR_THE_CURVE * config.steps - self._spent) / (to_come + 1)
+        wanted, fewest = config.eval_episodes or _MOST_EPISODES, config.eval_episodes or 1
+        Allowance(self.evaluator, share).play([card], wanted, fewest)
+        if config.stop_at_return is not None and not config.eval_episodes:
+            while (
+                len(card) < _EPISODES_TO_CONFIRM_A_GOAL
+                and np.mean(card.returns) >= config.stop_at_return
+            ):
+                card.play(min(4 * len(card), _EPISODES_TO_CONFIRM_A_GOAL))
+        self._last, self._spent_at_the_end = (trainer.step, card), card.steps
+        return card
+
+    def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
+        action = typical_action(trainer.plan.interface.actions, card)
+        played = {"returns": np.array(card.returns), "steps": card.steps, "typical_action": action}
+        return {"snapshot": trainer.agent.snapshot(), **played}
+
+    def _log(self, trainer: Trainer, card: Scorecard) -> None:
+        card.warn_if_cut_short()
+        result, seen = (
+            card.evaluation(self._config.eval_episodes),
+            self.evaluator.envs.batch.info_keys_seen,
+        )
+        names = sorted(map(str, seen))
+        for entry in sorted(self._unseen_info_keys):
+            key, fold = InfoKey.of(entry)
+            if all(map(math.isnan, result.info[entry])) or (fold != "last" and key not in seen):
                 warnings.warn(
-                    f"info_keys: no episode so far had a value for '{key}'.{suggestion(key, seen)} "
-                    f"The keys of info are: {', '.join(seen) or 'none'}.",
+                    f"info_keys: no episode so far had a value for '{key}'."
+                    f"{suggestion(key, names)} The keys of info are: {', '.join(names) or 'none'}.",
                     stacklevel=1,
                 )
         self._unseen_info_keys.clear()
+        trainer.evaluation = trainer.logs.evaluation(trainer.step, result.scores())
+        trainer.logs.scalars(trainer.step, {"evaluation/episodes": result.episodes})

@@ -6,14 +6,18 @@ from numpy.testing import assert_allclose
 
 from tfrl.envs.factory import find_env
 from tfrl.envs.probe import ProbedEnv, Traits
-from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Predictor
+from tfrl.evaluation.environments import Stream
+from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard
+from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.spaces.interface import Interface
 
 
 def always_the_first_action(factory, interface, episodes):
     policy = Predictor(interface, lambda x: {"action": np.zeros(len(x["observation"]), int)})
     probed = ProbedEnv(factory, interface, None, Traits())
-    return Evaluator(probed, EvaluationProtocol()).run(policy, episodes, seed=0)
+    card = Scorecard(Evaluator(probed, EvaluationProtocol()), PolicyPlayer(policy), Stream(0))
+    card.play(episodes).warn_if_cut_short()
+    return card.evaluation()
 
 
 def test_evaluation_gives_short_episodes_no_extra_weight():

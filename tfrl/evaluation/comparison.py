@@ -1,0 +1,128 @@
+"""Plays a policy against its baselines on test episodes, until the answer is clear."""
+
+import itertools
+import statistics
+import warnings
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.envs.validation import EnvFault
+from tfrl.evaluation.episodes import STEPS_TO_BE_ONE_EPISODE, Allowance, Scorecard
+from tfrl.evaluation.statistics import Interval, Tails, interval
+
+USE_POLICY, KEEP_BASELINE, UNSURE = "use_policy", "keep_baseline", "unsure"
+_MISS, _USUAL_EPISODES, FEWEST_EPISODES, _MOST_EPISODES = 0.05, 25, 2, 12_800
+
+
+class Experience(NamedTuple):
+    """What training has shown to be possible."""
+
+    rewards: Tails = Tails()
+    recent_returns: Tails = Tails()
+    ranges: Mapping[str, np.ndarray] = {}  # The lowest and highest values of each leaf of numbers.
+
+
+class Lead(NamedTuple):
+    card: Scorecard  # The baseline's.
+    episodes: int  # That both played.
+    mean: float
+    interval: Interval | None
+
+
+class Comparison(NamedTuple):
+    decision: str
+    policy: Scorecard
+    interval: Interval | None  # Of the policy's mean return.
+    leads: dict[str, Lead]
+    is_one_episode: bool
+    rare_loss: float  # The largest of one step in training that the test could have missed.
+
+    @property
+    def strongest(self) -> str | None:
+        return min(self.leads, key=lambda name: self.leads[name].mean, default=None)
+
+
+def compare(
+    policy: Scorecard,
+    baselines: Mapping[str, Scorecard],
+    allowance: Allowance,
+    experience: Experience,
+    episodes: int | None = None,
+) -> Comparison:
+    """Looks at the results each time that the episodes have doubled.
+
+    Look k may err with the chance 5% / (k (k + 1)), and the last takes all that is left. These add
+    up to 5%, so the intervals hold although the looks decide when to stop.
+    """
+    contested, leads, is_complete = dict(baselines), dict[str, Lead](), True
+    for look in itertools.count(1):
+        wanted = (episodes or _USUAL_EPISODES) * 2 ** (look - 1)
+        has_all = _play(policy, contested, wanted, episodes or FEWEST_EPISODES, allowance)
+        is_complete &= all(x.failed_episode is None for x in (policy, *contested.values()))
+        contested = {name: x for name, x in contested.items() if x and x.failed_episode is None}
+        is_last = not has_all or wanted >= _MOST_EPISODES or not contested
+        miss = _MISS / look / (1 if is_last else look + 1)
+        loss, gain, rare_loss = _rare_sizes(policy, experience)
+        is_sure = policy.steps >= STEPS_TO_BE_ONE_EPISODE and not _is_outsized(rare_loss, policy)
+        is_one = policy.is_one_episode and not _is_outsized(rare_loss, policy)
+        for name, card in contested.items():
+            leads[name] = _lead(policy, card, miss, max(loss, gain), is_one)
+        if is_one and (is_sure or is_last):
+            is_behind = is_sure and any(
+                x.mean < 0 and x.card.is_one_episode for x in leads.values()
+            )
+            return Comparison(KEEP_BASELINE if is_behind else UNSURE, policy, None, leads, True, 0)
+        ends = {name: leads[name].interval or (0, 0) for name in contested}
+        contested = {name: card for name, card in contested.items() if ends[name][0] <= 0}
+        is_behind = any(high < 0 for _, high in ends.values())
+        if is_behind or is_last or not contested:
+            is_ahead = bool(leads) and is_complete and not contested
+            decision = KEEP_BASELINE if is_behind else USE_POLICY if is_ahead else UNSURE
+            own = interval(policy.returns, miss, loss, gain)
+            return Comparison(decision, policy, own, leads, False, rare_loss)
+    raise AssertionError
+
+
+def _lead(policy: Scorecard, card: Scorecard, miss: float, reach: float, is_one: bool) -> Lead:
+    """Either side may be the one that a rare event hits, so it widens both ends."""
+    leads = [ours - theirs for ours, theirs in zip(policy.returns, card.returns, strict=False)]
+    ends = None if is_one else interval(leads, miss, reach, reach)
+    return Lead(card, len(leads), statistics.fmean(leads), ends)
+
+
+def _rare_sizes(policy: Scorecard, experience: Experience) -> tuple[float, float, float]:
+    """The largest loss and gain that the test could have missed, and that loss within one step."""
+    lengths = policy.columns["length"]
+    usual_reward = statistics.median(x / n for x, n in zip(policy.returns, lengths, strict=True))
+    of_steps = experience.rewards.rare_sizes(usual_reward, sum(lengths))
+    of_episodes = experience.recent_returns.rare_sizes(
+        statistics.median(policy.returns), len(policy)
+    )
+    return max(of_steps[0], of_episodes[0]), max(of_steps[1], of_episodes[1]), of_steps[0]
+
+
+def _is_outsized(loss: float, policy: Scorecard) -> bool:
+    return loss > 10 * abs(statistics.median(policy.returns))
+
+
+def _play(
+    policy: Scorecard,
+    baselines: Mapping[str, Scorecard],
+    count: int,
+    at_least: int,
+    allowance: Allowance,
+) -> bool:
+    """The run itself is sound, so a fault ends it only if the policy has no score at all."""
+    sound = {f"The baseline {name}": card for name, card in baselines.items()}
+    sound = {"The policy": policy, **sound}
+    while policy.failed_episode is None:
+        try:
+            return allowance.play(list(sound.values()), count, at_least)
+        except EnvFault as fault:
+            name = next(name for name, card in sound.items() if card.failed_episode is not None)
+            if sound.pop(name) is policy and len(policy) < at_least:
+                raise
+            warnings.warn(f"{name} could not play all its test episodes: {fault}", stacklevel=1)
+    return False
