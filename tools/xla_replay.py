@@ -26,6 +26,7 @@ _REPLAY = dict(num_envs=8, warmup_steps=256, replay_capacity=2_000, overlap=Fals
 _AMOUNTS = _REPLAY | dict(env="Pendulum", updates_per_step=1, updates_per_cycle=8)
 _CHOICES = _REPLAY | dict(env="CartPole", updates_per_step=1, updates_per_cycle=8)
 _PONG = _REPLAY | dict(env="Pong", torso="nature", updates_per_step=0.25, updates_per_cycle=2)
+_PONG |= dict(output_initializer="he")  # With zeros, nothing moves before the first reward.
 _PPO = dict(agent="ppo", env="CartPole", num_envs=8, rollout_steps=32, epochs=2)
 _SIZES = {
     "small": dict(hidden_sizes=(64, 64), batch_size=64),
@@ -184,6 +185,8 @@ def _record_call(
     arguments = [np.array(one.numpy()) for one in captured]
     hlo = traced.experimental_get_compiler_ir(words)(stage="hlo_serialized")
     outputs = run()
+    if not outputs["metrics"].any():
+        raise SystemExit("This cycle learns nothing, so any device would seem to agree with it.")
     aliases = HloModuleProto.FromString(hlo).input_output_alias.entries
     written = sorted(one.parameter_number - 1 for one in aliases)
     after = {index: sample(np.asarray(captured[index].numpy())) for index in written}
