@@ -1,5 +1,7 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,8 +54,8 @@ def test_a_run_with_actors_holds_its_ratio_and_resumes_without_spanning_the_brea
     settings = dict(PLAIN, agent="rainbow", env="toys:Counter", env_kwargs={"length": 9})
     settings |= dict(TINY, num_actors=1, steps=100, n_step=2, updates_per_step=0.5)
     cli("train", "--logdir=run", *as_flags(**settings))
-    done = cli("train", "--logdir=run", "--resume", "--steps=200")
-    assert "The last policy scores 9.0" in done.stdout
+    cli("train", "--logdir=run", "--resume", "--steps=200")
+    assert json.loads(Path("run", "summary.json").read_text())["mean_return"] == 9
     agent = last_checkpoint("run")["agent"]
     assert (agent["steps"], agent["updates"]) == (200, (200 - 16) // 2)
     rows = transitions(replay_of("run"))
