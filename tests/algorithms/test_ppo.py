@@ -87,7 +87,7 @@ def test_advantages_stop_at_a_termination_and_bootstrap_through_a_truncation():
     agent = linear_agent()._trainer.agent
     batch = tf.nest.map_structure(lambda x: tf.constant(x[0]), agent.buffer.sample(1, 0).batches)
     batch = agent.model.encode(batch)
-    advantages, targets = agent.model.learner.advantages_and_targets(batch, batch.observation)
+    advantages, targets = agent.model.learner.estimator(batch, batch.observation)()
     assert_allclose(advantages, ADVANTAGES)
     assert_allclose(targets, ADVANTAGES + np.arange(1, 7))
 

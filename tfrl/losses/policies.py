@@ -41,11 +41,14 @@ def generalized_advantages(td_errors: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
     """Solves A[t] = td_errors[t] + decay[t] * A[t + 1] along one axis (Schulman et al. 2016).
 
     `decay` is gamma * lambda, or 0 where the next row is not the next step. Each pass doubles the
-    steps that a row has summed, so there is no loop over time.
+    steps that a row has summed. The passes are a loop, or XLA would fuse them and so repeat each.
     """
-    advantages, reach = td_errors, 1
-    while reach < td_errors.shape[0]:
-        advantages += decay * tf.pad(advantages[reach:], [[0, reach]])
-        decay *= tf.pad(decay[reach:], [[0, reach]])
-        reach *= 2
-    return advantages
+    rows = td_errors.shape[0]
+
+    def double(reach: tf.Tensor, sums: tf.Tensor, decay: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        later_sums, later_decay = (
+            tf.slice(tf.pad(x, [[0, rows]]), [reach], [rows]) for x in (sums, decay)
+        )
+        return 2 * reach, sums + decay * later_sums, decay * later_decay
+
+    return tf.while_loop(lambda reach, *_: reach < rows, double, (1, td_errors, decay))[1]

@@ -1,6 +1,7 @@
 """PPO's actor and critic, and its update: all the epochs of one rollout."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.ppo import PpoSettings
-from tfrl.algorithms.shared.optimization import Optimizer, repeat, value_metrics
+from tfrl.algorithms.shared.optimization import Optimizer, repeat
 from tfrl.algorithms.shared.policies import ActionDistribution
+from tfrl.algorithms.shared.rollouts import RolloutValues, is_followed, rows_of
 from tfrl.backend import keras, tf
 from tfrl.experience.carried import MEMORY
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages, probability_ratio
@@ -27,6 +29,7 @@ _PER_MINIBATCH = (
     "clipped_share",
     "gradient_norm",
 )
+_PER_ROLLOUT = ("td_error", "q_mean", "q_max", "explained_variance")
 
 
 class ActorAndCritic(keras.Model):
@@ -80,9 +83,11 @@ class _Targets(NamedTuple):
 
 
 def _critic_fit(targets: _Targets) -> tf.Tensor:
-    """The mean error of the values, and the share of the returns' variance that they explain."""
+    """The metrics of `_PER_ROLLOUT`."""
     missed, total = map(tf.math.reduce_variance, (targets.advantage, targets.value))
-    return tf.stack([tf.reduce_mean(tf.abs(targets.advantage)), 1 - missed / (total + 1e-12)])
+    error, values = tf.reduce_mean(tf.abs(targets.advantage)), targets.value - targets.advantage
+    explained = 1 - missed / (total + 1e-12)
+    return tf.stack([error, tf.reduce_mean(values), tf.reduce_max(values), explained])
 
 
 class PpoLearner:
@@ -100,14 +105,10 @@ class PpoLearner:
         minibatches = batch.extras["minibatches"]  # [epochs, minibatches, sequences, steps]
         epochs, per_epoch, *_ = minibatches.shape
         rollout = self._as_sequences(batch.observation, batch.extras["follows"])
-        outputs, old_values, _ = self.network(rollout)
-        # An action that the policy did not choose counts as chosen by the present one.
-        present = self.network.distribution(outputs, rollout).log_probability(batch.action)
-        acted = batch.extras["log_probability"]
-        old = tf.where(tf.math.is_nan(acted), present, acted)
+        old, estimate = self._old_log_probability(batch, rollout), self.estimator(batch, rollout)
 
         def epoch(index: tf.Tensor) -> tf.Tensor:
-            targets = _Targets(old, *self.advantages_and_targets(batch, rollout))
+            targets = _Targets(old, *estimate())
             means = repeat(
                 per_epoch,
                 lambda i: self._step(batch, minibatches[index, i], targets),
@@ -117,22 +118,31 @@ class PpoLearner:
             fit = _critic_fit(targets) * tf.where(index == 0, float(epochs), 0.0)
             return tf.concat([means, fit], axis=0)
 
-        *values, error, explained = tf.unstack(repeat(epochs, epoch, len(_PER_MINIBATCH) + 2))
-        means = dict(zip(_PER_MINIBATCH, values, strict=True)) | {"explained_variance": explained}
-        metrics = value_metrics(means["loss"], error, old_values, means["gradient_norm"])
-        return Update(metrics | means, tf.zeros_like(batch.reward))
+        names = _PER_MINIBATCH + _PER_ROLLOUT
+        means = tf.unstack(repeat(epochs, epoch, len(names)))
+        return Update(dict(zip(names, means, strict=True)), tf.zeros_like(batch.reward))
 
-    def advantages_and_targets(
+    def estimator(
         self, batch: Batch, rollout: Observed
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A truncated row keeps its discount, so it bootstraps, but no later row adds to it."""
-        _, values, memory = self.network(rollout)
-        _, next_values, _ = self.network(batch.next_observation._replace(memory=memory))
-        td_errors = td_target(batch.reward, batch.discount, next_values) - values
-        is_followed = tf.pad(tf.reshape(batch.extras["follows"], [-1])[1:], [[0, 1]])
-        decay = self._settings.gae_lambda * batch.discount * is_followed
-        advantages = generalized_advantages(td_errors, decay)
-        return advantages, advantages + values
+    ) -> Callable[[], tuple[tf.Tensor, tf.Tensor]]:
+        """A function that gives advantages and the critic's targets, by the critic as it is then.
+
+        A truncated row keeps its discount, so it bootstraps, but no later row adds to it.
+        """
+        decay = self._settings.gae_lambda * batch.discount * is_followed(batch)
+        without_memory = None if self.memory_width else RolloutValues(batch)
+
+        def estimate() -> tuple[tf.Tensor, tf.Tensor]:
+            if without_memory:
+                values, next_values = without_memory(lambda x: self.network(x)[1])
+            else:
+                _, values, memory = self.network(rollout)
+                _, next_values, _ = self.network(batch.next_observation._replace(memory=memory))
+            td_errors = td_target(batch.reward, batch.discount, next_values) - values
+            advantages = generalized_advantages(td_errors, decay)
+            return advantages, advantages + values
+
+        return estimate
 
     def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         outputs, _, memory = self.network(observation)
@@ -146,11 +156,21 @@ class PpoLearner:
         named["value"] = values / self._setup.reward_scale
         return named if memory is None else named | {MEMORY: memory}
 
+    def _old_log_probability(self, batch: Batch, rollout: Observed) -> tf.Tensor:
+        """An action that the policy did not choose counts as chosen by the present one."""
+        acted = batch.extras["log_probability"]
+        is_missing = tf.math.is_nan(acted)
+
+        def completed() -> tf.Tensor:
+            distribution = self.network.distribution(self.network(rollout)[0], rollout)
+            return tf.where(is_missing, distribution.log_probability(batch.action), acted)
+
+        return tf.cond(tf.reduce_any(is_missing), completed, lambda: acted)
+
     def _step(self, batch: Batch, sequences: tf.Tensor, targets: _Targets) -> tf.Tensor:
         settings, rows = self._settings, tf.reshape(sequences, [-1])
-        observed, action, (old, advantage, value_target) = tf.nest.map_structure(
-            lambda column: None if column is None else tf.gather(column, rows),
-            (batch.observation, batch.action, targets),
+        observed, action, (old, advantage, value_target) = rows_of(
+            (batch.observation, batch.action, targets), rows
         )
         follows = tf.gather(tf.reshape(batch.extras["follows"], [-1]), sequences)
         observed = self._as_sequences(observed, follows)

@@ -1,5 +1,6 @@
 """Stochastic policies: their distribution over actions, and one that imitates logged actions."""
 
+import functools
 import math
 
 import numpy as np
@@ -36,9 +37,9 @@ class ActionDistribution:
         action = tf.reshape(action, [-1, self._parts + self._actions.amounts])
         terms = []
         if self._parts:
-            chosen = tf.cast(action[:, : self._parts], tf.int64)
-            surprise = tf.nn.sparse_softmax_cross_entropy_with_logits(chosen, self.logits)
-            terms.append(-tf.reduce_sum(surprise, axis=1))
+            chosen = tf.cast(tf.transpose(action[:, : self._parts]), tf.int64)
+            is_chosen = tf.equal(chosen, np.arange(self.logits.shape[2])[:, None, None])
+            terms.append(tf.reduce_sum(tf.where(is_chosen, self._log_p, 0.0), axis=[0, 1]))
         if self._actions.amounts:
             amounts = action[:, self._parts :]
             z_squared = tf.math.squared_difference(amounts / self._std, self._mean / self._std)
@@ -48,8 +49,7 @@ class ActionDistribution:
     def entropy(self) -> tf.Tensor:
         entropy = tf.reduce_sum(tf.ones_like(self._mean) * (self._log_normalizer() + 0.5), axis=1)
         if self._parts:
-            log_p = tf.nn.log_softmax(self.logits)
-            entropy -= tf.reduce_sum(tf.exp(log_p) * log_p, axis=[1, 2])
+            entropy -= tf.reduce_sum(tf.exp(self._log_p) * self._log_p, axis=[0, 1])
         return entropy
 
     def sample(self, seed: Seed) -> tf.Tensor:
@@ -74,6 +74,13 @@ class ActionDistribution:
         is_single = not self._actions.shape
         probabilities = {"probabilities": tf.nn.softmax(self.logits[:, 0])} if is_single else {}
         return {"action": self.mode()} | probabilities
+
+    @functools.cached_property
+    def _log_p(self) -> tf.Tensor:
+        """`[options, parts, batch]`, since sums along a short last axis are not vectorised."""
+        logits = tf.transpose(self.logits)
+        logits -= tf.stop_gradient(tf.reduce_max(logits, axis=0))
+        return logits - tf.math.log(tf.reduce_sum(tf.exp(logits), axis=0))
 
     def _log_normalizer(self) -> tf.Tensor:
         return math.log(2 * math.pi) / 2 + tf.math.log(self._std)
