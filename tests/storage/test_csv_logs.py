@@ -10,6 +10,7 @@ from helpers import tiny_fit, without_wall_time
 
 import tfrl
 from tfrl import UsageError
+from tfrl.common import arrays
 from tfrl.storage.csv_logs import Table, check_table, read_table
 
 LOG, COPY = Path("episodes.csv"), Path("episodes-edited-1.csv")
@@ -35,7 +36,8 @@ def with_notes(*notes):
 
 def resume(*checkpoint, rows=(), info_keys=()):
     table = Table(LOG, info_keys, *checkpoint)
-    table.append(rows)
+    for row in rows:
+        table.append(arrays.stack([row]))
     table.close()
     return table.rows
 
