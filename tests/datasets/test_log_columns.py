@@ -9,6 +9,7 @@ import pytest
 import toys
 
 from tfrl import UsageError
+from tfrl.storage import tables
 from tfrl.training.resolve import plan_run
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -192,6 +193,36 @@ def test_a_mark_means_the_same_in_every_row(row):
     for proof, value in (("0,5", 1.25), ("0.5", 1250)):
         table.loc[2999, "observation"] = proof
         assert read(csv(table, sep=";")).episodes.observations["observation"][row] == value
+
+
+def test_a_column_may_change_its_type_from_one_chunk_of_the_file_to_the_next(monkeypatch):
+    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 20)
+    seen = [*range(10), *np.arange(10) + 0.25, *range(2**30, 2**30 + 1_280, 128)]
+    flags = [""] * 10 + ["TRUE"] * 10 + ["0"] * 10
+    table = log(30, observation=pd.Series(seen, dtype=object), reward=0.1, terminated=flags)
+    episodes = read(csv(table).replace("\n", "\r")).episodes
+    assert episodes.observations["observation"].ravel().tolist() == seen
+    assert episodes.rewards.tolist() == [0.1] * 30
+    assert episodes.terminated.tolist() == [flag == "TRUE" for flag in flags]
+
+
+def test_a_wide_row_is_found_at_any_place_in_a_chunk(monkeypatch):
+    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 20)
+    for row in range(60, 67):
+        lines = csv(log(70)).splitlines()
+        lines[row - 1] += ",8,9"
+        with pytest.raises(UsageError, match=f"row {row}: there are more cells"):
+            read("\n".join(lines))
+
+
+def test_observed_codes_are_never_merged_without_a_word():
+    codes = [4006381333931, 4006381333948] * 2
+    assert read(csv(log(observation=codes))).interface.columns.categories == {
+        "observation": codes[:2]
+    }
+    assert not read(csv(log(observation=[2e7, 3e7] * 2))).interface.columns.categories
+    with pytest.warns(UserWarning, match="'observation' are so long.*under `categories`"):
+        read(csv(log(100, observation=codes[0] + np.arange(100))))
 
 
 def test_text_is_read_as_categories():

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from tfrl.spaces.columns import TRUTH
-from tfrl.storage.tables import Table
+from tfrl.storage.tables import FLOAT32_EXACT, Table
 
 MOST_OPTIONS = 64  # A column of whole numbers with more values than this is taken for an amount.
-_FLOAT32_MAX, _FLOAT32_EXACT = float(np.finfo(np.float32).max), 2**24
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _QUANTITY = re.compile(r"^\W*\d|\d[.,]\d")  # Such as $12, 5% and 2026-01-30.
 _DAYS = ["%Y %m %d", "%Y%m%d", "%Y %m", "%Y%m", "%m %Y", "%b %Y", "%B %Y", ""] + [
     f"{day} {year}"
@@ -69,9 +69,31 @@ def holds_words(table: Table, place: int) -> bool:
 
 def holds_codes(table: Table, place: int) -> bool:
     """Whole numbers that are too long for amounts, as on a bar code."""
-    seen = pd.unique(table.floats(place)[~table.is_empty(place)])
-    is_long = (seen > _FLOAT32_EXACT).any() and (len(seen) <= MOST_OPTIONS or seen.min() >= 1e9)
-    return bool(is_long and np.isfinite(seen).all() and (seen % 1 == 0).all())
+    seen = _long_whole_numbers(table, place)
+    return bool(len(seen) and (len(seen) <= MOST_OPTIONS or seen.min() >= 1e9))
+
+
+def would_merge_codes(table: Table, place: int) -> bool:
+    """Whether it has a few whole numbers that are one in float32. Many may as well be times."""
+    seen = _long_whole_numbers(table, place)
+    are_merged = len(pd.unique(seen.astype(np.float32))) < len(seen)
+    if are_merged and len(seen) > MOST_OPTIONS:
+        warnings.warn(
+            f"{table.name}: the numbers in '{table.header[place]}' are so long that a network "
+            "cannot tell some apart. If they are codes, list the column under `categories` in "
+            "dataset_columns.",
+            stacklevel=1,
+        )
+    return are_merged and len(seen) <= MOST_OPTIONS
+
+
+def _long_whole_numbers(table: Table, place: int) -> np.ndarray:
+    """The column's distinct numbers, if all are whole and some too long for float32. Else none."""
+    values = table.floats(place)
+    if not (values > FLOAT32_EXACT).any():
+        return values[:0]
+    seen = pd.unique(values[~table.is_empty(place)])
+    return seen if (np.abs(seen) <= _FLOAT32_MAX).all() and (seen % 1 == 0).all() else seen[:0]
 
 
 def categories(table: Table, places: Sequence[int]) -> list[Any]:

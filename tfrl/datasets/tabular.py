@@ -92,7 +92,8 @@ class _Log:
         used = {place for places in roles.values() for place in places}
         texts = {*roles.get("episode", []), *declared}
         texts |= {self._next_of[place] for place in declared & self._next_of.keys()}
-        table.load(sorted(used - texts), texts, cells.TOTALS)
+        exact = {x for role in roles if not role.endswith("observation") for x in roles[role]}
+        table.load(sorted(used - texts), texts, cells.TOTALS, coarse=used - exact)
         table.keep(~np.all([table.is_empty(place) for place in used], axis=0))
         if len(table.rows):
             amounts = [*roles["observation"], *roles["action"], *roles.get("reward", [])]
@@ -112,8 +113,10 @@ class _Log:
     def _find_categories(self, declared: set[int]) -> dict[int, list[Any]]:
         table, found = self._table, dict[int, list[Any]]()
         for place in (*self._roles["observation"], *self._roles["action"]):
-            is_code = place in self._roles["action"] and cells.holds_codes(table, place)
-            if place in declared or is_code or cells.holds_words(table, place):
+            is_code = (
+                cells.holds_codes if place in self._roles["action"] else cells.would_merge_codes
+            )
+            if place in declared or is_code(table, place) or cells.holds_words(table, place):
                 both = [place, self._next_of.get(place, place)]
                 found |= dict.fromkeys(both, cells.categories(table, both))
         return found
@@ -246,9 +249,9 @@ class _Log:
                 read = cells.indices(self._table, place, self._categories[place])
             else:
                 read = cells.numbers(self._table, place)
-            self._table.refuse(place, np.isnan(read) & is_needed, _EMPTY)
-            filler = 0 if role == "reward" else np.nan_to_num(read[is_needed.argmax()])
-            column[:] = np.where(np.isnan(read), filler, read)
+            self._table.refuse(place, (is_empty := np.isnan(read)) & is_needed, _EMPTY)
+            column[:] = read
+            column[is_empty] = 0 if role == "reward" else np.nan_to_num(read[is_needed.argmax()])
         return values
 
     def _refuse_missing_columns(self) -> None:
@@ -288,7 +291,7 @@ class _Log:
 def _action_space(values: np.ndarray, named: Columns) -> tuple[spaces.Space, list[str]]:
     """What the logged actions show. The list holds the values of one choice."""
     low, high, names = values.min(axis=0), values.max(axis=0), named.action
-    is_whole = (values % 1 == 0).all(axis=0)
+    is_whole = (np.floor(values) == values).all(axis=0)
     is_category = np.isin(names, list(named.categories))
     if len(names) == 1 and is_whole[0]:
         seen = np.unique(values)

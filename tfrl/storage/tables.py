@@ -5,7 +5,6 @@ Importing this imports pandas.
 
 import contextlib
 import csv
-import functools
 import io
 import itertools
 import re
@@ -24,6 +23,8 @@ from tfrl.spaces.columns import category_name, loose_name
 
 MOST_BYTES = 4 << 30
 _DELIMITERS = ",;\t|"
+FLOAT32_EXACT = 2**24  # It holds every whole number up to this.
+_CELLS_AT_ONCE = 1 << 19
 _HEAD_BYTES, _HEAD_ROWS = 1 << 20, 50
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBERS = {  # By decimal mark. The group is the mark between thousands.
@@ -33,9 +34,19 @@ _NUMBERS = {  # By decimal mark. The group is the mark between thousands.
     )
     for mark, other in (".,", ",.")
 }
+_PLAIN_CELLS = dict(
+    header=None,
+    index_col=False,
+    skip_blank_lines=False,
+    skipinitialspace=True,
+    keep_default_na=False,
+    na_values=[""],
+    encoding_errors="backslashreplace",
+)
 
-# Gives the rows under the header by their numbers, with the columns at these places as text.
-Parse = Callable[[Collection[int]], pd.DataFrame]
+# Gives the rows under the header by their numbers. The columns at the first places are text, and
+# those at the second may be rounded to float32.
+Parse = Callable[[Collection[int], Collection[int]], pd.DataFrame]
 
 
 class Table:
@@ -53,16 +64,22 @@ class Table:
         self.categorical: list[int] = []  # The columns whose dtype says so.
 
     def load(
-        self, numbers: Collection[int], texts: Collection[int], words: Sequence[str] = ()
+        self,
+        numbers: Collection[int],
+        texts: Collection[int],
+        words: Sequence[str] = (),
+        coarse: Collection[int] = (),
     ) -> None:
         """The columns that should hold `numbers` settle the mark. `texts` are never numbers.
 
         `labels` become the columns that have one of the `words`. All others are dropped.
+        For the `coarse` ones, float32 is precise enough.
         """
-        frame = self._parse(texts)
+        frame = self._parse(texts, coarse)
         self.rows = frame.index.to_numpy()
         self._columns: dict[int, Any] = {}
-        self.labels = [place for place in frame if words and _has_any(frame[place], words)]
+        others = (place for place in frame if words and place not in texts)
+        self.labels = [place for place in others if _has_any(frame[place], words)]
         mixed = []  # pandas has made numbers of some of their cells.
         for place in {*numbers, *texts, *self.labels}:
             column = frame.pop(place)
@@ -73,6 +90,7 @@ class Table:
         del frame
         self._read_as_text(mixed)
         self._settle_mark(numbers)
+        self.labels += [x for x in texts if words and _has_any(self._columns[x].categories, words)]
 
     def keep(self, which: np.ndarray) -> None:
         """Goes on with these rows, given as a mask or in a new order."""
@@ -121,7 +139,7 @@ class Table:
 
     def _read_as_text(self, places: Sequence[int]) -> None:
         if places:
-            frame = self._parse(places)[list(places)].loc[self.rows]
+            frame = self._parse(places, ())[list(places)].loc[self.rows]
             self._columns |= {place: _text(frame[place]) for place in places}
 
     def _settle_mark(self, places: Collection[int]) -> None:
@@ -182,7 +200,7 @@ def of_frame(frame: pd.DataFrame, name: str) -> Table:
     frame = frame.reset_index([x for x in frame.index.names if x is not None and x not in frame])
     header = list(map(str, frame.columns))
     frame = frame.set_axis(range(len(header)), axis=1).reset_index(drop=True)
-    table = Table(name, header, lambda texts: frame.copy(deep=False))
+    table = Table(name, header, lambda *places: frame.copy(deep=False))
     table.categorical = list(frame.select_dtypes("category"))
     return table
 
@@ -210,17 +228,18 @@ def open_csv(
         )
     mark = "," if delimiter != "," and re.search(r"\d,\d", text[:_HEAD_BYTES]) else "."
 
-    def parse(texts: Collection[int]) -> pd.DataFrame:
+    length = text.count("\n") * (path.stat().st_size if encoding else len(text)) // len(text)
+
+    def parse(texts: Collection[int], coarse: Collection[int]) -> pd.DataFrame:
         source = path if encoding else io.StringIO(text, newline=None)
-        options = dict(sep=delimiter, decimal=mark, encoding=encoding, skiprows=row)
+        options: dict[str, Any] = dict(sep=delimiter, decimal=mark, encoding=encoding, skiprows=row)
+        options["dtype"] = dict.fromkeys(texts, object)
         # The columns beyond the header's catch a row that is too wide.
         width = max(map(len, rows[-index:])) + 1
         try:
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-                frame = _read_csv(
-                    source, names=range(width), dtype=dict.fromkeys(texts, object), **options
-                )
+                frame = _read_csv(source, length * 5 // 4, coarse, names=range(width), **options)
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             if quote := re.search(r"string starting at row (\d+)", str(error)):
                 raise UsageError(
@@ -242,16 +261,25 @@ def open_csv(
     return Table(str(path), header, parse, delimiter, mark)
 
 
-_read_csv = functools.partial(
-    pd.read_csv,
-    header=None,
-    index_col=False,
-    skip_blank_lines=False,
-    skipinitialspace=True,
-    keep_default_na=False,
-    na_values=[""],
-    encoding_errors="backslashreplace",
-)
+def _read_csv(source: Any, rows: int, coarse: Collection[int], **options: Any) -> pd.DataFrame:
+    """Fills columns of about `rows` chunk by chunk. pandas would hold each cell twice."""
+    columns, end = dict[int, np.ndarray](), 0
+    chunk_rows = _CELLS_AT_ONCE // len(options["names"]) + 1
+    with pd.read_csv(source, chunksize=chunk_rows, **_PLAIN_CELLS, **options) as chunks:
+        for chunk in chunks:
+            start, end = end, end + len(chunk)
+            for place, cells in chunk.items():
+                values = cells.to_numpy()
+                is_coarse = place in coarse and values.dtype.kind == "f"
+                if is_coarse and not (np.abs(values) > FLOAT32_EXACT).any():
+                    values = values.astype(np.float32)
+                column = columns.get(place, np.empty(0, values.dtype))
+                if len(column) < end or not np.can_cast(values.dtype, column.dtype):
+                    larger = np.empty(max(rows, end + end // 4), np.result_type(column, values))
+                    larger[:start], column = column[:start], larger
+                column[start:end], columns[place] = values, column
+    typed = {place: pd.Series(x[:end], dtype=x.dtype, copy=False) for place, x in columns.items()}
+    return pd.DataFrame(typed, copy=False)
 
 
 def _head_rows(text: str, delimiter: str) -> list[list[str]]:
@@ -265,8 +293,8 @@ def _head_rows(text: str, delimiter: str) -> list[list[str]]:
     return found
 
 
-def _has_any(column: pd.Series, words: Sequence[str]) -> bool:
-    cells = column.dropna().tolist() if column.dtype.kind == "O" else []
+def _has_any(column: pd.Series | pd.Index, words: Sequence[str]) -> bool:
+    cells = column.tolist() if column.dtype.kind == "O" else []
     text = " ".join(map(str, cells)).lower()
     return any(word in text for word in words)
 
