@@ -189,6 +189,15 @@ class LearningAgent:
         else:
             self.buffer.restore(state["replay"])
 
+    def checked(self, metrics: Metrics, reward_scale: float) -> Metrics:
+        """An update's metrics, in the environment's units."""
+        for name, value in metrics.items():
+            if not math.isfinite(value):  # XLA lets NaN through its own checks.
+                raise Diverged(self.steps, f"{name} is {value}")
+            if name in _IN_REWARD_UNITS:
+                metrics[name] = value / reward_scale
+        return metrics
+
     def _draw(self, updates: int) -> tuple[Sample, Inputs]:
         rewards = self.buffer.rewards
         rewards.follow(updates * self._pace.gradient_steps, self._learning_rate_at(self.steps))
@@ -205,14 +214,10 @@ class LearningAgent:
     def _take_in(self, learned: Learned | None, sample: Sample | None) -> Metrics:
         if learned is None or sample is None:
             return {}
-        for name, value in learned.metrics.items():
-            if not math.isfinite(value):  # XLA lets NaN through its own checks.
-                raise Diverged(self.steps, f"{name} is {value}")
-            if name in _IN_REWARD_UNITS:
-                learned.metrics[name] = value / sample.reward_scale
+        metrics = self.checked(learned.metrics, sample.reward_scale)
         if learned.priorities is not None:
             self.buffer.update_priorities(sample, learned.priorities)
-        return learned.metrics
+        return metrics
 
     def _recent_spreads(self, count: int) -> Arrays:
         self.cycle.wait()

@@ -57,7 +57,7 @@ class Cycle:
             program = self._program(packing, "batches" in inputs, "observation" in inputs)
             outputs = program.call(words).numpy()
         named = program.outputs[-1].read(outputs)
-        return self._learned(named), named
+        return self.learned(named), named
 
     def act_and_start_learning(self, inputs: Inputs) -> tuple[Learned | None, Arrays]:
         """Returns while the updates run. What was learned is that of the previous call."""
@@ -74,13 +74,13 @@ class Cycle:
                 self._queued = learning, learning.call(words)
         outputs, layout = acted.numpy() if early is None else early, acting.outputs[-1]
         rest = outputs[layout.spec.shape[0] :]
-        learned = self._learned(earlier[0].outputs[-1].read(rest)) if earlier else None
+        learned = self.learned(earlier[0].outputs[-1].read(rest)) if earlier else None
         return learned, layout.read(outputs)
 
     def finish_learning(self) -> Learned | None:
         """Waits for the updates that `act_and_start_learning` began, and gives their result."""
         queued, self._queued = self._queued, None
-        return self._learned(queued[0].outputs[-1].read(queued[1].numpy())) if queued else None
+        return self.learned(queued[0].outputs[-1].read(queued[1].numpy())) if queued else None
 
     def wait(self) -> None:
         """Call this before reading the model's variables."""
@@ -94,7 +94,7 @@ class Cycle:
             self._packings[shapes] = Packing(inputs)
         return self._packings[shapes], self._packings[shapes].to_device(flat)
 
-    def _learned(self, outputs: Arrays) -> Learned | None:
+    def learned(self, outputs: Arrays) -> Learned | None:
         if "metrics" not in outputs:
             return None
         metrics = dict(zip(self._metric_names, outputs["metrics"].tolist(), strict=True))
@@ -111,9 +111,9 @@ class Cycle:
         def cycle(words: tf.Tensor, *earlier: tf.Tensor) -> tf.Tensor:
             outputs: Tensors = {}
             if learns:
-                outputs |= self._learn(*packing.unpack(words, "batches", "moments", "reward_scale"))
+                outputs |= self.learn(*packing.unpack(words, "batches", "moments", "reward_scale"))
             if acts:
-                outputs |= self._act(*packing.unpack(words, "observation", "state"))
+                outputs |= self.act(*packing.unpack(words, "observation", "state"))
             packed, layout = pack(outputs)
             layouts[:] = [layout]
             return tf.concat([packed, *earlier], axis=0)
@@ -125,14 +125,15 @@ class Cycle:
         self._programs[key] = _Program(call, layouts, blanks)
         return self._programs[key]
 
-    def _act(self, observation: Tensors, state: Tensors) -> Tensors:
+    def act(self, observation: Tensors, state: Tensors) -> Tensors:
+        """Inside a graph, as is `learn`."""
         model = self._model
         seed = Seed(derive_seed(self._seed, "act"), model.acts.assign_add(1))
         observed = model.encoder(observation, may_compile=True)
         action, memory, extras = model.learner.act(observed, state, seed)
         return {"actions": action, **extras} | ({} if memory is None else {MEMORY: memory})
 
-    def _learn(self, batches: Inputs, moments: Tensors, reward_scale: tf.Tensor) -> Tensors:
+    def learn(self, batches: Inputs, moments: Tensors, reward_scale: tf.Tensor) -> Tensors:
         model, (updates, rows) = self._model, batches["reward"].shape
         model.set_units(moments, reward_scale)
 

@@ -84,7 +84,7 @@ class PolicyGraph:
                 outputs |= self.calibration.interval(outputs, action)
             if state:
                 outputs[NEXT_STATE] = self._next_state(inputs, state, memory, action)
-            return _to_env(self.interface.actions, action, only_float32) | outputs
+            return to_env(self.interface.actions, action, only_float32) | outputs
 
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
@@ -128,13 +128,13 @@ class PolicyGraph:
         )
 
 
-def _to_env(actions: Actions, action: tf.Tensor, only_float32: bool) -> Tensors:
+def to_env(actions: Actions, action: tf.Tensor, only_float32: bool) -> Tensors:
     """`Actions.to_env`, inside the graph."""
     if isinstance(actions, DiscreteActions):
         return {"action": tf.gather(tf.constant(actions.table), action)}
     if isinstance(actions, CompositeActions):
         pieces = zip(actions.leaves.values(), tf.split(action, actions.widths, 1), strict=True)
-        values = [_to_env(leaf, piece, only_float32)["action"] for leaf, piece in pieces]
+        values = [to_env(leaf, piece, only_float32)["action"] for leaf, piece in pieces]
         return dict(zip(output_names(actions), values, strict=True))
     dtype = np.dtype(actions.space.dtype)
     dtype = np.dtype(np.float32) if only_float32 and dtype.kind == "f" else dtype

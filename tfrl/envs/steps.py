@@ -72,6 +72,11 @@ class Tally:
         self._values = {name: np.full(count, float(x)) for name, (x, _) in self._folds.items()}
         self._counts = {name: np.zeros(count) for name, fold in folds.items() if fold == "mean"}
 
+    @property
+    def totals(self) -> list[np.ndarray]:
+        """All that it keeps, to be stored or written over."""
+        return [self.returns, self.lengths, *self._values.values(), *self._counts.values()]
+
     def add(self, rows: Rows, rewards: np.ndarray, channels: Arrays) -> None:
         self.returns[rows] += rewards
         self.lengths[rows] += 1

@@ -15,6 +15,10 @@ SCALED_RETURN_BOUND = 10.0
 _SCALE_SPEED = 2.0
 
 
+def share_to_follow(updates: int, learning_rate: float) -> float:
+    return min(1.0, _SCALE_SPEED * learning_rate * updates)
+
+
 class Rewards:
     """No constant here has the unit of rewards.
 
@@ -68,8 +72,7 @@ class Rewards:
         if self._is_auto and self.largest_return:
             wanted = SCALED_RETURN_BOUND / self.largest_return
             scale = self._followed or wanted
-            share = min(1.0, _SCALE_SPEED * learning_rate * updates)
-            self._followed = scale * (wanted / scale) ** share
+            self._followed = scale * (wanted / scale) ** share_to_follow(updates, learning_rate)
 
     def start_from(self, scale: float) -> None:
         """For weights that were trained at this scale."""

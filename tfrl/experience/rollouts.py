@@ -53,6 +53,12 @@ class Rollouts:
         return math.ceil(self.rows / steps) // sequences, sequences, steps
 
     @property
+    def steps_that_follow(self) -> int:
+        """The last axis of `follows`."""
+        steps = self.minibatch_shape[2]
+        return self.rollout_steps if self.rows % steps else steps
+
+    @property
     def storage(self) -> Storage:
         rows = self.rows + self.batches.history * self.num_envs
         capacity, copies = (max(rows, MONITORED_STEPS), 1) if self.monitor else (rows, _COPIES)
@@ -78,24 +84,28 @@ class Rollouts:
         `follows` marks the rows that go on from the row before, and is `[sequences, steps]`.
         `minibatches` is `[epochs, minibatches, sequences, steps]`, of positions in the batch.
         """
-        store, rows, (count, sequences, steps) = buffer.store, self.rows, self.minibatch_shape
+        store, rows = buffer.store, self.rows
         newest = np.arange(store.added - rows, store.added) % store.capacity
         slots = newest[np.argsort(store.take(STREAM, newest), kind="stable")]
         successors, goes_on = store.following(slots[:-1])
         follows = np.concatenate([[False], goes_on & (successors == slots[1:])])
-        follows = follows.reshape(-1, self.rollout_steps if rows % steps else steps)
+        follows = follows.reshape(-1, self.steps_that_follow)
         slots, follows = np.tile(slots, (updates, 1)), np.tile(follows, (updates, 1, 1))
-
-        # Each row has its memory, so a sequence may start anywhere. The last may overlap another.
-        starts = np.minimum(np.arange(0, rows, steps), rows - steps)
-        shuffled = buffer.rng.permuted(np.tile(starts, (updates, self.epochs, 1)), axis=2)
-        taken = shuffled[..., : count * sequences].reshape(updates, -1, count, sequences, 1)
 
         batches = n_step_transitions(StoredView(store, buffer.rewards.scale), slots, 1)
         if MEMORY in store.columns:
             batches["observation"][MEMORY] = store.take(MEMORY, slots)
-        order = {"follows": follows.astype(np.float32), "minibatches": taken + np.arange(steps)}
+        minibatches = self.minibatches(buffer.rng, updates)
+        order = {"follows": follows.astype(np.float32), "minibatches": minibatches}
         return batches | {"extras": buffer.extras_at(store, slots) | order}, None
+
+    def minibatches(self, rng: np.random.Generator, updates: int) -> np.ndarray:
+        rows, (count, sequences, steps) = self.rows, self.minibatch_shape
+        # Each row has its memory, so a sequence may start anywhere. The last may overlap another.
+        starts = np.minimum(np.arange(0, rows, steps), rows - steps)
+        shuffled = rng.permuted(np.tile(starts, (updates, self.epochs, 1)), axis=2)
+        taken = shuffled[..., : count * sequences].reshape(updates, -1, count, sequences, 1)
+        return taken + np.arange(steps)
 
     def metrics(self, step: int) -> dict[str, float]:
         return {}

@@ -25,7 +25,7 @@ class Logs:
         self._state = state = state or {}
         self._sums: dict[str, list[float]] = state.get("sums", {})  # Each tag's total and count.
         curves = discrete_actions if discrete_actions <= _MOST_ACTION_CURVES else 0
-        self._action_counts = state.get("action_counts", np.zeros(curves, np.int64))
+        self.action_counts = state.get("action_counts", np.zeros(curves, np.int64))
         self._began = time.monotonic() - state.get("wall_seconds", 0.0)
         self._last_point: tuple[float, int, int] | None = None
         self._tables: dict[str, Table] = {}
@@ -77,15 +77,15 @@ class Logs:
         self._add("train/", metrics)
 
     def actions(self, actions: np.ndarray) -> None:
-        if count := len(self._action_counts):
-            self._action_counts += np.bincount(actions, minlength=count)
+        if count := len(self.action_counts):
+            self.action_counts += np.bincount(actions, minlength=count)
 
     def point(self, step: int, updates: int, current: Mapping[str, float]) -> None:
         """Writes a point on every TensorBoard curve."""
         self.learning(current)
         values = {tag: total / count for tag, (total, count) in self._sums.items()}
-        if taken := self._action_counts.sum():
-            values |= {f"actions/{i}": n / taken for i, n in enumerate(self._action_counts)}
+        if taken := self.action_counts.sum():
+            values |= {f"actions/{i}": n / taken for i, n in enumerate(self.action_counts)}
         now = time.monotonic()
         if self._last_point and now > self._last_point[0]:
             then, earlier_step, earlier_updates = self._last_point
@@ -94,7 +94,7 @@ class Logs:
         self.scalars(step, values)
         self._last_point = now, step, updates
         self._sums = {}
-        self._action_counts[:] = 0
+        self.action_counts[:] = 0
 
     def state(self) -> dict[str, Any]:
         """Syncs the logs first, so that on disk they are never shorter than a checkpoint says."""
@@ -103,7 +103,7 @@ class Logs:
         return {name: table.rows for name, table in self._tables.items()} | {
             "events": self._events.sync() if self._events else {},
             "sums": self._sums,
-            "action_counts": self._action_counts,
+            "action_counts": self.action_counts,
             "wall_seconds": self.wall_seconds,
         }
 
