@@ -4,8 +4,9 @@ import typing
 from pathlib import Path
 from types import UnionType
 
-from tfrl.cli.setting_flags import describe, shown_default
+from tfrl.cli.setting_flags import describe
 from tfrl.config.fields import Setting
+from tfrl.config.values import as_typed
 from tfrl.training.config import SCHEMA
 
 ROOT = Path(__file__).parent.parent
@@ -50,7 +51,7 @@ def page() -> str:
         for setting in settings:
             mark = " \\*" if setting.resumable else ""
             meaning = describe(setting).replace("*", "\\*")
-            lines.append(f"| `{setting.name}`{mark} | {shown_default(setting)} | {meaning} |")
+            lines.append(f"| `{setting.name}`{mark} | {as_typed(setting.default)} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -35,6 +35,7 @@ def test_help_covers_every_setting_without_tensorflow():
     )
     assert len(brief.stdout.splitlines()) <= 30
     assert "--tau=0.02 " in sac.stdout
+    assert "--baseline=random,constant " in done.stdout
     assert "epsilon_end=" not in sac.stdout
     assert [
         name

@@ -98,9 +98,9 @@ def test_runs_on_two_lambdas_are_two_tasks_unless_format_1_cannot_tell_them_apar
             config.write(f"fingerprints: {{env: f{seed}}}")
         config = shutil.copytree(STORED / "1/run-sac", Path(f"runs/old/{seed}")) / "config.yaml"
         config.write_text(config.read_text().replace("Pendulum-v1", "<python>:lambda"))
-    assert list(read_study([Path("runs/new")]).tasks) == [f"<python>:lambda #f{n}" for n in (1, 2)]
+    assert list(read_study([Path("runs/new")]).tasks) == [f"lambda #f{n}" for n in (1, 2)]
     with pytest.warns(UserWarning, match="does not record which function"):
-        assert list(read_study([Path("runs/old")]).tasks) == ["<python>:lambda"]
+        assert list(read_study([Path("runs/old")]).tasks) == ["lambda"]
 
 
 def test_a_finished_run_from_a_log_is_reported_with_its_verdict():

@@ -107,8 +107,9 @@ def test_a_run_from_a_dataframe_resumes_on_the_same_rows_and_answers_by_name():
     for other, message in (({}, "Pass the same rows"), (dict(dataset=table[1:]), "not those")):
         with pytest.raises(tfrl.UsageError, match=message):
             tfrl.fit(logdir="run", resume=True, steps=100, **other)
-    policy = tfrl.fit(logdir="run", resume=True, steps=100, dataset=table).policy
-    assert policy.predict(table)["take"].tolist() == table["take"].tolist()
+    run = tfrl.fit(logdir="run", resume=True, steps=100, dataset=table)
+    assert run.plot().axes[0].get_title() == "bc on DataFrame"
+    assert run.policy.predict(table)["take"].tolist() == table["take"].tolist()
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from tfrl.common.terminal import say
 from tfrl.envs.factory import EnvLike
 from tfrl.evaluation.verdict import verdict
 from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, read_table
-from tfrl.training.config import Config
+from tfrl.training.config import Config, task_name
 from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 from tfrl.training.trainer import CallbackError
@@ -54,7 +54,7 @@ class Run:
         import_extra("matplotlib", "A plot", "report")
         from tfrl.api.display import learning_curve
 
-        title = f"{self.config.agent} on {self.config.env or self.config.dataset}"
+        title = f"{self.config.agent} on {task_name(self.config.env, self.config.dataset)}"
         return learning_curve(title, self.episodes, self.evaluations, self.summary)
 
     def _repr_html_(self) -> str:

@@ -38,7 +38,7 @@ def add_setting_flag(command: Command, setting: Setting) -> None:
     if setting.type in (bool, bool | None):
         command.switch(setting.name, describe(setting))
     else:
-        command.flag(setting.name, describe(setting), shown_default(setting) or "VALUE")
+        command.flag(setting.name, describe(setting), as_typed(setting.default) or "VALUE")
 
 
 def settings_among(given: Flags) -> Flags:
@@ -52,10 +52,6 @@ def describe(setting: Setting) -> str:
     if scope := [x for x in (applies_to(setting.name), setting.only and setting.only.text) if x]:
         parts.append(f"For {', in '.join(scope)}.")
     return " ".join(parts)
-
-
-def shown_default(setting: Setting) -> str:
-    return "" if setting.default in (None, "", (), {}) else str(setting.default).lower()
 
 
 def _settings_of_the_agent(given: Flags) -> list[tuple[str, str]] | None:

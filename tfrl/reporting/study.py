@@ -17,7 +17,7 @@ from tfrl.config.values import as_typed
 from tfrl.storage import migrations
 from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.storage.folder import CONFIG, RunFolder
-from tfrl.training.config import SCHEMA
+from tfrl.training.config import SCHEMA, task_name
 
 Scores = Sequence[np.ndarray]  # An array for each task, with the runs on its last axis.
 _RESAMPLES = 4000
@@ -34,7 +34,7 @@ class Record:
     @property
     def task(self) -> str:
         changes = filter(None, map(self.settings.get, ("env_kwargs", "wrappers")))
-        name = self.settings.get("env") or Path(self.settings.get("dataset") or "").name
+        name = task_name(self.settings.get("env"), self.settings.get("dataset"))
         return " ".join([name, *map(as_typed, changes)])
 
     @property

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from tfrl.agents.spec import HoldSettings
@@ -14,6 +15,7 @@ from tfrl.algorithms import AGENTS, ALGORITHMS
 from tfrl.algorithms.declaration import Task
 from tfrl.backend.settings import DeviceSettings
 from tfrl.common.errors import UsageError
+from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.fields import AUTO, Condition
 from tfrl.config.files import Layer, merged
 from tfrl.config.python_data import is_same, shown
@@ -124,6 +126,11 @@ def chosen_for_the_task(config: Config, given: Mapping[str, Any]) -> dict[str, A
     preset = _preset(config.agent, config.observation_kind)
     ruled = {name for name, value in preset.items() if callable(value)} - {"threads", *given}
     return {name: value for name, value in config.as_dict().items() if name in ruled}
+
+
+def task_name(env: str | None, dataset: str | None) -> str:
+    """For titles and for a run's folder."""
+    return (env or PurePath(dataset or "").name).removeprefix(UNIMPORTABLE)
 
 
 def applies_to(name: str) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from tfrl.evaluation.episodes import EvaluationProtocol
 from tfrl.experience.footprint import replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
-from tfrl.training.config import SCHEMA, Config
+from tfrl.training.config import SCHEMA, Config, task_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Plan:
 
     @property
     def task_name(self) -> str:
-        return str(self.config.env or Path(self.config.dataset or "").name)
+        return task_name(self.config.env, self.config.dataset)
 
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))
