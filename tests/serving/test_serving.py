@@ -28,12 +28,13 @@ from numpy.testing import assert_allclose
 from tables import ROWS, table_policy
 
 import tfrl
+from tfrl.envs.factory import find_env
 from tfrl.serving import client, limits, protocol, server
 from tfrl.serving.predictions import Batcher
 from tfrl.serving.telemetry import RequestLog
 from tfrl.serving.versions import Versions
 from tfrl.spaces.interface import SIGNATURE
-from tfrl.storage.exports import find_model
+from tfrl.storage.exports import RECORD, find_model, read_record
 
 pytestmark = pytest.mark.slow
 
@@ -317,6 +318,25 @@ def test_episodes_over_http_score_as_they_do_locally(server_for, capsys, kind, a
     assert result["returns"] == pytest.approx(run.policy.evaluate(episodes=3).returns, rel=1e-6)
     with pytest.raises(tfrl.UsageError, match="answered 404"):
         run_command("evaluate", model=f"{served.url}x")
+
+
+def test_the_server_gives_out_no_text_or_data_of_the_environment(export, tmp_path):
+    model = shutil.copytree(export("discrete"), tmp_path / "model")
+    arguments = {"max_episode_steps": 3, "render_mode": "rgb_array"}
+    env = find_env(
+        "CartPole",
+        arguments,
+        [{"gymnasium.wrappers:RecordEpisodeStatistics": {"stats_key": "secret"}}],
+    )
+    (model / RECORD).write_text(json.dumps(read_record(model) | {"env": env.record()}))
+    with contextlib.closing(InAThread(tmp_path / "versions", model)) as running:
+        told = json.dumps(running.call("/metadata"))
+        assert ("rgb_array" in told, "secret" in told) == (False, False)
+        policy, given = client.connect(running.url, None, {}), {"render_mode": None}
+        for keywords, name in (({}, "render_mode"), ({"env_kwargs": given}, "stats_key")):
+            with pytest.raises(tfrl.UsageError, match=f"{name}.* is not given out by the server"):
+                policy.evaluate(episodes=1, **keywords)
+        assert policy.evaluate(episodes=1, env_kwargs=given, wrappers=()).lengths == [3]
 
 
 def test_threads_that_share_a_served_policy_get_their_own_answers(serving_goal):

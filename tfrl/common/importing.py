@@ -13,6 +13,7 @@ from typing import Any
 from tfrl.common.errors import UsageError, suggestion
 
 UNIMPORTABLE = "<python>:"
+WITHHELD = "<withheld>"  # What the server gives out in place of an argument.
 _TFRL = Path(__file__).resolve().parents[1]
 
 
@@ -32,6 +33,10 @@ def import_user_module(name: str) -> ModuleType:
 
 
 def refuse_unimportable(name: str, setting: str) -> None:
+    if name == WITHHELD:
+        raise UsageError(
+            f"{setting} is not given out by the server. Pass it in --env_kwargs or --wrappers."
+        )
     if name.startswith(UNIMPORTABLE):
         raise UsageError(
             f"{setting} was the Python object {name.removeprefix(UNIMPORTABLE)}, which cannot be "

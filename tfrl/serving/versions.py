@@ -11,6 +11,7 @@ from tfrl.api.export_spec import ExportSpec, check_outputs
 from tfrl.backend.devices import Device, open_device
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
+from tfrl.common.importing import WITHHELD
 from tfrl.serving.limits import RowSize
 from tfrl.spaces.actions import DiscreteActions
 from tfrl.spaces.interface import Interface
@@ -91,12 +92,28 @@ def _load(number: int, folder: Path, device: Device) -> Version:
             inputs = spec.example(name)
             sides = inputs, check_outputs(signatures[name](inputs))
             sizes[name] = RowSize(*(sum(x.size for x in side.values()) for side in sides))
-        metadata = {"signature_def": {"signature_def": signature_defs(folder)}, "tfrl": record}
+        metadata = {"signature_def": {"signature_def": signature_defs(folder)}}
+        metadata["tfrl"] = record | {"env": record["env"] and _for_strangers(record["env"])}
     except BadValue:
         raise UsageError(f"{folder} answers a trial prediction with NaN or infinity.") from None
     except Exception as error:
         raise UsageError(f"{folder} fails a trial prediction: {error!r:.200}") from None
     return Version(number, signatures, spec, sizes, metadata)
+
+
+def _for_strangers(env: dict[str, Any]) -> dict[str, Any]:
+    """An argument that is no number or switch may be a password, or the user's data."""
+
+    def public(arguments: dict[str, Any]) -> dict[str, Any]:
+        return {
+            k: x if isinstance(x, float | int | None) else WITHHELD for k, x in arguments.items()
+        }
+
+    wrappers = [
+        one if isinstance(one, str) else {name: public(x) for name, x in one.items()}
+        for one in env.get("wrappers", ())
+    ]
+    return env | {"kwargs": public(env["kwargs"]), "wrappers": wrappers}
 
 
 def _check_same_spaces(new: Version, served: Version) -> None:
