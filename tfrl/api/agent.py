@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -176,10 +177,8 @@ class Agent:
         if (updates := parse_count("updates", updates)) < 0:
             raise UsageError(f"updates must be 0 or more, not {updates}.")
         self._own_loop("learn")
-        trainer, per_call = (
-            self._trainer,
-            self._trainer.plan.agent.sampler.pace.updates_per_cycle,
-        )
+        trainer = self._trainer
+        per_call = trainer.plan.agent.sampler.pace.updates_per_cycle
         if not trainer.agent.can_learn:
             return {}
         # Calls of two sizes only, since each size is compiled.
@@ -231,22 +230,19 @@ class Agent:
         return self._loop
 
     def _read(self, observation: Any, argument: str) -> Arrays:
-        try:
-            return arrays.each(lambda x: x[None], self._interface.observations.read(observation))
-        except BadValue as error:
-            raise UsageError(
-                f"At step {self.steps}, in the argument {argument}: {error}."
-            ) from None
+        return self._as_a_batch(self._interface.observations.read, observation, argument)
 
     def _read_mask(self, observation: Any, mask: Any, argument: str) -> Arrays:
         if mask is None and self._interface.is_masked:
             mask = masks.in_observation(observation)
+        return self._as_a_batch(self._interface.read_mask, mask, argument)
+
+    def _as_a_batch(self, read: Callable[[Any], Arrays], value: Any, argument: str) -> Arrays:
         try:
-            return arrays.each(lambda x: x[None], self._interface.read_mask(mask))
+            return arrays.each(lambda x: x[None], read(value))
         except BadValue as error:
-            raise UsageError(
-                f"At step {self.steps}, in the argument {argument}: {error}."
-            ) from None
+            where = f"At step {self.steps}, in the argument {argument}"
+            raise UsageError(f"{where}: {error}.") from None
 
 
 def _mean_metrics(cycles: list[dict[str, float]], sizes: list[int]) -> dict[str, float]:

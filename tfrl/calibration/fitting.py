@@ -54,22 +54,19 @@ class Calibration:
         has_intervals: bool,
         play: Play | None = None,
         held_out: Store | None = None,
-    ) -> bool:
-        """Returns whether that changed anything.
-
-        The monitor learns from `store`. Its alarm is set on the episodes from `play`, or else on
-        the logged ones in `held_out`, or else on the newest in `store`.
+    ) -> None:
+        """The monitor learns from `store`. Its alarm is set on the episodes from `play`, or else
+        on the logged ones in `held_out`, or else on the newest in `store`.
         """
         sets_intervals = has_intervals and play is not None
         if self.moment is not None or not (settings.monitor or sets_intervals):
-            return False
+            return
         episodes = _play(play, settings, most_steps=moment[0] // 2) if play else []
         if sets_intervals:
             self._set_intervals(episodes, settings.gamma)
         if settings.monitor:
             self._set_monitor(settings, store, episodes, held_out)
         self.moment = moment
-        return True
 
     def clear(self) -> None:
         if self.moment is not None:

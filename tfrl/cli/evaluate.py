@@ -17,8 +17,7 @@ import numpy as np
 from tfrl.api.policy import load
 from tfrl.cli.command import Command, Flags, required
 from tfrl.cli.watching import Video, Window
-from tfrl.common.errors import UsageError
-from tfrl.config.values import parse_count
+from tfrl.config.values import positive_count
 from tfrl.envs.factory import find_env
 from tfrl.evaluation.baselines import find_baselines
 from tfrl.evaluation.scores import Evaluation
@@ -32,9 +31,7 @@ def run(given: Flags) -> None:
     viewers: list[Video | Window] = []
     viewers += [Video(Path(given["video"]).expanduser())] if "video" in given else []
     viewers += [Window()] if given.get("render") else []
-    episodes = parse_count("episodes", given.get("episodes", 1 if viewers else 20))
-    if episodes < 1:
-        raise UsageError(f"episodes must be above 0, not {episodes}.")
+    episodes = positive_count("episodes", given.get("episodes", 1 if viewers else 20))
     options: dict[str, Any] = {
         "seed": SCHEMA.parse("seed", given.get("seed", 0)),
         "env_kwargs": SCHEMA.parse("env_kwargs", given.get("env_kwargs")),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tfrl.cli.command import Command, Flags, required
 from tfrl.common.errors import UsageError, import_extra
-from tfrl.config.values import parse_count
+from tfrl.config.values import parse_count, positive_count
 from tfrl.serving.versions import Versions
 from tfrl.storage import exports
 from tfrl.training.config import SCHEMA
@@ -34,9 +34,7 @@ def run(given: Flags) -> int:
     is_run = exports.is_run(path)  # A run may not have reached its first export yet.
     if not is_run:
         exports.find_model(path)
-    megabytes = parse_count("request_log_megabytes", given.get("request_log_megabytes", 100))
-    if megabytes < 1:
-        raise UsageError(f"request_log_megabytes must be 1 or more, not {megabytes}.")
+    megabytes = positive_count("request_log_megabytes", given.get("request_log_megabytes", 100))
     log_path = given.get("request_log")
     if "request_log_megabytes" in given and not log_path:
         raise UsageError("--request_log_megabytes has no effect without --request_log.")

@@ -14,11 +14,12 @@ from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags
 from tfrl.common.errors import UsageError
 from tfrl.common.terminal import command_line, say
+from tfrl.config.values import positive_count
 from tfrl.distributed.cluster import Tasks, connected
 from tfrl.storage.folder import RunFolder
 from tfrl.sweeping.runner import Interrupted, Runner
 from tfrl.sweeping.strategies import WINNER_CONFIG, WINNER_FOLDER, Grid, Search
-from tfrl.sweeping.sweep import Sweep, positive_count, requested_sweep
+from tfrl.sweeping.sweep import Sweep, requested_sweep
 from tfrl.training.signals import StopSignals
 
 

@@ -10,11 +10,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1256"]
 _INVISIBLE = re.compile("[\0\x1a\ufeff\u200b]")
 
 
-def decode(data: bytes, source: Path) -> str:
-    return decode_and_name(data, source)[0]
-
-
-def decode_and_name(data: bytes, source: Path) -> tuple[str, str]:
+def decode(data: bytes, source: Path) -> tuple[str, str]:
     """The text, and its encoding."""
     import charset_normalizer
 

@@ -84,6 +84,12 @@ def parse_count(name: str, value: Any) -> int:
     return int(number)
 
 
+def positive_count(name: str, value: Any) -> int:
+    if (count := parse_count(name, value)) < 1:
+        raise UsageError(f"{name} must be above 0, not {value}.")
+    return count
+
+
 def parse_switch(name: str, value: Any) -> bool:
     truth = _TRUTH.get(str(value).strip().lower())
     if truth is None:

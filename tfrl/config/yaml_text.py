@@ -121,7 +121,7 @@ def _read_text(path: Path) -> str:
                 raise UsageError(f"{path} is over the limit of {limit} for settings.")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    return re.sub(r"\r\n?", "\n", decode(data, path))
+    return re.sub(r"\r\n?", "\n", decode(data, path)[0])
 
 
 @contextlib.contextmanager

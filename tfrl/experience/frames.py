@@ -33,10 +33,6 @@ class Frames:
     def chunks_started(self) -> int:
         return -(-self._count // self._chunk_frames)
 
-    @property
-    def nbytes(self) -> int:
-        return sum(chunk.nbytes for chunk in self._chunks.values())
-
     def add(self, observations: np.ndarray, envs: np.ndarray) -> np.ndarray:
         """Takes each environment's next observation; returns frame numbers `[envs, planes]`."""
         numbers = []

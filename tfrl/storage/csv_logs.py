@@ -51,8 +51,8 @@ class _Start:
     reason_to_copy: str = ""  # Why the old file has something that `data` lacks.
 
 
-def read_table(path: Path, limit: int | None = None) -> list[Row]:
-    """The first `limit` rows, or all, without a last line that is still being written."""
+def read_table(path: Path) -> list[Row]:
+    """The rows, without a last line that is still being written."""
     if (log := _parse(path, _read_bytes(path))) is None:
         if path.exists():
             warnings.warn(f"{path} has been emptied. Restore it to get its rows.", stacklevel=2)
@@ -65,9 +65,9 @@ def read_table(path: Path, limit: int | None = None) -> list[Row]:
     for place, (name, numerals) in enumerate(zip(log.header, log.numerals, strict=True)):
         if name and place not in places.values() and (any(numerals) or None not in numerals):
             places.setdefault(name.removeprefix("'"), place)
-    columns = dict.fromkeys(COLUMNS[path.name], [math.nan] * len(log.steps[:limit]))
+    columns = dict.fromkeys(COLUMNS[path.name], [math.nan] * len(log.steps))
     for name, place in places.items():
-        columns[name] = [float(numeral or "nan") for numeral in log.numerals[place][:limit]]
+        columns[name] = [float(numeral or "nan") for numeral in log.numerals[place]]
         if name in _COUNTS:
             columns[name] = [int(x) if x.is_integer() else x for x in columns[name]]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -139,7 +139,7 @@ def _read_bytes(path: Path) -> bytes:
 
 def _parse(path: Path, data: bytes) -> _Saved | None:
     """Returns None for a log that has no header and no rows."""
-    text = decode(data, path)
+    text = decode(data, path)[0]
     try:
         return _checked(path, _without_a_cut_line(text)) if text.strip(',;" \t\r\n') else None
     except UsageError as error:

@@ -74,7 +74,11 @@ class Logs:
             self._events.scalars(step, values)
 
     def learning(self, metrics: Mapping[str, float]) -> None:
-        self._add("train/", metrics)
+        for name, value in metrics.items():
+            if not math.isnan(value):
+                entry = self._sums.setdefault(f"train/{name}", [0.0, 0])
+                entry[0] += value
+                entry[1] += 1
 
     def actions(self, actions: np.ndarray) -> None:
         if count := len(self.action_counts):
@@ -111,13 +115,6 @@ class Logs:
         for log in filter(None, (*self._tables.values(), self._events)):
             with contextlib.suppress(OSError):  # A full disk has been reported by the write.
                 log.close()
-
-    def _add(self, prefix: str, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            if not math.isnan(value):
-                entry = self._sums.setdefault(prefix + name, [0.0, 0])
-                entry[0] += value
-                entry[1] += 1
 
     def _append(self, name: str, step: int, columns: Arrays) -> Arrays:
         count = len(next(iter(columns.values())))

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from tfrl.common.errors import UsageError, import_extra
-from tfrl.config.text import decode_and_name, visible
+from tfrl.config.text import decode, visible
 from tfrl.experience.footprint import refuse_large_dataset
 from tfrl.spaces.columns import category_name, loose_name
 
@@ -188,7 +188,7 @@ def open_file(path: Path, is_wanted: Callable[[str], bool]) -> Table:
         )
     if size > len(head):  # The cut may have split a letter of UTF-8.
         head = head.rstrip(bytes(range(128, 256)))
-    table = open_csv(path, is_wanted, *decode_and_name(head, path))
+    table = open_csv(path, is_wanted, *decode(head, path))
     # That check allows for three times this much, and pandas needs 18 bytes for a cell.
     refuse_large_dataset(str(path), head.count(b"\n") * size // len(head), 6 * len(table.header))
     return table

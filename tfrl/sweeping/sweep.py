@@ -8,7 +8,7 @@ from typing import Any
 from tfrl.common.errors import RunError, UsageError, check_format, suggestion
 from tfrl.config import yaml_text
 from tfrl.config.files import FORMAT_VERSION, naming, read_config
-from tfrl.config.values import parse_count, parse_switch, split_list
+from tfrl.config.values import parse_switch, positive_count, split_list
 from tfrl.storage import atomic, migrations
 from tfrl.training.config import SCHEMA
 from tfrl.training.plan import Plan
@@ -94,12 +94,6 @@ def requested_sweep(given: dict[str, Any], stored: Sweep | None) -> Sweep:
     elif extra := [name for name in _FOR_A_SEARCH if name in asked]:
         raise UsageError(f"--{extra[0]} has no effect without --search. Remove it.")
     return sweep
-
-
-def positive_count(name: str, value: str) -> int:
-    if (count := parse_count(name, value)) < 1:
-        raise UsageError(f"{name} must be above 0, not {value}.")
-    return count
 
 
 def read_space(path: Path) -> Space:
