@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.api.export_spec import ExportSpec, check_outputs, rows_in
-from tfrl.calibration.monitor import MONITOR, Monitor, Step, first_alarms
+from tfrl.calibration.monitor import MONITOR, Monitor, first_alarms
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
@@ -24,9 +24,10 @@ from tfrl.datasets.recording import Recording
 from tfrl.envs import wrappers as wrapping
 from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
 from tfrl.envs.probe import probe_for_a_policy
+from tfrl.envs.steps import Move
 from tfrl.evaluation.baselines import check_spaces, find_baselines, play_baselines
 from tfrl.evaluation.environments import Stream
-from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Move, Scorecard, free_seconds
+from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard, free_seconds
 from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces import masks
@@ -139,13 +140,13 @@ class Policy:
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         factory = self._factory(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
         recording = Recording(Path(record).expanduser(), self._interface) if record else None
-        played: dict[int, list[Step]] = collections.defaultdict(list)
+        played: dict[int, list[Move]] = collections.defaultdict(list)
 
         def on_step(move: Move) -> None:
             if recording and move.episode < episodes:
                 recording.add(move)
             if MONITOR in self._signatures and move.episode < episodes:
-                played[move.episode].append(Step.of(move))
+                played[move.episode].append(move)
 
         with (
             probe_for_a_policy(factory, self._interface, draws=on_frame is not None) as probed,
@@ -167,7 +168,7 @@ class Policy:
             card.evaluation(episodes), baselines=baselines, alarm_steps=self._alarms(played)
         )
 
-    def _alarms(self, played: Mapping[int, list[Step]]) -> list[int | None] | None:
+    def _alarms(self, played: Mapping[int, list[Move]]) -> list[int | None] | None:
         if MONITOR not in self._signatures:
             return None
         episodes = [played[index] for index in sorted(played)]

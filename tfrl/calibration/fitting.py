@@ -11,16 +11,17 @@ from tfrl.backend import tf
 from tfrl.backend.devices import Device
 from tfrl.calibration import intervals
 from tfrl.calibration.forward_model import Tensors
-from tfrl.calibration.monitor import FEWEST_HEALTHY_EPISODES, MONITOR, Step, Transitions
+from tfrl.calibration.monitor import FEWEST_HEALTHY_EPISODES, MONITOR, Transitions
 from tfrl.calibration.monitor_graph import MonitorGraph
 from tfrl.common.arrays import Arrays
+from tfrl.envs.steps import Move
 from tfrl.experience.settings import MONITORED_STEPS
 from tfrl.experience.store import Store
 from tfrl.networks.choices import Choices
 from tfrl.spaces.interface import Interface
 
 # play(episodes, played_before, on_step) has the policy play so many new episodes.
-Play = Callable[[int, int, Callable[[Any], None]], object]
+Play = Callable[[int, int, Callable[[Move], None]], object]
 
 _EPISODES_IN_A_ROUND, _MOST_EPISODES = 10, 200
 _HELD_OUT_OF_AN_OWN_LOOP = 0.2
@@ -110,7 +111,7 @@ class Calibration:
             for name, variable in self.monitor.variables.items():
                 variable.assign(state[MONITOR][name])
 
-    def _set_intervals(self, episodes: Sequence[Sequence[Step]], gamma: float) -> None:
+    def _set_intervals(self, episodes: Sequence[Sequence[Move]], gamma: float) -> None:
         outcomes = [one for steps in episodes if len((one := _outcomes(steps, gamma)).earned)]
         if len(outcomes) >= intervals.FEWEST_EPISODES:
             weights, figures = intervals.calibrate(outcomes)
@@ -122,7 +123,7 @@ class Calibration:
         self,
         settings: Settings,
         store: Store,
-        episodes: Sequence[Sequence[Step]],
+        episodes: Sequence[Sequence[Move]],
         held_out: Store | None,
     ) -> None:
         oldest = store.added - min(len(store), MONITORED_STEPS)
@@ -162,17 +163,16 @@ class Calibration:
         return self._transitions.of_stored(before, actions, after)
 
 
-def _play(play: Play, settings: Settings, most_steps: int) -> list[list[Step]]:
+def _play(play: Play, settings: Settings, most_steps: int) -> list[list[Move]]:
     """Without `calibration_episodes`, it plays in rounds until `most_steps` are used up."""
-    wanted, episodes = settings.calibration_episodes, list[list[Step]]()
+    wanted, episodes = settings.calibration_episodes, list[list[Move]]()
     most = _MOST_EPISODES if wanted is None else wanted
-    played: dict[int, list[Step]] = collections.defaultdict(list)
+    played: dict[int, list[Move]] = collections.defaultdict(list)
 
-    def keep(move: Any) -> None:
-        step = Step.of(move)
+    def keep(move: Move) -> None:
         if not settings.monitor:  # Pictures would fill the memory.
-            step = step._replace(before={}, after={})
-        played[move.episode].append(step)
+            move = move._replace(observation={}, next_observation={})
+        played[move.episode].append(move)
 
     while len(episodes) < most and (wanted or not episodes or sum(map(len, episodes)) < most_steps):
         play(min(_EPISODES_IN_A_ROUND, most - len(episodes)), len(episodes), keep)
@@ -180,7 +180,7 @@ def _play(play: Play, settings: Settings, most_steps: int) -> list[list[Step]]:
     return episodes
 
 
-def _outcomes(steps: Sequence[Step], gamma: float) -> intervals.Outcomes:
+def _outcomes(steps: Sequence[Move], gamma: float) -> intervals.Outcomes:
     inputs = [[1, *(step.chosen.get(name, 0) for name in intervals.INPUTS)] for step in steps]
     rewards = [step.reward for step in steps]
     return intervals.outcomes_of(np.array(inputs, float), rewards, steps[-1].terminated, gamma)

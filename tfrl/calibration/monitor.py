@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -11,6 +11,7 @@ from gymnasium import spaces
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
+from tfrl.envs.steps import Move
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.observations import Observations
@@ -39,23 +40,6 @@ def check_monitor_settings(interface: Interface, calibration_episodes: int | Non
         raise UsageError(f"monitor needs at least {FEWEST_HEALTHY_EPISODES} calibration_episodes.")
 
 
-class Step(NamedTuple):
-    """What calibration reads of a step that a policy played."""
-
-    before: Arrays
-    action: Any  # The environment's.
-    after: Arrays  # It is `before` itself if a terminal step gave no observation.
-    reward: float
-    terminated: bool
-    chosen: Arrays  # The action's value and spreads, where the policy has them.
-
-    @classmethod
-    def of(cls, move: Any) -> "Step":
-        """From what an evaluator tells its `on_step`."""
-        outcome = move.next_observation, move.reward, move.terminated
-        return cls(move.observation, move.action, *outcome, move.chosen)
-
-
 class Transitions:
     """The signature's inputs: a step, and the evidence from the steps before it."""
 
@@ -76,11 +60,11 @@ class Transitions:
         named |= {leaf.name: np.array([leaf.pick(x) for x in actions]) for leaf in self.actions}
         return {leaf.name: np.asarray(named[leaf.name], leaf.input_dtype) for leaf in self.leaves}
 
-    def of_played(self, episode: Sequence[Step]) -> Arrays:
+    def of_played(self, episode: Sequence[Move]) -> Arrays:
         """Empty if no step has a next observation."""
-        if not (steps := [step for step in episode if step.after is not step.before]):
+        if not (steps := [x for x in episode if x.next_observation is not x.observation]):
             return {}
-        before, actions, after, *_ = zip(*steps, strict=True)
+        _, before, actions, after, *_ = zip(*steps, strict=True)
         return self.of_stored(arrays.stack(before), actions, arrays.stack(after))
 
 
@@ -117,7 +101,7 @@ class Monitor:
 
 
 def first_alarms(
-    function: Callable[[Arrays], Arrays], transitions: Transitions, played: Sequence[Sequence[Step]]
+    function: Callable[[Arrays], Arrays], transitions: Transitions, played: Sequence[Sequence[Move]]
 ) -> list[int | None]:
     """Follows whole episodes side by side, and gives the step of each one's first alarm."""
     episodes = [transitions.of_played(steps) for steps in played]

@@ -4,12 +4,12 @@ import collections
 import csv
 import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tfrl.common.errors import RunError, UsageError
 from tfrl.datasets import columns
+from tfrl.envs.steps import Move
 from tfrl.spaces.interface import Interface
 from tfrl.storage import atomic
 
@@ -40,8 +40,7 @@ class Recording:
         self._episodes: dict[int, io.StringIO] = {}
         self._steps: collections.Counter[int] = collections.Counter()
 
-    def add(self, move: Any) -> None:
-        """From what an evaluation tells its `on_step`."""
+    def add(self, move: Move) -> None:
         episode, observation, action, _, reward, terminated, is_last, _ = move
         numbers = [np.ravel(values) for values in observation.values()]
         numbers = [values.astype(int) if values.dtype == bool else values for values in numbers]

@@ -35,6 +35,19 @@ class Step(NamedTuple):
         return Step(reached, *outcomes, None, self.episodes, channels=channels)
 
 
+class Move(NamedTuple):
+    """One step of one episode that a policy or a baseline played."""
+
+    episode: int
+    observation: Arrays
+    action: Any  # The environment's.
+    next_observation: Arrays  # It is `observation` itself if a terminal step gave none.
+    reward: float
+    terminated: bool
+    is_last: bool
+    chosen: Arrays  # The value and the spreads of the policy's action, where it has them.
+
+
 class InfoKey(NamedTuple):
     """An entry of `info_keys`: a key of `info`, and what an episode's record makes of it."""
 

@@ -7,7 +7,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.copies import Copies
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
-from tfrl.envs.steps import Step
+from tfrl.envs.steps import Move, Step
 from tfrl.envs.validation import EnvFault
 from tfrl.evaluation.environments import Stream, open_evaluation_envs
 from tfrl.evaluation.players import UNCERTAINTY, Player, UniformPlayer, View
@@ -37,17 +37,6 @@ class EvaluationProtocol:
     max_episode_steps: int | None = None
     info_keys: Sequence[str] = ()
     cap_without_a_limit: int | None = None  # As the run settled it.
-
-
-class Move(NamedTuple):
-    episode: int
-    observation: Arrays
-    action: Any  # The environment's.
-    next_observation: Arrays  # It is `observation` itself if a terminal step gave none.
-    reward: float
-    terminated: bool
-    is_last: bool
-    chosen: Arrays  # The value and the spreads of the policy's action, where it has them.
 
 
 class Evaluator:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfrl.common.seeding import derive_seed
+from tfrl.envs.steps import Move
 from tfrl.evaluation import held_out
 from tfrl.evaluation.environments import Stream
-from tfrl.evaluation.episodes import Evaluator, Move, Scorecard
+from tfrl.evaluation.episodes import Evaluator, Scorecard
 from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.training.callbacks.validation import Validation
 from tfrl.training.trainer import Callback, Trainer
