@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gymnasium import Space
 
@@ -14,25 +13,20 @@ from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Task
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
-from tfrl.common.fingerprints import fingerprint
 from tfrl.config.fields import AUTO
-from tfrl.config.files import Layer, merged, read_config
-from tfrl.config.values import parse_mapping
+from tfrl.config.files import Layer, merged
 from tfrl.datasets.dataset import Dataset, Wanted
-from tfrl.datasets.reading import IN_MEMORY, is_frame, read_dataset
-from tfrl.envs.factory import EnvFactory, env_name, find_env, find_env_like, without_state
+from tfrl.datasets.reading import is_frame, read_dataset
+from tfrl.envs.factory import EnvFactory, find_env, find_env_like
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.baselines import check_spaces, find_baselines
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
-from tfrl.networks.settings import BUILT_IN_TORSOS
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
 from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage import migrations
 from tfrl.storage.csv_logs import COLUMNS
-from tfrl.storage.exports import whole_folder
-from tfrl.storage.folder import settings_behind
 from tfrl.training.config import (
     SCHEMA,
     Config,
@@ -42,16 +36,16 @@ from tfrl.training.config import (
     resolve_spaces,
 )
 from tfrl.training.plan import Plan
+from tfrl.training.request import (
+    ConfigFile,
+    check_recorded_torso,
+    fingerprints_of,
+    own_torso,
+    read_request,
+    warm_start_settings,
+)
 
-ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
-_MAY_BE_FUNCTIONS = ("env", "eval_env", "torso")
-_MAY_HOLD_OBJECTS = ("env_kwargs", "eval_env_kwargs")
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
-
-
-class _Request(NamedTuple):
-    layers: list[Layer]
-    objects: dict[str, Any]  # By setting. In the layers, a name or a label stands in for each.
 
 
 def plan_run(settings: Mapping[str, Any], config_file: ConfigFile) -> Plan:
@@ -70,14 +64,16 @@ def open_plan(
 
     `stored` holds the settings of the run that is being resumed, if one is.
     """
-    layers, objects = _read(settings, config_file)
+    layers, objects = read_request(settings, config_file)
     if default_agent:
         layers.insert(0, Layer({"agent": default_agent}))
     given = merged([stored, *layers] if stored else layers)
     if "agent" not in given:
         raise UsageError(f"Name an agent with --agent. Choose from: {', '.join([AUTO, *AGENTS])}.")
-    fingerprints = stored.notes.get("fingerprints", {}) if stored else _fingerprints(objects, given)
-    source = {} if stored else _warm_start_settings(given)
+    fingerprints = (
+        stored.notes.get("fingerprints", {}) if stored else fingerprints_of(objects, given)
+    )
+    source = {} if stored else warm_start_settings(given)
     reading = resolve_spaces([stored] if stored else layers, source)
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
@@ -129,7 +125,7 @@ def open_plan(
         plan = Plan(
             config,
             interface,
-            _own_torso(config, objects),
+            own_torso(config, objects),
             factory,
             eval_factory,
             fingerprints,
@@ -154,17 +150,17 @@ def factory_for(given: Mapping[str, Any]) -> EnvFactory:
 def plan_own_loop(
     settings: Mapping[str, Any], config_file: ConfigFile, observations: Space, actions: Space
 ) -> Plan:
-    layers, objects = _read(settings, config_file)
+    layers, objects = read_request(settings, config_file)
     given = merged(layers)
     if given.get("num_envs", 1) != 1:
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
-    agent, source = _fitting_agent(given["agent"], actions), _warm_start_settings(given)
+    agent, source = _fitting_agent(given["agent"], actions), warm_start_settings(given)
     if "env" not in AGENTS[agent].sampler.sources:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
     spaces = Spaces(observations, actions)
     interface = _interface_for(spaces, agent, resolve_spaces(layers, source), given)
     config = resolve(layers, _task_of(interface), source, agent=agent, num_envs=1)
-    plan = Plan(config, interface, _own_torso(config, objects), chosen=_chosen(config, given))
+    plan = Plan(config, interface, own_torso(config, objects), chosen=_chosen(config, given))
     return with_its_dataset(_fitting_in_memory(plan, given), settings)
 
 
@@ -187,16 +183,16 @@ def plan_stored_agent(
 ) -> Plan:
     """From `Plan.description`. A torso among `changes` stands in for the recorded one."""
     torso = changes.pop("torso", None)
-    layers, objects = _read(changes, None)
+    layers, objects = read_request(changes, None)
     if torso is None:
-        _check_recorded_torso(description["settings"], source)
+        check_recorded_torso(description["settings"], source)
     else:
         is_named = isinstance(torso, str)
         objects["torso"] = importing.import_callable(torso, "The torso") if is_named else torso
     config = _stored_config(description, layers)
     interface = Interface.from_record(description["record"], config.take(SpaceSettings))
     device_used = _device_used(description["device_used"], layers)
-    return Plan(config, interface, _own_torso(config, objects), device_used=device_used)
+    return Plan(config, interface, own_torso(config, objects), device_used=device_used)
 
 
 def _stored_config(description: dict[str, Any], changes: list[Layer]) -> Config:
@@ -338,32 +334,6 @@ def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def _read(settings: Mapping[str, Any], config_file: ConfigFile) -> _Request:
-    objects = {
-        name: value
-        for name, value in settings.items()
-        if name in _MAY_BE_FUNCTIONS and value is not None and not isinstance(value, str)
-    }
-    if "torso" in objects and (
-        not callable(objects["torso"]) or hasattr(objects["torso"], "weights")
-    ):
-        raise UsageError("torso must be a function from the observation spec to a Keras model.")
-    names = {name: env_name(function) for name, function in objects.items()}
-    if is_frame(settings.get("dataset")):
-        objects["dataset"], names["dataset"] = settings["dataset"], IN_MEMORY
-    if settings.get("baseline") is not None:
-        objects["baseline"] = settings["baseline"]
-    if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
-        objects["wrappers"] = settings["wrappers"]
-    for name in _MAY_HOLD_OBJECTS:
-        if isinstance(settings.get(name), Mapping):
-            objects[name] = parse_mapping(name, settings[name])
-    if isinstance(config_file, str | os.PathLike):
-        config_file = migrations.config_file(read_config(Path(config_file).expanduser(), SCHEMA))
-    keywords = Layer(SCHEMA.parse_all({**settings, **names}))
-    return _Request([config_file, keywords] if config_file else [keywords], objects)
-
-
 def _checked_digest(dataset: Dataset, stored: Layer | None) -> str:
     digest = dataset.episodes.digest()
     if stored and stored.notes.get("fingerprints", {}).get("dataset") != digest:
@@ -375,28 +345,6 @@ def _checked_digest(dataset: Dataset, stored: Layer | None) -> str:
             )
         warnings.warn(f"{fault} {excuse} The run goes on with those read now.", stacklevel=1)
     return digest
-
-
-def _fingerprints(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[str, str]:
-    unnamed = [name for name in objects if importing.UNIMPORTABLE in str(recorded[name])]
-    return {
-        x: fingerprint(without_state(objects[x]))
-        for x in unnamed
-        if x not in ("dataset", "baseline")
-    }
-
-
-def _warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
-    source = given.get("init_from")
-    settings = settings_behind(Path(source).expanduser(), SCHEMA) if source else {}
-    if source and "torso" not in given:
-        _check_recorded_torso(settings, Path(source).expanduser())
-    return settings
-
-
-def _check_recorded_torso(settings: dict[str, Any], source: Path | None) -> None:
-    name = settings.get("torso", "")
-    importing.check_recorded(name, "torso", name, source and whole_folder(source))
 
 
 def _chosen(config: Config, given: dict[str, Any]) -> dict[str, Any]:
@@ -414,12 +362,6 @@ def _evaluation_factory(training: EnvFactory, given: dict[str, Any]) -> EnvFacto
     if given.get("eval_env_kwargs") is not None:
         factory = dataclasses.replace(factory, kwargs=given["eval_env_kwargs"])
     return factory
-
-
-def _own_torso(config: Config, objects: dict[str, Any]) -> Callable[..., Any] | None:
-    if config.torso in BUILT_IN_TORSOS:
-        return None
-    return objects.get("torso") or importing.import_callable(config.torso, "The torso")
 
 
 def _device_used(recorded: str, layers: list[Layer]) -> str | None:
