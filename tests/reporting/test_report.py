@@ -44,6 +44,7 @@ def test_a_report_groups_seeds_scores_last_policies_and_keeps_text_as_text():
             write_run(f"{env}/a{seed}", score, agent="dqn", env=env, seed=seed, threads=seed + 1)
         write_run(f"{env}/b", 2, agent="dqn", env=env, gamma=0.5)
     facts = dict(stop_reason="steps", baseline="rules:<b>", baseline_mean_return=1.5)
+    facts |= dict(decision=None, step=200, delivered_step=200)
     RunFolder(Path("runs/A-v0/b")).write_summary(
         facts | {"findings": [dict(code="collapsed", message="It fell.")]}
     )

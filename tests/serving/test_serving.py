@@ -339,6 +339,19 @@ def test_the_server_gives_out_no_text_or_data_of_the_environment(export, tmp_pat
         assert policy.evaluate(episodes=1, env_kwargs=given, wrappers=()).lengths == [3]
 
 
+def test_a_mask_is_sent_as_tensorflow_serving_takes_it(monkeypatch):
+    mask = {"tensor_shape": {"dim": [{"size": "-1"}, {"size": "2"}]}}
+    signatures, sent = {SIGNATURE: {"inputs": {"action_mask": mask}}}, []
+
+    def answer(model, verb, document=None):
+        sent.append(json.dumps(document))
+        return {"metadata": {"signature_def": {"signature_def": signatures}}, "outputs": [1]}
+
+    monkeypatch.setattr(client._ServedModel, "call", answer)
+    assert client.connect("http://127.0.0.1:1/m", "CartPole", {}).act(ROW, mask=[0, 1]) == 1
+    assert '"action_mask": [[false, true]]' in sent[-1]
+
+
 def test_threads_that_share_a_served_policy_get_their_own_answers(serving_goal):
     policy = client.connect(serving_goal.url, None, {})
     batches = [[GOAL.sample()] for _ in range(100)]
