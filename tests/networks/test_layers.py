@@ -9,7 +9,14 @@ import tfrl
 from tfrl.algorithms.q_learning.learner import weight_prior
 from tfrl.algorithms.q_learning.settings import BayesianSettings
 from tfrl.backend import tf
-from tfrl.networks.layers import NoisyDense, VariationalDense, dropout
+from tfrl.networks.layers import (
+    Dense,
+    LayerNorm,
+    NoisyDense,
+    VariationalDense,
+    dropout,
+    for_cpu_xla,
+)
 from tfrl.networks.seeds import Seed
 
 
@@ -22,6 +29,24 @@ def test_noisy_layers_draw_factorised_noise():
     assert (
         (layer(x, seed=Seed(1, 0) / "target") != layer(x, seed=Seed(1, 0) / "online")).numpy().all()
     )
+
+
+@pytest.mark.parametrize(("members", "units"), [(1, 7), (2, 3)])
+def test_the_forms_for_xla_on_a_cpu_give_the_plain_values_and_gradients(members, units):
+    draw = np.random.default_rng(0).normal
+    dense = Dense(draw(size=(members, 5, units)), draw(size=(members, 1, units)))
+    norm, x = LayerNorm(members, units), tf.constant(draw(size=(1, 6, 5)), tf.float32)
+    norm.set_weights(draw(size=(2, members, 1, units)))
+
+    def values_and_gradients(is_tuned):
+        with tf.GradientTape() as tape, for_cpu_xla(is_tuned):
+            tape.watch(x)
+            y = tf.sin(norm(dense(x, adds_bias=False), bias=dense.bias)) + norm(dense(x)) ** 2
+        return y, *tape.gradient(y, [x, *dense.weights, *norm.weights])
+
+    tuned = tf.function(values_and_gradients, jit_compile=True, autograph=False)(True)
+    for found, expected in zip(tuned, values_and_gradients(False), strict=True):
+        assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_dropout_keeps_the_mean():

@@ -17,7 +17,7 @@ from tfrl.backend.settings import DeviceSettings
 from tfrl.common.arrays import Arrays
 from tfrl.common.seeding import derive_seed
 from tfrl.experience.carried import MEMORY
-from tfrl.networks.layers import mixed_precision
+from tfrl.networks.layers import for_cpu_xla, mixed_precision
 from tfrl.networks.seeds import Seed
 
 # To learn: `batches`, whose arrays lead with [updates, batch], `moments` and `reward_scale`.
@@ -141,7 +141,8 @@ class Cycle:
             batch = tf.nest.map_structure(lambda column: column[index], batches)
             count = model.updates.assign_add(1).value()
             seed = Seed(derive_seed(self._seed, "update"), count)
-            result = model.learner.update(model.encode(batch), seed, count)
+            with for_cpu_xla(self._settings.execution == "xla" and model.device.kind == "cpu"):
+                result = model.learner.update(model.encode(batch), seed, count)
             self._metric_names = list(result.metrics)
             metrics = metrics.write(index, tf.stack(list(result.metrics.values())))
             return index + 1, metrics, priorities.write(index, result.priorities)

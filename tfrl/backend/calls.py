@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend.devices import Device
-from tfrl.backend.libraries import eager_context, eager_executor, tf
+from tfrl.backend.libraries import eager_context, eager_executor, tf, xla_ops
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 
@@ -80,6 +80,11 @@ def as_argument(value: int) -> tf.Tensor:
     with tf.init_scope():  # TensorFlow would inline a tensor of up to 128 elements.
         repeated = tf.constant(np.full(129, value))
     return repeated[0]
+
+
+def barrier(x: tf.Tensor) -> tf.Tensor:
+    """Gives `x`, which XLA must work out as it is written. Only XLA can run this."""
+    return xla_ops.xla_optimization_barrier([x])[0]
 
 
 class Background:

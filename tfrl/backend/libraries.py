@@ -8,6 +8,7 @@ from tfrl.backend import hosting
 with hosting.importing():
     import tensorflow as tf
     import tf_keras as keras
+    from tensorflow.compiler.tf2xla.ops import gen_xla_ops as xla_ops
     from tensorflow.core.protobuf import saved_model_pb2
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
     from tensorflow.python.eager import context as eager_context
@@ -25,6 +26,7 @@ __all__ = [
     "keras",
     "saved_model_pb2",
     "tf",
+    "xla_ops",
 ]
 
 

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend import distributions, keras, tf
+from tfrl.backend.calls import barrier
 from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
 # Small objects are a few pixels of a filter's window, so without a gain they give faint features.
 _CONTRAST_GAIN = 4.0
+_NORM_EPSILON = 1e-5
+_is_for_cpu_xla = contextvars.ContextVar("is_for_cpu_xla", default=False)
 _is_mixed = contextvars.ContextVar("is_mixed", default=False)
 
 
@@ -52,13 +55,37 @@ def add_weight(layer: Any, name: str, value: np.ndarray, trainable: bool = True)
 
 
 def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    return linear(x, kernel) + bias
+
+
+def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """Takes `x` as `[members, batch, in]`, or as `[1, batch, in]` if the members share it."""
-    members = kernel.shape[0]
+    members, matmul = kernel.shape[0], _matmul if _is_for_cpu_xla.get() else tf.matmul
     if members == 1:  # Outside XLA a plain matmul is faster than a batch of one.
-        return tf.expand_dims(product(tf.matmul, tf.squeeze(x, 0), tf.squeeze(kernel, 0)), 0) + bias
+        return tf.expand_dims(product(matmul, tf.squeeze(x, 0), tf.squeeze(kernel, 0)), 0)
     if x.shape[0] == 1:
         x = tf.tile(x, [members, 1, 1])
-    return product(tf.matmul, x, kernel) + bias
+    return product(matmul, x, tf.convert_to_tensor(kernel))
+
+
+@tf.custom_gradient
+def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """XLA's fast kernels take no transposed left side, which the kernel's gradient has.
+
+    So the narrower side is transposed first, behind a barrier that keeps XLA from undoing that.
+    """
+
+    def transposed(matrix: tf.Tensor) -> tf.Tensor:
+        return barrier(tf.linalg.matrix_transpose(matrix))
+
+    def gradients(above: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if x.shape[-1] <= above.shape[-1]:
+            for_kernel = transposed(x) @ above
+        else:
+            for_kernel = tf.linalg.matrix_transpose(barrier(transposed(above) @ x))
+        return tf.matmul(above, kernel, transpose_b=True), for_kernel
+
+    return x @ kernel, gradients
 
 
 class Dense(keras.layers.Layer):
@@ -67,8 +94,8 @@ class Dense(keras.layers.Layer):
         self.kernel = add_weight(self, "kernel", kernel)  # [members, in, out]
         self.bias = add_weight(self, "bias", bias)  # [members, 1, out]
 
-    def call(self, x: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
-        return affine(x, self.kernel, self.bias)
+    def call(self, x: tf.Tensor, seed: Seed | None = None, adds_bias: bool = True) -> tf.Tensor:
+        return affine(x, self.kernel, self.bias) if adds_bias else linear(x, self.kernel)
 
 
 class NoisyDense(keras.layers.Layer):
@@ -145,10 +172,41 @@ class LayerNorm(keras.layers.Layer):
         self.scale = add_weight(self, "scale", np.ones((members, 1, units)))
         self.offset = add_weight(self, "offset", np.zeros((members, 1, units)))
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: tf.Tensor, bias: Any = None, training: bool = False) -> tf.Tensor:
+        """Normalises `x + bias`. Given apart, that sum need never be written to memory."""
+        if _is_for_cpu_xla.get():
+            shift = tf.zeros_like(self.offset) if bias is None else bias.value()
+            return _layer_norm(x, shift, self.scale.value(), self.offset.value())
+        x = x if bias is None else x + bias
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
         variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.offset
+        return centred * tf.math.rsqrt(variance + _NORM_EPSILON) * self.scale + self.offset
+
+
+@tf.custom_gradient
+def _layer_norm(
+    x: tf.Tensor, bias: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor
+) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """XLA writes out whatever it reduces, so each derived sum would cost two passes over `x`."""
+
+    def row_means(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(values, weights / x.shape[-1], transpose_b=True)
+
+    def column_sums(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(values, axis=1, keepdims=True)
+
+    ones = tf.ones_like(scale)
+    centred = x + (bias - tf.reduce_mean(bias, -1, keepdims=True)) - row_means(x, ones)
+    inverse = tf.math.rsqrt(row_means(tf.square(centred), ones) + _NORM_EPSILON)
+    standard = centred * inverse
+
+    def gradients(above: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        along = above * standard
+        for_x = above * scale - row_means(above, scale) - standard * row_means(along, scale)
+        for_x = barrier(for_x * inverse)  # Or each of its readers would work it out anew.
+        return for_x, column_sums(for_x), column_sums(along), column_sums(above)
+
+    return standard * scale + offset, gradients
 
 
 def batch_norm() -> keras.layers.Layer:
@@ -174,6 +232,16 @@ def mixed_precision(enabled: bool) -> Iterator[None]:
         yield
     finally:
         _is_mixed.reset(token)
+
+
+@contextlib.contextmanager
+def for_cpu_xla(enabled: bool) -> Iterator[None]:
+    """While a function is traced, picks the forms that XLA runs fastest on a CPU."""
+    token = _is_for_cpu_xla.set(enabled)
+    try:
+        yield
+    finally:
+        _is_for_cpu_xla.reset(token)
 
 
 def product(multiply: Callable[..., tf.Tensor], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -78,8 +78,12 @@ class MLP(keras.layers.Layer):
         if self.input_norm:
             x = self.input_norm(for_members(x, self._members), training=training)
         for depth, (dense, norm) in enumerate(zip(self.hidden, self.norms, strict=True)):
-            x = dense(x, seed=branch(seed, depth))
-            x = self._activation(norm(x, training=training) if norm else x)
+            if isinstance(dense, layers.Dense) and isinstance(norm, layers.LayerNorm):
+                x = norm(dense(x, adds_bias=False), bias=dense.bias)
+            else:
+                x = dense(x, seed=branch(seed, depth))
+                x = norm(x, training=training) if norm else x
+            x = self._activation(x)
             if self._dropout_rate and seed is not None:
                 x = layers.dropout(x, self._dropout_rate, seed / depth / "dropout", training)
         if not self.last:
