@@ -8,7 +8,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tfrl.common.errors import RunError, UsageError
-from tfrl.envs import deep_sea
+from tfrl.envs import deep_sea, graph
+from tfrl.envs.graph import GraphEnv
 
 if TYPE_CHECKING:
     from tfrl.api.agent import Agent
@@ -22,6 +23,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Agent",
     "Evaluation",
+    "GraphEnv",
     "Monitor",
     "Policy",
     "Progress",
@@ -44,6 +46,7 @@ _HOMES = {
 }
 
 deep_sea.register()
+graph.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ So shapes are the caller's to check. Functions with equal graphs share their com
 
 import contextlib
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -60,13 +61,67 @@ def compiled(
     """Traces a function from tensors to one tensor now, unless `execution` is eager."""
     if execution == "eager":
         return function
+    call, _ = _traced(function, specs, execution)
+    return lambda *tensors: call(*tensors)[0]
+
+
+def compiled_nests(
+    function: Callable[..., Any], examples: Sequence[Any], execution: str
+) -> Callable[..., Any]:
+    """As `compiled`, for nests of tensors like `examples`. It gives a nest."""
+    specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, examples)
+    call, form = _traced(function, specs, execution)
+    return lambda *nests: tf.nest.pack_sequence_as(form, call(*tf.nest.flatten(nests)))
+
+
+def scan(step: Callable[[tf.Tensor, Any], tuple[Any, Any]], carried: Any, count: int) -> Any:
+    """Loops `carried, outputs = step(index, carried)`. Gives the last, and the outputs stacked."""
+    traced = tf.function(step, autograph=False).get_concrete_function(tf.constant(0), carried)
+    form = traced.structured_outputs[1]
+
+    def body(index: tf.Tensor, carried: Any, stacks: list[tf.TensorArray]) -> Any:
+        carried, outputs = traced(index, carried)
+        pairs = zip(stacks, tf.nest.flatten(outputs), strict=True)
+        return index + 1, carried, [stack.write(index, x) for stack, x in pairs]
+
+    stacks = [tf.TensorArray(x.dtype, count, element_shape=x.shape) for x in tf.nest.flatten(form)]
+    _, carried, stacks = tf.while_loop(
+        lambda index, *_: index < count, body, (0, carried, stacks), parallel_iterations=1
+    )
+    stacked = [tf.ensure_shape(x.stack(), [count, *x.element_shape]) for x in stacks]
+    return carried, tf.nest.pack_sequence_as(form, stacked)
+
+
+def op_that_xla_lacks(function: Callable[..., Any], *arguments: Any) -> str | None:
+    """Or whatever else keeps XLA from taking the function. Nothing is compiled to find out."""
+    try:
+        traced = tf.function(function, jit_compile=True, autograph=False)
+        traced.experimental_get_compiler_ir(*arguments)(stage="hlo_serialized")
+    except (ValueError, tf.errors.OpError) as error:
+        named = re.search(r"No registered '(\w+)' OpKernel", str(error))
+        return named[1] if named else str(error).strip().splitlines()[0]
+    return None
+
+
+def scratch_graph() -> contextlib.AbstractContextManager[Any]:
+    """Ops made in it never run, so TensorFlow does not start and can still be configured."""
+    return tf.__internal__.FuncGraph("scratch").as_default()
+
+
+def named_leaves(name: str, nest: Any) -> list[tuple[str, Any]]:
+    """Each leaf of a nest, with a name such as `name['stock'][0]`."""
+    pairs = zip(tf.__internal__.nest.yield_flat_paths(nest), tf.nest.flatten(nest), strict=True)
+    return [(name + "".join(f"[{key!r}]" for key in path), leaf) for path, leaf in pairs]
+
+
+def _traced(function: Callable[..., Any], specs: Sequence[Any], execution: str) -> tuple[Any, Any]:
+    """A call on flat tensors, and the form of the function's outputs."""
     is_xla = execution == "xla"
     traced = tf.function(function, jit_compile=is_xla, autograph=False).get_concrete_function(
         *specs
     )
     code = _shared_code(traced) if is_xla else traced.inference_fn
-    call = _direct(code, traced.captured_inputs)
-    return lambda *tensors: call(*tensors)[0]
+    return _direct(code, traced.captured_inputs), traced.structured_outputs
 
 
 def _direct(code: Any, captured: list[tf.Tensor]) -> Callable[..., list[tf.Tensor]]:

@@ -59,11 +59,15 @@ class Actor:
 
     def _begin(self) -> None:
         spec = self._spec
-        self._envs = InProcessEnvs(self._envs_spec, range(spec.num_envs))
         device = open_device("cpu", 1, spec.inputs.has_convolutions)
         from tfrl.agents.cycle import Cycle
         from tfrl.agents.model import Model
+        from tfrl.graph_envs.vector import GraphCopies
 
+        envs, count = self._envs_spec, spec.num_envs
+        self._envs = (
+            GraphCopies(envs, count) if envs.is_graph else InProcessEnvs(envs, range(count))
+        )
         self._model = Model(spec, device)
         self._acting = Acting(spec, self._model.carried)
         self._cycle = Cycle(self._model, spec.device, spec.seed)

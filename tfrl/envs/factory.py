@@ -1,6 +1,7 @@
 """From an environment's name to a factory, which makes copies of it in any process."""
 
 import contextlib
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from tfrl.config.python_data import restored, shown
 from tfrl.config.values import recordable
 from tfrl.envs import atari, layers, rendering
 from tfrl.envs import wrappers as wrapping
+from tfrl.envs.graph import GraphEnv
 from tfrl.envs.settings import Preprocessing
 from tfrl.envs.watchdog import WatchedCall
 from tfrl.envs.wrappers import Borrowed, Wrapper, with_modern_reset
@@ -45,6 +47,11 @@ class EnvFactory:
     def is_instance(self) -> bool:
         """Whether the user has made the environment, which then stays theirs to close."""
         return isinstance(self.source, Instance)
+
+    @property
+    def has_copies(self) -> bool:
+        """A GraphEnv holds no state of its own, so even an instance can be copied."""
+        return not self.is_instance or isinstance(self.source, GraphEnv)
 
     @property
     def is_atari(self) -> bool:
@@ -94,6 +101,8 @@ class EnvFactory:
         if self.source is None:
             protocol = self.preprocessing
             return atari.Atari(self.name, protocol.sticky_actions, protocol.noop_max, **kwargs)
+        if isinstance(self.source, GraphEnv):
+            return copy.copy(self.source)
         if isinstance(self.source, Instance):
             return Borrowed(cast(gym.Env, self.source))
         if isinstance(self.source, EnvSpec):

@@ -12,6 +12,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
+from tfrl.envs.graph import GraphEnv
+
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CONTAINERS = {"list": list, "tuple": tuple, "set": set}
 
@@ -31,7 +33,7 @@ def copies_have(vector: VectorEnv, name: str) -> bool:
 
 
 def time_limit(env: gym.Env | VectorEnv) -> int | None:
-    """The least of the limits that its TimeLimits, its spec or a native vector declare."""
+    """The least of the limits that its TimeLimits, its spec, or it itself declares."""
     found, inner = _layers_and_copies(env), env.unwrapped
     limits: list[int | None] = [x._max_episode_steps for x in found if isinstance(x, TimeLimit)]
     if isinstance(inner, AsyncVectorEnv):
@@ -41,7 +43,7 @@ def time_limit(env: gym.Env | VectorEnv) -> int | None:
         if inner.call("__str__")[0].count("<TimeLimit") > 1:
             with inner.env_fns[0]() as another:
                 limits.append(time_limit(another))
-    elif isinstance(inner, VectorEnv):
+    elif isinstance(inner, VectorEnv | GraphEnv):
         limits.append(getattr(inner, "max_episode_steps", None))
     if not any(limits) and (spec := found[-1].spec):
         limits = [spec.kwargs.get("max_episode_steps", spec.max_episode_steps)]

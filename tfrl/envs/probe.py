@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.utils.env_checker import data_equivalence
@@ -14,6 +14,7 @@ from tfrl.common.errors import RunError, UsageError
 from tfrl.envs import layers, random_play
 from tfrl.envs.copies import channels_of
 from tfrl.envs.factory import EnvFactory
+from tfrl.envs.graph import GraphEnv, simulator_of
 from tfrl.envs.layers import time_limit
 from tfrl.envs.random_play import RandomPlayer
 from tfrl.envs.validation import EnvFault
@@ -48,6 +49,7 @@ class Traits:
     channels: tuple[str, ...] = ()  # What each episode's record has beside its return and length.
     carried: Carried | None = None
     share_arrays: bool = False  # Copies keep apart, but write their answers into one array.
+    is_graph: bool = False
     steps: int = dataclasses.field(default=0, compare=False)  # That the probe took.
 
     @property
@@ -65,6 +67,7 @@ class ProbedEnv:
     # What stays open, if copies cannot be made: the one environment, or the user's VectorEnv.
     lone: gym.Env | None = None
     vector: VectorEnv | None = None
+    graph: Any = None  # The `Simulator` of a GraphEnv that has no wrappers.
 
     def make(self) -> gym.Env:
         return self.factory.make() if self.lone is None else Borrowed(self.lone)
@@ -95,6 +98,11 @@ class Probe:
         factory, first, self._interface = self._factory, self.env, interface
         if isinstance(first, VectorEnv):
             return _probe_vector(factory, first, interface)
+        if isinstance(first, GraphEnv):
+            graph = simulator_of(first, factory.name)
+            traits = Traits(has_repeated=True, offers_mask=graph.offers_mask, is_graph=True)
+            interface = graph.settled(interface)
+            return ProbedEnv(factory, interface, time_limit(first), traits, graph=graph)
         limit, lone, player = time_limit(first), None, RandomPlayer(first, interface, factory.name)
         self._players.append(player)
         traits = Traits(
@@ -208,7 +216,7 @@ def probe_for_a_policy(
 
 def _second_copy(factory: EnvFactory, first: gym.Env) -> gym.Env | str:
     """Or why there is none."""
-    if factory.is_instance:
+    if not factory.has_copies:
         return "it is an instance"
     try:
         second = factory.make()

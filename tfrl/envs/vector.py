@@ -56,6 +56,7 @@ class EnvsSpec:
     terminal_on_life_loss: bool = False
     may_replay: bool = False  # On anything but a repeatable simulator, old actions could do harm.
     share_arrays: bool = False
+    is_graph: bool = False
 
 
 def between_episodes(seeds_used: int) -> dict[str, Any]:

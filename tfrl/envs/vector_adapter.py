@@ -44,7 +44,7 @@ class VectorAdapter:
         """Each environment's latest observation, as it came."""
         return list(iterate(self._vector.observation_space, self._batch))
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: Any) -> None:
         with self._calling("reset"):
             batch, infos = self._vector.reset(seed=seed)
         if self.interface.awaits_mask:

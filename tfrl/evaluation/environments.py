@@ -1,6 +1,7 @@
 """Environments that play a round of episodes side by side, the same for every player."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -52,6 +53,8 @@ class EvaluationEnvs(Protocol):
 
 
 def open_evaluation_envs(probed: ProbedEnv, info_keys: Sequence[str]) -> EvaluationEnvs:
+    if probed.graph:
+        return _Graph(probed, info_keys)
     if probed.vector:
         return _Vector(probed, info_keys)
     return (_InTurn if probed.traits.carried else _SideBySide)(probed, info_keys)
@@ -222,3 +225,23 @@ class _Vector:
 
     def close(self) -> None:
         pass
+
+
+class _Graph(_Vector):
+    """A small vector of a GraphEnv, in which each episode depends on its own seed alone."""
+
+    def __init__(self, probed: ProbedEnv, info_keys: Sequence[str]) -> None:
+        from tfrl.graph_envs.vector import GraphVector
+
+        vector = GraphVector(probed.graph, MOST_AT_ONCE, apart=True)
+        super().__init__(dataclasses.replace(probed, vector=vector), info_keys)
+        self.fewest_at_once = 1
+
+    @contextlib.contextmanager
+    def round(self, stream: Stream, played: int, seeds: Sequence[int]) -> Iterator[int]:
+        self._rng = np.random.default_rng(seeds[0])
+        self.batch.reset(list(seeds))
+        yield len(seeds)
+
+    def step(self, actions: Any, which: np.ndarray) -> tuple[Step, int]:
+        return super().step(actions, which)[0], len(which)

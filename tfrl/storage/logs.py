@@ -50,7 +50,7 @@ class Logs:
     def wall_seconds(self) -> float:
         return round(time.monotonic() - self._began, 3)
 
-    def episodes(self, step: int, episodes: Arrays) -> Arrays:
+    def episodes(self, step: int | np.ndarray, episodes: Arrays) -> Arrays:
         """Takes and gives columns. Those that it gives are the file's."""
         for name, values in episodes.items():
             if present := [value for value in values.tolist() if value == value]:  # Not NaN.
@@ -116,7 +116,7 @@ class Logs:
             with contextlib.suppress(OSError):  # A full disk has been reported by the write.
                 log.close()
 
-    def _append(self, name: str, step: int, columns: Arrays) -> Arrays:
+    def _append(self, name: str, step: int | np.ndarray, columns: Arrays) -> Arrays:
         count = len(next(iter(columns.values())))
         stamps = np.full(count, step), np.full(count, self.wall_seconds)
         stamped = {"step": stamps[0], **columns, "wall_seconds": stamps[1]}

@@ -13,11 +13,13 @@ from tfrl.distributed.actors import ActorPool
 from tfrl.envs.steps import Step
 from tfrl.envs.validation import EnvFault
 from tfrl.envs.vector import Envs, UsersVectorEnvs, between_episodes
+from tfrl.experience.rollouts import Rollouts
 from tfrl.storage.logs import Logs
 from tfrl.training.plan import Plan
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import LearningAgent
+    from tfrl.agents.in_graph import Digest
 
 Act = Callable[[Arrays], Acted]
 
@@ -34,6 +36,7 @@ class Move(NamedTuple):
 class Collector:
     # Of an environment that evaluation also needs, and that may not be reset in mid-episode.
     steps_into_episode = 0
+    digest: "Digest | None" = None  # Of the latest `learn`, if that took steps of its own.
 
     def __init__(self, agent: "LearningAgent") -> None:
         self._agent = agent
@@ -54,6 +57,9 @@ class Collector:
 
     def state(self) -> dict[str, Any]:
         return {"envs": []}
+
+    def restore(self, places: list[dict[str, Any]], logs: Logs) -> None:
+        """Takes the `envs` of a `state`."""
 
 
 class LocalCollector(Collector):
@@ -98,16 +104,54 @@ class LocalCollector(Collector):
             self._break(broken)
             if begun := [one for one in closed if one and one["length"]]:
                 logs.episodes(self._agent.steps, arrays.stack(begun))
-            warnings.warn(
-                f"{broken.sum()} of {len(broken)} environments did not return to their place, so "
-                "their episodes were closed as truncated. The run goes on, but not bit for bit as "
-                "an unbroken one would.",
-                stacklevel=1,
-            )
+            _warn_of_closed_episodes(int(broken.sum()), len(broken))
 
     def _break(self, broken: np.ndarray) -> None:
         self._agent.break_episodes(broken)
         self._agent.acting.end_episodes(broken)
+
+
+class GraphCollector(Collector):
+    """Each `learn` plays a rollout of a GraphEnv, in the compiled call that learns from it."""
+
+    def __init__(
+        self, agent: "LearningAgent", plan: Plan, simulator: Any, logs: Logs, tail: int
+    ) -> None:
+        from tfrl.agents.in_graph import GraphRollouts
+
+        super().__init__(agent)
+        self._logs, self._num_envs, counted = logs, plan.config.num_envs, len(logs.action_counts)
+        keys = plan.config.info_keys
+        self._rollouts = GraphRollouts(agent, plan.agent, simulator, keys, counted, tail)
+
+    @staticmethod
+    def suits(plan: Plan, simulator: Any) -> bool:
+        """A monitor learns from stored steps, and noise and epsilon are drawn on the host."""
+        spec = plan.agent
+        return (
+            isinstance(spec.sampler, Rollouts)
+            and not plan.config.monitor
+            and spec.algorithm.noise(spec.settings, spec.interface.actions, 1) is None
+            and spec.algorithm.epsilon(spec.settings, 0) is None
+            and simulator.execution == "xla"
+        )
+
+    def cycles_due(self) -> int:
+        return 1
+
+    def learn(self, updates: int) -> dict[str, float]:
+        digest, metrics = self._rollouts.run()
+        self._logs.action_counts += digest.action_counts
+        episodes = self._logs.episodes(digest.episodes.pop("step"), digest.episodes)
+        self.digest = digest._replace(episodes=episodes)
+        return metrics
+
+    def state(self) -> dict[str, Any]:
+        return {"envs": [self._rollouts.state()]}
+
+    def restore(self, places: list[dict[str, Any]], logs: Logs) -> None:
+        if not self._rollouts.restore(places[0]):
+            _warn_of_closed_episodes(self._num_envs, self._num_envs)
 
 
 class ActorCollector(Collector):
@@ -136,3 +180,11 @@ class DatasetCollector(Collector):
         metrics = self._agent.learn(updates)
         self._agent.schedule.steps += updates
         return metrics
+
+
+def _warn_of_closed_episodes(closed: int, count: int) -> None:
+    warnings.warn(
+        f"{closed} of {count} environments did not return to their place, so their episodes were "
+        "closed as truncated. The run goes on, but not bit for bit as an unbroken one would.",
+        stacklevel=1,
+    )

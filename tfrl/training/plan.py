@@ -99,7 +99,10 @@ class Plan:
     @property
     def environments(self) -> EnvsSpec:
         assert self.factory
-        c, traits = self.config, (self.traits.has_repeated, self.traits.share_arrays)
+        c, traits = (
+            self.config,
+            (self.traits.has_repeated, self.traits.share_arrays, self.traits.is_graph),
+        )
         return EnvsSpec(
             self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss, *traits
         )

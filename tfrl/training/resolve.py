@@ -289,7 +289,9 @@ def _copies_of(probed: ProbedEnv, given: Mapping[str, Any], stored: Layer | None
     """The `num_envs` that the simulator dictates, if it does."""
     name, why, vector = probed.factory.name, probed.traits.why_lone, probed.vector
     workers, asked = given.get("env_workers", 0), given.get("num_envs")
-    if probed.factory.is_instance and (workers or given.get("num_actors")):
+    if probed.graph and workers:
+        warnings.warn("env_workers has no effect: a GraphEnv steps all at once.", stacklevel=1)
+    if not probed.factory.has_copies and (workers or given.get("num_actors")):
         raise UsageError(
             "env_workers and num_actors make their own copies, so they need an id or a function "
             "that makes an environment, and not one that is already made."

@@ -20,17 +20,24 @@ from tfrl.evaluation.episodes import Evaluator
 from tfrl.evaluation.verdict import Summary
 from tfrl.storage.exports import RunExports
 from tfrl.storage.folder import RunFolder
+from tfrl.storage.logs import Logs
 from tfrl.training.callbacks.checkpoint import Checkpoint
 from tfrl.training.callbacks.curves import Curves
 from tfrl.training.callbacks.delivery import Delivery
 from tfrl.training.callbacks.export import Export
-from tfrl.training.callbacks.extremes import Extremes
+from tfrl.training.callbacks.extremes import KEPT, Extremes
 from tfrl.training.callbacks.profiler import Profiler
 from tfrl.training.callbacks.progress_bar import ProgressBar
 from tfrl.training.callbacks.stopping import Stopping
 from tfrl.training.callbacks.validation import Validation
 from tfrl.training.callbacks.verdict import Verdict
-from tfrl.training.collectors import ActorCollector, Collector, DatasetCollector, LocalCollector
+from tfrl.training.collectors import (
+    ActorCollector,
+    Collector,
+    DatasetCollector,
+    GraphCollector,
+    LocalCollector,
+)
 from tfrl.training.config import SCHEMA, Config
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import check_resume, open_plan
@@ -80,7 +87,7 @@ def train(
         ray = envs = goals = evaluator = None
         if probed and plan.config.num_actors:
             ray = parts.enter_context(connected(address, "num_actors"))
-        elif probed and "env" in plan.agent.sampler.sources:
+        elif probed and "env" in plan.agent.sampler.sources and not probed.graph:
             envs = open_envs(
                 plan.environments, plan.config.num_envs, plan.config.env_workers, probed
             )
@@ -106,8 +113,11 @@ def train(
             collector = ActorCollector(agent, parts.enter_context(contextlib.closing(pool)))
         elif envs and probed:
             collector = LocalCollector(agent, plan, envs, _is_shared(plan, probed))
-            if saved:
-                collector.restore(saved["envs"], logs)
+        elif probed and "env" in plan.agent.sampler.sources:
+            with agent.model.device.scope():
+                collector = _graph_collector(agent, plan, probed.graph, logs)
+        if saved:
+            collector.restore(saved["envs"], logs)
 
         if progress:
             say(_announcement(plan, agent.steps, folder))
@@ -171,6 +181,15 @@ def _announcement(plan: Plan, step: int, folder: RunFolder) -> str:
     task = f"{plan.config.agent} on {plan.task_name} for {plan.config.steps:,} steps"
     where = f"on the {str(plan.device_used).upper()}, in {folder.path}"
     return "\n".join([f"{doing} {task}, {where}", *plan.describe()])
+
+
+def _graph_collector(agent: "LearningAgent", plan: Plan, simulator: Any, logs: Logs) -> Collector:
+    from tfrl.graph_envs.vector import GraphCopies
+
+    if GraphCollector.suits(plan, simulator):
+        return GraphCollector(agent, plan, simulator, logs, KEPT)
+    copies = GraphCopies(plan.environments, plan.config.num_envs, simulator)
+    return LocalCollector(agent, plan, copies, is_shared=False)
 
 
 def _is_shared(plan: Plan, probed: ProbedEnv) -> bool:

@@ -101,7 +101,10 @@ class Trainer:
     def learn(self, cycles: int, updates: int | None = None) -> list[dict[str, float]]:
         """Returns the metrics of each cycle, which has `updates` if that is given."""
         size = updates or self._updates_per_cycle
-        return [self._note(self.collector.learn(size)) for _ in range(cycles)]
+        metrics = [self._note(self.collector.learn(size)) for _ in range(cycles)]
+        if self.collector.digest:
+            self.episodes = self.collector.digest.episodes
+        return metrics
 
     def end_step(self) -> None:
         for callback in self.callbacks:

@@ -11,7 +11,7 @@ from tfrl.evaluation.statistics import Tails
 from tfrl.training.plan import Plan
 from tfrl.training.trainer import Callback, Trainer
 
-_KEPT = 1_024
+KEPT = 1_024
 _ROWS_TO_GATHER = 1_024  # NumPy is called once for all of them.
 
 
@@ -20,31 +20,32 @@ class Extremes(Callback):
         self._names = [leaf.name for leaf in plan.interface.observations.numbers]
         self._rewards: np.ndarray = saved.get("rewards", np.zeros(0))  # Both tails, in order.
         self._steps, self._episodes = saved.get("steps", 0), saved.get("episodes", 0)
-        self._returns = collections.deque(saved.get("returns", ()), _KEPT)
+        self._returns = collections.deque(saved.get("returns", ()), KEPT)
         self._ranges: Arrays = saved.get("ranges", {})
         self.longest_episode: int = saved.get("longest_episode", 0)
         self._gathered: list[tuple[Arrays, np.ndarray]] = []
 
     def on_step(self, trainer: Trainer) -> None:
-        if (move := trainer.move) is None:
-            return
-        rewards, stepped = move.step.rewards, move.step.stepped
-        numbers = {name: move.observations[name] for name in self._names}
-        self._gathered.append((numbers, rewards if stepped is None else rewards[stepped]))
-        if len(self._gathered) * len(rewards) >= _ROWS_TO_GATHER:
+        if digest := trainer.collector.digest:
+            self._gathered.append((digest.ranges, digest.rewards))
+            self._steps += digest.steps - len(digest.rewards)
             self._take_in()
+        elif move := trainer.move:
+            rewards, stepped = move.step.rewards, move.step.stepped
+            numbers = {name: move.observations[name] for name in self._names}
+            self._gathered.append((numbers, rewards if stepped is None else rewards[stepped]))
+            if len(self._gathered) * len(rewards) >= _ROWS_TO_GATHER:
+                self._take_in()
         if episodes := trainer.episodes:
             self._episodes += len(episodes["return"])
-            self._returns.extend(episodes["return"][-_KEPT:].tolist())
+            self._returns.extend(episodes["return"][-KEPT:].tolist())
             self.longest_episode = max(self.longest_episode, int(episodes["length"].max()))
 
     def experience(self) -> Experience:
         """Returns are from the last quarter of the episodes, when the policy was much as now."""
         self._take_in()
-        recent = np.sort(
-            list(self._returns)[len(self._returns) - min(self._episodes // 4, _KEPT) :]
-        )
-        rewards = Tails(self._rewards[:_KEPT], self._rewards[-_KEPT:], self._steps)
+        recent = np.sort(list(self._returns)[len(self._returns) - min(self._episodes // 4, KEPT) :])
+        rewards = Tails(self._rewards[:KEPT], self._rewards[-KEPT:], self._steps)
         return Experience(rewards, Tails(recent, recent, len(recent)), self._ranges)
 
     def state(self) -> dict[str, Any]:
@@ -67,11 +68,11 @@ class Extremes(Callback):
         (observations, rewards), self._gathered = zip(*self._gathered, strict=True), []
         paid = np.concatenate(rewards)
         self._steps += len(paid)
-        if len(self._rewards) == 2 * _KEPT:
-            paid = paid[(paid < self._rewards[_KEPT - 1]) | (paid > self._rewards[_KEPT])]
+        if len(self._rewards) == 2 * KEPT:
+            paid = paid[(paid < self._rewards[KEPT - 1]) | (paid > self._rewards[KEPT])]
         if len(paid):
             merged = np.sort(np.concatenate([self._rewards, paid]))
-            self._rewards = np.delete(merged, np.s_[_KEPT:-_KEPT])
+            self._rewards = np.delete(merged, np.s_[KEPT:-KEPT])
         for name in self._names:
             seen = [one[name] for one in observations]
             values = np.concatenate([*seen, self._ranges[name]] if name in self._ranges else seen)
