@@ -129,7 +129,7 @@ class Calibration:
         oldest = store.added - min(len(store), MONITORED_STEPS)
         slots = np.arange(oldest, store.added) % store.capacity
         if episodes:
-            source = "episodes of the last policy"
+            source = "episodes of the delivered policy"
             healthy = list(filter(None, map(self._transitions.of_played, episodes)))
         elif held_out is not None:
             source = "held-out logged episodes"
