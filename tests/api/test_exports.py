@@ -222,7 +222,10 @@ def test_a_run_never_writes_a_version_twice_and_its_newest_is_the_highest(monkey
     for step, score in (40, 1), (80, 5), (80, 5), (40, 2), (60, 3), (120, 4):
         versions = exports.RunExports(Path(), keep=4)  # As after a resume.
         newest = versions.add(None, {"step": step, "mean_return": score})
-        assert (int(newest.name), versions.has(step)) == (max(steps_in("export")), True)
+        assert (int(newest.name), versions.ends_with({"step": step})) == (
+            max(steps_in("export")),
+            True,
+        )
     assert steps_in("export") == {81: 80, 82: 40, 84: 60, 120: 120}
     assert (steps_in("best"), versions.has(80), mine.exists()) == ({81: 80}, False, True)
 

@@ -43,7 +43,7 @@ def test_the_notebook_runs_in_a_real_kernel_and_an_interrupted_cell_resumes():
     )
     outputs = [output for some in tour for output in some]
     shown = {kind: value for output in outputs for kind, value in output.get("data", {}).items()}
-    assert "The last policy scores" in shown["text/html"]
+    assert "policy&#x27;s lead" in shown["text/html"]
     assert "data:image/png" in shown["text/html"]
     assert "image/png" in shown
     assert "100%|" in "".join(output.get("text", "") for output in outputs)

@@ -94,7 +94,7 @@ def test_piped_training_prints_plain_lines_and_what_to_do_next(trained):
         "Chosen",
         "step",
     ]
-    assert "The last policy scores" in done.stdout
+    assert done.stdout.startswith("Keep the baseline (")
     assert f"tensorboard --logdir={logdir}" in done.stdout
     assert f"python -m tfrl.evaluate --model={logdir}" in done.stdout
     recorded = (logdir / "config.yaml").read_text()
@@ -139,4 +139,5 @@ def test_evaluate_summarises_in_a_window_and_a_gif(trained, monkeypatch):
     flags = "--episodes=2", "--render", "--video=a.gif", "--env_kwargs={max_episode_steps: 4}"
     done = cli("evaluate", f"--model={trained[0]}", *flags)
     assert "4.00  (95% confidence: 4.00 to 4.00)" in done.stdout
-    assert (Image.open("a.gif").n_frames, done.stderr) == (10, "")
+    assert Image.open("a.gif").n_frames == 10
+    assert ["keep_baseline" in line for line in done.stderr.splitlines()] == [True]

@@ -86,7 +86,7 @@ class Runner:
     def record(self, name: str, outcome: str, cause: str = "") -> None:
         self.sweep.outcomes[name] = outcome
         self.sweep.write(self.folder)
-        scores = [f"The last policy scores {score:.1f}." for score in self.scores(name)[-1:]]
+        scores = [f"It scores {x:.1f}." for x in [self.final_score(name)] if x is not None]
         self.say(" ".join([f"{name} {outcome}.", *([cause] if cause else scores)]))
 
     def poll(self) -> None:
