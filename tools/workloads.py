@@ -1,11 +1,11 @@
-"""What benchmark.py runs, in tfrl's settings and in those of Stable-Baselines3 and SBX."""
+"""What benchmark.py runs, in tfrl's settings and in those of its peers."""
 
 import itertools
 from typing import Any, NamedTuple
 
 
 class Workload(NamedTuple):
-    """The same networks, batch, environments and updates per cycle for all three libraries."""
+    """The same networks, batch, environments and updates per cycle for every library."""
 
     agent: str
     env: str
@@ -14,6 +14,10 @@ class Workload(NamedTuple):
     num_envs: int
     updates_per_cycle: int  # For PPO, the epochs.
     rollout_steps: int = 0  # Only for PPO.
+    our_env: str = ""  # The form in which tfrl gets the task, unless that is plain copies.
+    peers: tuple[str, ...] = ("SB3", "SBX")
+    keeps_defaults: bool = False  # Of layer norm and weight decay.
+    beside: str = ""  # Another workload, on which tfrl is its own rival.
 
     @property
     def is_atari(self) -> bool:
@@ -36,17 +40,17 @@ class Workload(NamedTuple):
         """The peers have none of the extras that tfrl's presets switch on, so they are off."""
         flags: dict[str, Any] = dict(
             agent=self.agent,
-            env=self.env,
+            env=self.our_env or self.env,
             hidden_sizes=",".join(map(str, self.hidden_sizes)),
             batch_size=self.batch_size,
             num_envs=self.num_envs,
             activation="relu",
-            layer_norm=False,
             l2=0,
-            weight_decay=0,
             reward_scale=1,
             final_learning_rate_fraction=1,
         )
+        if not self.keeps_defaults:
+            flags |= dict(layer_norm=False, weight_decay=0)
         if self.rollout:
             flags |= dict(
                 rollout_steps=self.rollout_steps, epochs=self.updates_per_cycle, activation="tanh"
@@ -103,6 +107,12 @@ class Workload(NamedTuple):
         return 2 * multiply_adds * self.batch_size * self.updates_per_cycle / self.num_envs
 
 
+def _ppo(copies: int, our_env: str = "", **changes: Any) -> Workload:
+    batch_size, epochs, steps = (256, 10, 128) if copies == 16 else (2_048, 4, 32)
+    sizes = (64, 64), batch_size, copies, epochs, steps
+    return Workload("ppo", "CartPole-v1", *sizes, our_env, ("Rejax",))._replace(**changes)
+
+
 WORKLOADS = {
     "ddpg-small": Workload("ddpg", "Pendulum-v1", (64, 64), 64, 16, 16),
     "ddpg-single": Workload("ddpg", "Pendulum-v1", (64, 64), 64, 1, 1),
@@ -110,8 +120,20 @@ WORKLOADS = {
     "sac-large": Workload("sac", "Pendulum-v1", (256, 256), 256, 16, 16),
     "dqn-small": Workload("dqn", "CartPole-v1", (64, 64), 64, 16, 8),
     "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", (512,), 32, 8, 2),
-    "ppo": Workload("ppo", "CartPole-v1", (64, 64), 256, 16, 10, rollout_steps=128),
+    "ppo": _ppo(16, peers=("SB3", "SBX", "Rejax")),
+    "ppo-1024": _ppo(1_024),
+    "ppo-vector-1024": _ppo(1_024, "cheap_envs:carts_1024"),
+    "ppo-vector-10240": _ppo(10_240, "cheap_envs:carts_10240", peers=(), beside="ppo-vector-1024"),
+    "ppo-graph": _ppo(16, "GraphCartPole"),
+    "ppo-graph-1024": _ppo(1_024, "GraphCartPole"),
+    "ppo-graph-10240": _ppo(10_240, "GraphCartPole", peers=(), beside="ppo-graph-1024"),
 }
+for _name in ("ddpg-large", "sac-large"):
+    WORKLOADS[f"{_name}-defaults"] = WORKLOADS[_name]._replace(
+        peers=(), keeps_defaults=True, beside=_name
+    )
+# Acting, checking, storing and logging alone: the run ends before its first update.
+OWN_TIME = _ppo(256, "cheap_envs:Idle", rollout_steps=4_096)
 
 
 class Task(NamedTuple):
@@ -123,9 +145,26 @@ class Task(NamedTuple):
     steps: int
     eval_every_steps: int  # The peers', more often than tfrl's so that they never wait for one.
     settings: dict[str, Any]
+    matched: Workload | None = None  # If given, all get its settings and the same evaluations.
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return self.matched.peers if self.matched else ("SB3", "SBX")
+
+    def flags(self) -> dict[str, Any]:
+        flags = dict(agent=self.agent, env=self.env, stop_at_return=self.goal)
+        if not self.matched:
+            return flags
+        schedule = dict(steps=self.steps, eval_every_steps=self.eval_every_steps, eval_episodes=10)
+        return flags | self.matched.flags() | schedule | dict(baseline="none")
+
+    def peer_job(self) -> dict[str, Any]:
+        job = self._asdict() | dict(num_envs=1, matched=None)
+        return job | self.matched.peer_job() if self.matched else job
 
 
 TASKS = {
+    "GraphCartPole": Task("ppo", "CartPole-v1", 475, 500_000, 4_096, {}, WORKLOADS["ppo-graph"]),
     "Pendulum": Task(
         "ddpg",
         "Pendulum-v1",

@@ -41,6 +41,9 @@ _ON_VECTORS = {
 }
 PROGRAMS = {
     **{f"{x}-{size}": _ON_VECTORS[x] | _SIZES[size] for x in _ON_VECTORS for size in _SIZES},
+    # A whole rollout and its update.
+    "ppo-graph-small": _PPO | _SIZES["small"] | dict(env="GraphCartPole"),
+    "ppo-graph-large": _PPO | dict(env="GraphCartPole", num_envs=1_024, batch_size=2_048),
     "dqn-nature": _PONG | dict(agent="dqn"),
     "dqn-nature-bfloat16": _PONG | dict(agent="dqn", mixed_precision=True),
     "rainbow-nature": _PONG | dict(agent="rainbow"),

@@ -24,6 +24,7 @@ from numpy.testing import assert_allclose, assert_equal
 import tfrl
 from tfrl.backend import calls, tf
 from tfrl.cli.check import check
+from tfrl.graph_envs.simulator import Simulator
 from tfrl.storage.csv_logs import read_table
 from tfrl.training import collectors, run
 
@@ -104,6 +105,8 @@ def test_rollouts_inside_the_graph_are_those_of_the_ordinary_path(env, settings,
     monkeypatch.setattr(run, "KEPT", 4)
     inside, calls = outcome("inside")
     monkeypatch.setattr(collectors.GraphCollector, "suits", lambda *_: False)
+    # XLA draws other numbers from a seed than a plain graph does.
+    monkeypatch.setattr(Simulator, "execution", settings.get("execution", "graph"))
     outside, steps = outcome("outside")
     assert (calls, steps) == (3, 24)
     assert_close(inside, outside)
