@@ -42,11 +42,10 @@ class Explorer:
         return self._with_random_actions(actions, epsilon, step, mask) if epsilon else actions
 
     def end_episodes(self, ended: np.ndarray) -> None:
-        if count := int(ended.sum()):
-            self.acting_state["episode_seed"][ended] = self._draw_seeds(count)
-            self._steps_left[ended] = 0
-            if self._noise:
-                self._noise.end_episodes(ended)
+        self.acting_state["episode_seed"][ended] = self._draw_seeds(np.count_nonzero(ended))
+        self._steps_left[ended] = 0
+        if self._noise:
+            self._noise.end_episodes(ended)
 
     def metrics(self, step: int) -> dict[str, float]:
         metrics, epsilon = self._noise.metrics() if self._noise else {}, self._epsilon_at(step)
@@ -78,7 +77,7 @@ class Explorer:
         if mask is not None:
             self._steps_left *= masks.allow(self._actions, mask, self._held)
         starts = (self._rng.random(len(actions)) < chance) & (self._steps_left == 0)
-        if count := int(starts.sum()):
+        if count := np.count_nonzero(starts):
             self._steps_left[starts] = self._rng.integers(1, longest + 1, count)
             allowed = None if mask is None else mask[starts]
             self._held[starts] = masks.random_actions(self._actions, self._rng, count, allowed)
@@ -128,8 +127,9 @@ class Acting:
         return acted
 
     def end_episodes(self, ended: np.ndarray) -> None:
-        self.explorer.end_episodes(ended)
-        self._carried.forget(ended)
+        if np.count_nonzero(ended):
+            self.explorer.end_episodes(ended)
+            self._carried.forget(ended)
 
     def state(self) -> dict[str, Any]:
         return {"explorer": self.explorer.state(), "carried": self._carried.arrays}

@@ -22,6 +22,8 @@ class Moments:
         return np.where(std > 0, std, 1.0)
 
     def add(self, batch: np.ndarray) -> None:
+        if len(batch) > 8 * batch.shape[-1]:  # NumPy is fast only along a long, contiguous axis.
+            batch = np.asfortranarray(batch, np.float64)
         before = batch - self.mean
         self._count += len(batch)
         self.mean = self.mean + before.sum(axis=0) / self._count

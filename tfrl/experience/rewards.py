@@ -19,6 +19,11 @@ def share_to_follow(updates: int, learning_rate: float) -> float:
     return min(1.0, _SCALE_SPEED * learning_rate * updates)
 
 
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """On a few numbers, `argmin` takes a quarter of the time of `min`."""
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
 class Rewards:
     """No constant here has the unit of rewards.
 
@@ -40,11 +45,11 @@ class Rewards:
         return self._followed or 1.0
 
     def observe(self, rewards: np.ndarray, terminated: np.ndarray, streams: np.ndarray) -> None:
-        paid = rewards.tolist()  # On so few numbers, Python's reductions beat NumPy's.
-        self.lowest, self.highest = min(self.lowest, *paid), max(self.highest, *paid)
+        lowest, highest = _extremes(rewards)
+        self.lowest, self.highest = min(self.lowest, lowest), max(self.highest, highest)
         sums = self._sums[streams] * self._settings.gamma + self.clipped(rewards)
-        self.largest_return = max(self.largest_return, *map(abs, sums.tolist()))
-        if any(terminated.tolist()):
+        self.largest_return = max(self.largest_return, *map(abs, _extremes(sums)))
+        if np.count_nonzero(terminated):
             self.has_terminated = True
             sums[terminated] = 0
         self._sums[streams] = sums

@@ -81,12 +81,16 @@ class Store:
         self.added += count
         lost = max(0, count - self.capacity)
         slots = numbers[lost:] % self.capacity
-        for name, values in rows.items():
-            self.columns[name][slots] = values[lost:]
-        self.columns[_LINK][slots] = 0
         is_held = previous >= max(0, self.added - self.capacity)
-        self.columns[_LINK][previous[is_held] % self.capacity] = (numbers - previous)[is_held]
-        self.columns[_BACK_LINK][slots] = ((numbers - previous) * is_held)[lost:]
+        distances = numbers - previous
+        rows[_BACK_LINK] = distances * is_held
+        start = (self.added - count) % self.capacity
+        # A slice is much faster to fill, and does unless the rows go round the end.
+        places = slice(start, start + count) if start + count <= self.capacity else slots
+        for name, values in rows.items():
+            self.columns[name][places] = values[lost:]
+        self.columns[_LINK][places] = 0
+        self.columns[_LINK][previous[is_held] % self.capacity] = distances[is_held]
         for (leaf, one), before in zip(frames.items(), chunks_before, strict=True):
             if one.chunks_started > before:
                 one.keep_only([self.columns[f"{side}/{leaf}"][: len(self)] for side in SIDES])
