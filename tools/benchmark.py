@@ -196,7 +196,7 @@ class Bench:
         """The minutes and steps until that revision's own config scores 18, and its score."""
         flags = dict(config="configs/pong_cpu.yaml", seed=seed, stop_at_return=18)
         seconds, summary = self._summary(library, **flags)
-        return seconds / 60, summary["steps"], summary["mean_return"]
+        return seconds / 60, summary["step"], summary["mean_return"]
 
     def _summary(self, library: str, **flags: Any) -> tuple[float, dict[str, Any]]:
         with tempfile.TemporaryDirectory() as logdir:
