@@ -341,8 +341,11 @@ class GraphRollouts:
             [tf.reduce_all(tf.reshape(x, [x.shape[0], -1]), 1) for x in checks], 0
         )
         row = tf.argmin(tf.cast(is_sound, tf.float32))
-        found = {f"fault/{name}": tf.cast(x[row], tf.float64) for name, x in suspects.items()}
-        return found | {"fault/row": tf.where(is_sound[row], np.int64(-1), row)}
+        # With `x[row]`, TensorFlow would spend a minute on trying to make `row` a constant.
+        found = {
+            f"fault/{name}": tf.cast(tf.gather(x, row), tf.float64) for name, x in suspects.items()
+        }
+        return found | {"fault/row": tf.where(tf.gather(is_sound, row), np.int64(-1), row)}
 
 
 def _may_be_bad(leaf: Leaf) -> bool:
