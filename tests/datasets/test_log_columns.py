@@ -195,12 +195,13 @@ def test_a_mark_means_the_same_in_every_row(row):
         assert read(csv(table, sep=";")).episodes.observations["observation"][row] == value
 
 
-def test_a_column_may_change_its_type_from_one_chunk_of_the_file_to_the_next(monkeypatch):
+@pytest.mark.parametrize("line_end", ["\n", "\r"])  # With the second, rows are not counted ahead.
+def test_a_column_may_change_its_type_from_one_chunk_to_the_next(monkeypatch, line_end):
     monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 20)
     seen = [*range(10), *np.arange(10) + 0.25, *range(2**30, 2**30 + 1_280, 128)]
     flags = [""] * 10 + ["TRUE"] * 10 + ["0"] * 10
     table = log(30, observation=pd.Series(seen, dtype=object), reward=0.1, terminated=flags)
-    episodes = read(csv(table).replace("\n", "\r")).episodes
+    episodes = read(csv(table).replace("\n", line_end)).episodes
     assert episodes.observations["observation"].ravel().tolist() == seen
     assert episodes.rewards.tolist() == [0.1] * 30
     assert episodes.terminated.tolist() == [flag == "TRUE" for flag in flags]
