@@ -160,7 +160,7 @@ def _count_days(moments: np.ndarray) -> np.ndarray:
     """Without days off: a Saturday or Sunday that is never logged, and in a long log any day."""
     counts, is_known = np.full(len(moments), np.nan), ~np.isnat(moments)
     if len(days := moments[is_known].astype("datetime64[D]")):
-        logged = set(pd.DatetimeIndex(np.unique(days)).dayofweek)
+        logged = set(pd.DatetimeIndex(np.unique(days)).day_of_week)
         is_short = np.ptp(days) < np.timedelta64(4, "W")
         week = [day in logged or (day < 5 and is_short) for day in range(7)]
         within = (moments[is_known] - days) / np.timedelta64(1, "D")
