@@ -61,7 +61,8 @@ def assert_each_training_example_left_a_policy(page):
     assert len(runs) >= len(started) > 0
     for logdir in runs:
         assert last_checkpoint(logdir)["agent"]["updates"] > 0
-        assert exports.find_model(logdir).name == str(last_checkpoint(logdir)["agent"]["steps"])
+        record = exports.read_record(exports.find_model(logdir))
+        assert record["run_step"] == last_checkpoint(logdir)["agent"]["steps"]
 
 
 @pytest.fixture

@@ -189,6 +189,7 @@ def test_all_players_meet_the_same_scenarios_and_these_span_the_list(env):
     assert [one["mean_advantage"] for one in run.summary["baselines"]] == [0, 0]
     assert run.summary["mean_return"] == pytest.approx(155, abs=60)  # The first 12 give 65.
     assert run.summary["decision"] == "unsure"
+    assert run.summary["advantage_interval"][0] < 0 < run.summary["advantage_interval"][1]
     assert "unrepeatable" not in codes(run)
 
 
@@ -216,6 +217,14 @@ def test_one_episode_counts_once_and_the_training_episode_names_eval_env():
     assert run.summary["confidence_interval"] is run.summary["advantage_interval"] is None
     assert codes(run) == ["one_episode"]
     assert "eval_env" in run.summary["findings"][0]["message"]
+
+
+def test_a_snapshot_that_leads_in_the_one_episode_that_could_be_afforded_is_delivered():
+    def policy(observations, step):
+        return right(observations, step) ^ (step > 1_000)
+
+    run = train(env=OneSeries, policy=policy, steps=1_600, eval_every_steps=800)
+    assert (run.summary["delivered_step"], run.summary["mean_return"]) == (800, 100)
 
 
 def test_an_input_far_outside_its_range_in_training_is_named():

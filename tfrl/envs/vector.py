@@ -255,8 +255,9 @@ class UsersVectorEnvs:
         return self._adapter.step(for_a_vector(self._spec.interface.actions, actions))
 
     def state(self) -> list[dict[str, Any]]:
-        first, *others = [between_episodes(self._seeds_used)] * self._vector.num_envs
-        return [first | {"state_dicts": self._state_dicts.save(self._seeds_used > 0)}, *others]
+        """One entry stands for all its environments."""
+        state_dicts = self._state_dicts.save(self._seeds_used > 0)
+        return [between_episodes(self._seeds_used) | {"state_dicts": state_dicts}]
 
     def restore(self, states: list[dict[str, Any]]) -> list[dict[str, float] | None]:
         self._seeds_used = states[0]["seeds_used"]
@@ -269,7 +270,7 @@ class UsersVectorEnvs:
                 "AsyncVectorEnv. Pass a function that makes one copy, with env_workers.",
                 stacklevel=1,
             )
-        return [{"return": 0.0, "length": 0}] * len(states)
+        return [{"return": 0.0, "length": 0}] * self._vector.num_envs
 
     def close(self) -> None:
         pass

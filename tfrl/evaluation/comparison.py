@@ -1,5 +1,6 @@
 """Plays a policy against its baselines on test episodes, until the answer is clear."""
 
+import functools
 import itertools
 import statistics
 import warnings
@@ -62,34 +63,54 @@ def compare(
         has_all = _play(policy, contested, wanted, episodes or FEWEST_EPISODES, allowance)
         is_complete &= all(x.failed_episode is None for x in (policy, *contested.values()))
         contested = {name: x for name, x in contested.items() if x and x.failed_episode is None}
-        is_last = not has_all or wanted >= _MOST_EPISODES or not contested
-        miss = _MISS / look / (1 if is_last else look + 1)
         loss, gain, rare_loss = _rare_sizes(policy, experience)
-        is_sure = policy.steps >= STEPS_TO_BE_ONE_EPISODE and not _is_outsized(rare_loss, policy)
         is_one = policy.is_one_episode and not _is_outsized(rare_loss, policy)
-        for name, card in contested.items():
-            leads[name] = _lead(policy, card, miss, max(loss, gain), is_one)
+        judge = functools.partial(_lead, policy, experience, max(loss, gain), is_one)
+        miss = _MISS / (look * (look + 1))
+        now = {name: judge(card, miss) for name, card in contested.items()}
+        # What a beaten baseline no longer spends may let the others play on.
+        is_last = not (has_all or _beaten(now)) or wanted >= _MOST_EPISODES or not contested
+        if is_last:
+            miss = _MISS / look
+            now = {name: judge(card, miss) for name, card in contested.items()}
+        leads |= now
+        is_sure = policy.steps >= STEPS_TO_BE_ONE_EPISODE
         if is_one and (is_sure or is_last):
             is_behind = is_sure and any(
                 x.mean < 0 and x.card.is_one_episode for x in leads.values()
             )
             return Comparison(KEEP_BASELINE if is_behind else UNSURE, policy, None, leads, True, 0)
-        ends = {name: leads[name].interval or (0, 0) for name in contested}
-        contested = {name: card for name, card in contested.items() if ends[name][0] <= 0}
-        is_behind = any(high < 0 for _, high in ends.values())
+        contested = {name: contested[name] for name in now if name not in _beaten(now)}
+        is_behind = any(lead.interval and lead.interval[1] < 0 for lead in now.values())
         if is_behind or is_last or not contested:
             is_ahead = bool(leads) and is_complete and not contested
             decision = KEEP_BASELINE if is_behind else USE_POLICY if is_ahead else UNSURE
+            if not np.ptp(policy.returns):  # An unseen episode may go as the nearest baseline's do.
+                loss = max(loss, min((abs(lead.mean) for lead in leads.values()), default=0))
             own = interval(policy.returns, miss, loss, gain)
             return Comparison(decision, policy, own, leads, False, rare_loss)
     raise AssertionError
 
 
-def _lead(policy: Scorecard, card: Scorecard, miss: float, reach: float, is_one: bool) -> Lead:
-    """Either side may be the one that a rare event hits, so it widens both ends."""
+def _lead(
+    policy: Scorecard,
+    experience: Experience,
+    reach: float,
+    is_one: bool,
+    card: Scorecard,
+    miss: float,
+) -> Lead:
+    """Either side may be the one that a rare event hits, so its `reach` widens both ends."""
     leads = [ours - theirs for ours, theirs in zip(policy.returns, card.returns, strict=False)]
+    if not np.ptp(leads):  # Ties show nothing of how far an episode can differ. Other numbers do.
+        rewards = np.append(experience.rewards.lowest[:1], experience.rewards.highest[-1:])
+        reach = max(reach, abs(leads[0]), np.ptp(policy.returns), np.ptp(np.append(rewards, 0)))
     ends = None if is_one else interval(leads, miss, reach, reach)
     return Lead(card, len(leads), statistics.fmean(leads), ends)
+
+
+def _beaten(leads: Mapping[str, Lead]) -> list[str]:
+    return [name for name, lead in leads.items() if lead.interval and lead.interval[0] > 0]
 
 
 def _rare_sizes(policy: Scorecard, experience: Experience) -> tuple[float, float, float]:

@@ -123,8 +123,11 @@ class _Search:
             ):
                 raise _Spent
             card = Scorecard(self._evaluator, ConstantPlayer(self._actions, action), self._stream)
-            try:
-                self._tried[key], self._like = (point, card.play(self._episodes)), card
+            self._tried[key] = point, card
+            try:  # Its episodes may last far longer than those before it.
+                if not self._allowance.play([card], self._episodes):
+                    raise _Spent
+                self._like = card
             except EnvFault:  # A fixed action may well drive a simulator beyond its limits.
                 self._tried[key] = point, None
         found = self._tried[key][1]

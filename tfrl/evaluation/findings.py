@@ -107,7 +107,7 @@ def about_the_comparison(compared: Comparison, is_the_training_env: bool) -> Ite
             "It is the episode that the policy trained on, and may just have learnt by heart. "
             "Unless that episode is the whole task, give other data as eval_env."
             if is_the_training_env
-            else "To get an interval, let the seed of each reset choose where an episode starts."
+            else "It also chose among the snapshots. Let each reset's seed choose where to start."
         )
         yield Finding(
             "one_episode", f"Every test episode was the same, so it counts once. {advice}"

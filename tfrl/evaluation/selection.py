@@ -37,7 +37,8 @@ def choose(cards: Sequence[Scorecard], allowance: Allowance) -> int:
             left.remove(next(i for i in reversed(order) if i in left and i != last))
             continue
         try:
-            if not allowance.play(wanted, 2 * played):
+            # One episode can tell nothing, so a snapshot that leads in it gets a second.
+            if not allowance.play(wanted, 2 * played, 1 if order[0] == last else 2):
                 break
         except EnvFault as fault:  # There is a policy to deliver all the same.
             warnings.warn(f"The choice among snapshots was cut short: {fault}", stacklevel=1)

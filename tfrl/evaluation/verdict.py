@@ -86,6 +86,7 @@ def decision_line(summary: Summary) -> str:
         best = min(ahead, key=lambda one: one["mean_advantage"])
         lead, ends = best["mean_advantage"], best["advantage_interval"]
         lead = with_interval(-lead, ends and (-ends[1], -ends[0]))
+        lead += "" if ends else ", in one episode"
         return f"Keep the baseline ({best['name']}): it beats the policy by {lead}."
     which = f"over the baseline ({strongest}) is {with_interval(lead, ends)}"
     return (

@@ -8,7 +8,7 @@ from tfrl.common.seeding import derive_seed
 from tfrl.config.values import as_plain
 from tfrl.evaluation import findings, held_out
 from tfrl.evaluation.baselines import CONSTANT, player_for
-from tfrl.evaluation.comparison import Comparison, compare
+from tfrl.evaluation.comparison import FEWEST_EPISODES, Comparison, compare
 from tfrl.evaluation.constants import best_constant
 from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import Allowance, Scorecard, free_seconds
@@ -108,7 +108,8 @@ class Verdict(Callback):
         }
         most_seconds = max(seconds, trainer.logs.wall_seconds / 4)
         allowance = Allowance(evaluator, steps, seconds, most_seconds)
-        ours = Scorecard(evaluator, PolicyPlayer(policy, plan.config.eval_epsilon), stream).play(1)
+        ours = Scorecard(evaluator, PolicyPlayer(policy, plan.config.eval_epsilon), stream)
+        ours.play(FEWEST_EPISODES if evaluator.probed.traits.has_repeated else 1)
         if len(players) < len(plan.baselines):
             spare = min(_FOR_THE_SEARCH * steps, steps - validation.least_for_the_test(ours))
             search = Allowance(
