@@ -16,7 +16,7 @@ from tfrl.training.resolve import plan_run
 
 pytestmark = pytest.mark.slow
 
-GUIDES = ("first-run", "agents", "inputs", "logs", "deploying", "migrating")
+GUIDES = ("first-run", "agents", "inputs", "logs", "deploying", "migrating", "slow-simulator")
 SMALL = dict(hidden_sizes=(8,), batch_size=8)  # Unless the page chooses.
 REPLAY = dict(warmup_steps=32, num_envs=2, updates_per_cycle=1, updates_per_step=0.1)
 SHORT = dict(
@@ -75,6 +75,7 @@ def cut_short(monkeypatch):
             return open_plan(settings, config, stored)
         sizes = {"ppo": dict(rollout_steps=4), "iql": {}}.get(settings.get("agent"), REPLAY)
         brief = SMALL | settings | SHORT | sizes
+        brief["steps"] = max(64, 4 * getattr(settings.get("env"), "num_envs", 0))
         return open_plan(settings if stored else brief, config, stored)
 
     monkeypatch.setattr(run, "open_plan", briefly)
@@ -84,7 +85,8 @@ def cut_short(monkeypatch):
 @pytest.mark.parametrize(
     "page", [*(f"docs/{name}.md" for name in GUIDES), "docs/reference/serving.md"]
 )
-def test_a_pages_examples_run(page, cut_short):
+def test_a_pages_examples_run(page, cut_short, monkeypatch):
+    monkeypatch.syspath_prepend(".")
     follow(page)
     assert_each_training_example_left_a_policy(page)
 

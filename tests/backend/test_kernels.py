@@ -5,8 +5,9 @@ import functools
 import numpy as np
 import pytest
 import tensorflow as tf
+from graph_toys import Dials
 from gymnasium import spaces
-from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, fitting, is_continuous
+from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, Crash, fitting, is_continuous
 from tensorflow.python.framework import kernels
 
 import tfrl
@@ -156,6 +157,19 @@ def test_every_op_has_a_gpu_kernel_and_no_data_is_int32(monkeypatch, case):
     assert {"Bitcast", "StridedSlice", "ConcatV2"} <= {op.type for op in ops_in(cycle.graph)}
     assert sorted(obstacles(cycle)) == []
     assert sorted(obstacles(export, ["GPU"])) == []
+
+
+@pytest.mark.slow
+def test_a_rollout_inside_the_graph_has_gpu_kernels_too(monkeypatch):
+    def trace_and_stop(function, specs, execution):
+        raise Crash(tf.function(function, autograph=False).get_concrete_function(*specs))
+
+    monkeypatch.setattr(calls, "compiled", trace_and_stop)
+    with pytest.raises(Crash) as stopped:
+        tfrl.fit("ppo", Dials, num_envs=512, rollout_steps=8, history=2, info_keys=["max(illegal)"])
+    cycle = stopped.value.args[0]
+    assert "TopKV2" in {op.type for op in ops_in(cycle.graph)}
+    assert sorted(obstacles(cycle, ["XLA_GPU_JIT"])) == ["int32 from TopKV2(float32, int32)"]
 
 
 def test_the_check_finds_what_it_looks_for_inside_a_loop():

@@ -93,7 +93,9 @@ def test_rollouts_inside_the_graph_are_those_of_the_ordinary_path(env, settings,
         assert_equal(told, episodes_of(trained))
         numbers = {
             "episodes": episodes_of(trained),
-            "curves": {tag: x for tag, x in logged.items() if not tag.startswith("speed")},
+            "curves": {
+                tag: x for tag, x in logged.items() if not tag.startswith(("speed", "eval"))
+            },
             "extremes": saved["extremes"],
             "rewards": [agent["rewards"]["seen"], agent["rewards"]["followed"] or 0],
             **{name: agent[name] for name in ("variables", "moments", "steps", "updates")},

@@ -21,7 +21,6 @@ from tfrl.common.seeding import derive_seed
 from tfrl.config.fields import AUTO
 from tfrl.envs import validation
 from tfrl.envs.steps import InfoKey
-from tfrl.envs.watchdog import WatchedCall
 from tfrl.experience.carried import MEMORY, newest_past
 from tfrl.experience.rewards import SCALED_RETURN_BOUND, share_to_follow
 from tfrl.experience.rollouts import Rollouts
@@ -70,7 +69,6 @@ class GraphRollouts:
         self._agent, self._spec, self._sampler = agent, spec, spec.sampler
         self._simulator, self._counted_actions, self._tail = simulator, counted_actions, tail
         self._info_keys = {name: InfoKey.of(name) for name in info_keys}
-        self._watched = WatchedCall(f"{simulator.name}, in a compiled rollout")
         self._starts, self._is_playing = 0, False
         with agent.model.device.scope():
             self._form = self._fresh(0)
@@ -153,8 +151,7 @@ class GraphRollouts:
 
             assert self._spec.device.execution
             self._program = calls.compiled(cycle, [self._packing.spec], self._spec.device.execution)
-        with self._watched:
-            words = self._program(self._packing.to_device(tf.nest.flatten(inputs))).numpy()
+        words = self._program(self._packing.to_device(tf.nest.flatten(inputs))).numpy()
         return self._layout.read(words)
 
     def _digest(self, outputs: Arrays) -> Digest:
