@@ -10,9 +10,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
+from tfrl.algorithms.learner import Batch
 from tfrl.algorithms.shared.policies import ActionDistribution
+from tfrl.algorithms.shared.rollouts import RolloutValues
 from tfrl.backend import tf
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages
+from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import Seed
 from tfrl.spaces.action_spaces import actions_for
 
@@ -41,6 +44,21 @@ def test_advantages_equal_a_plain_backward_loop(rows):
         expected.insert(0, error + decay * expected[0])
     errors, decays = tf.constant(np.array(rows).T, tf.float64)
     assert_allclose(generalized_advantages(errors, decays), expected[:-1], atol=1e-9)
+
+
+@pytest.mark.parametrize("follows", [[0] * 7, [0] + [1] * 6, [0, 1, 0, 0, 1, 0, 1]], ids=str)
+def test_a_next_observation_is_valued_apart_only_if_it_is_not_the_next_row(compiled, follows):
+    """Seven rows are no multiple of the three that are valued at a time."""
+
+    def values(rows, follows):
+        extras = {"follows": follows[:, None], "minibatches": tf.zeros([1, 2, 3, 1])}
+        batch = Batch(Observed(rows), None, rows, None, Observed(-rows), extras, None)
+        return RolloutValues(batch)(lambda x: 10 * x.features)
+
+    rows = np.arange(1, 8)
+    own, following = compiled(values, rows, follows)
+    assert_array_equal(own, 10 * rows)
+    assert_array_equal(following, 10 * np.where([*follows[1:], 0], rows + 1, -rows))
 
 
 def linear_agent(**settings):
