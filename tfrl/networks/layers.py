@@ -15,6 +15,7 @@ from tfrl.networks.seeds import Seed
 _SMALL_OUTPUT = 0.003
 # Small objects are a few pixels of a filter's window, so without a gain they give faint features.
 _CONTRAST_GAIN = 4.0
+_ROWS_IN_CACHE = 256
 _NORM_EPSILON = 1e-5
 _is_for_cpu_xla = contextvars.ContextVar("is_for_cpu_xla", default=False)
 _is_mixed = contextvars.ContextVar("is_mixed", default=False)
@@ -70,22 +71,23 @@ def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-    """XLA's fast kernels take no transposed left side, which the kernel's gradient has.
+    def gradients(above: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.matmul(above, kernel, transpose_b=True), _kernel_gradient(x, above)
+
+    return x @ kernel, gradients
+
+
+def _kernel_gradient(x: tf.Tensor, above: tf.Tensor) -> tf.Tensor:
+    """XLA's fast kernels take no transposed left side, which this product has.
 
     So the narrower side is transposed first, behind a barrier that keeps XLA from undoing that.
     """
-
-    def transposed(matrix: tf.Tensor) -> tf.Tensor:
-        return barrier(tf.linalg.matrix_transpose(matrix))
-
-    def gradients(above: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if x.shape[-1] <= above.shape[-1]:
-            for_kernel = transposed(x) @ above
-        else:
-            for_kernel = tf.linalg.matrix_transpose(barrier(transposed(above) @ x))
-        return tf.matmul(above, kernel, transpose_b=True), for_kernel
-
-    return x @ kernel, gradients
+    *members, rows, inputs = x.shape
+    if inputs > above.shape[-1]:
+        return tf.linalg.matrix_transpose(barrier(_kernel_gradient(above, x)))
+    blocks = 1 if rows % _ROWS_IN_CACHE else rows // _ROWS_IN_CACHE
+    x, above = (tf.reshape(one, [*members, blocks, rows // blocks, -1]) for one in (x, above))
+    return tf.reduce_sum(barrier(barrier(tf.linalg.matrix_transpose(x)) @ above), axis=-3)
 
 
 class Dense(keras.layers.Layer):
