@@ -46,16 +46,16 @@ def test_advantages_equal_a_plain_backward_loop(rows):
     assert_allclose(generalized_advantages(errors, decays), expected[:-1], atol=1e-9)
 
 
-@pytest.mark.parametrize("follows", [[0] * 7, [0] + [1] * 6, [0, 1, 0, 0, 1, 0, 1]], ids=str)
-def test_a_next_observation_is_valued_apart_only_if_it_is_not_the_next_row(compiled, follows):
-    """Seven rows are no multiple of the three that are valued at a time."""
+@pytest.mark.parametrize("share", [0, 0.7, 1])
+def test_a_next_observation_is_valued_apart_only_if_it_is_not_the_next_row(compiled, share):
+    """The rows fill more than one chunk, and no whole number of them."""
 
     def values(rows, follows):
         extras = {"follows": follows[:, None], "minibatches": tf.zeros([1, 2, 3, 1])}
         batch = Batch(Observed(rows), None, rows, None, Observed(-rows), extras, None)
         return RolloutValues(batch)(lambda x: 10 * x.features)
 
-    rows = np.arange(1, 8)
+    rows, follows = np.arange(1, 1_102), np.random.default_rng(0).random(1_101) < share
     own, following = compiled(values, rows, follows)
     assert_array_equal(own, 10 * rows)
     assert_array_equal(following, 10 * np.where([*follows[1:], 0], rows + 1, -rows))

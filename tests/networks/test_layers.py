@@ -31,11 +31,11 @@ def test_noisy_layers_draw_factorised_noise():
     )
 
 
-@pytest.mark.parametrize(("members", "units"), [(1, 7), (2, 3)])
-def test_the_forms_for_xla_on_a_cpu_give_the_plain_values_and_gradients(members, units):
+@pytest.mark.parametrize(("members", "rows", "units"), [(1, 6, 7), (2, 512, 3)])
+def test_the_forms_for_xla_on_a_cpu_give_the_plain_values_and_gradients(members, rows, units):
     draw = np.random.default_rng(0).normal
     dense = Dense(draw(size=(members, 5, units)), draw(size=(members, 1, units)))
-    norm, x = LayerNorm(members, units), tf.constant(draw(size=(1, 6, 5)), tf.float32)
+    norm, x = LayerNorm(members, units), tf.constant(draw(size=(1, rows, 5)), tf.float32)
     norm.set_weights(draw(size=(2, members, 1, units)))
 
     def values_and_gradients(is_tuned):
