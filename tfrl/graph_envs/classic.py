@@ -25,7 +25,8 @@ class CartPole(GraphEnv):
         self.observation_space, self.action_space = spaces.Box(-high, high), spaces.Discrete(2)
 
     def initial(self, count: int, seed: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform([count, 4], seed, -0.05, 0.05)
+        # On a CPU, XLA draws twice as fast with the long axis last.
+        return tf.transpose(tf.random.stateless_uniform([4, count], seed, -0.05, 0.05))
 
     def observe(self, state: tf.Tensor) -> tf.Tensor:
         return state

@@ -132,8 +132,15 @@ class Simulator:
         reached, limit = Place(state, place.lengths + 1, mask), self.env.max_episode_steps
         self._info_mask = [tf.TensorSpec(one.shape[1:]) for one in mask]
         ended = terminated | (reached.lengths >= limit) if limit else terminated
-        fresh = self.begin(count, seed)
-        following = tf.nest.map_structure(functools.partial(where, ended), fresh, reached)
+
+        def reset() -> Place:
+            fresh = self.begin(count, seed)
+            return tf.nest.map_structure(functools.partial(where, ended), fresh, reached)
+
+        # Drawing the starts can cost more than the step. A trial's `cond` would start TensorFlow.
+        following = (
+            reset() if self._is_trial else tf.cond(tf.reduce_any(ended), reset, lambda: reached)
+        )
         outcome = Outcome(self.observe(reached), reward, terminated, ended, reached.lengths, info)
         return following, outcome
 
@@ -155,7 +162,9 @@ class Simulator:
         return 0 if offered is None else int(np.prod(list(offered.shape)))
 
     def _try_out(self) -> None:
+        self._is_trial = True
         self._one_step(tf.zeros(2, tf.int64))
+        self._is_trial = False
 
     def _one_step(self, seed: tf.Tensor) -> Any:
         space = self.env.action_space

@@ -6,6 +6,7 @@ from tfrl.common.schedules import is_due
 from tfrl.common.terminal import Say
 from tfrl.evaluation import findings
 from tfrl.evaluation.findings import Finding
+from tfrl.training.collectors import GraphCollector
 from tfrl.training.trainer import Callback, Trainer
 
 # The share of categorical targets outside the value range that earns a warning.
@@ -20,7 +21,8 @@ class Curves(Callback):
         plan, config, pace = trainer.plan, trainer.plan.config, trainer.plan.agent.sampler.pace
         for finding in findings.about_the_simulator(plan.traits, plan.interface):
             self._say_once(finding)
-        if not pace.leaves_room(config.steps, 0 if config.num_actors else config.num_envs):
+        has_room = pace.leaves_room(config.steps, 0 if config.num_actors else config.num_envs)
+        if not has_room and not isinstance(trainer.collector, GraphCollector):  # That rounds up.
             self._say_once(findings.no_updates(config.steps, pace))
 
     def on_step(self, trainer: Trainer) -> None:
