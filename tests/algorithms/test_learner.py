@@ -106,11 +106,13 @@ def test_l2_and_value_clipping_under_rmsprop():
     assert_array_equal(bias, [[[3, 3]]])
 
 
-def test_l2_is_part_of_iqls_critic_loss():
-    learner, batch = learner_for("iql", l2=1000), random_batches(1, continuous=False)
-    kernels = [x for name, x in learner.values("critics/").items() if "kernel" in name]
-    penalty = 1000 * sum(np.square(kernel).sum() for kernel in kernels) / 2
-    assert learner.learn(batch)["loss"] == pytest.approx(penalty, rel=1e-3)
+@pytest.mark.parametrize(("agent", "group"), [("iql", "critics/"), ("bc", "actor/")])
+def test_l2_is_part_of_an_offline_loss(agent, group):
+    learner, batch = learner_for(agent, l2=1000), random_batches(1, continuous=False)
+    kernels = [x for name, x in learner.values(group).items() if "kernel" in name]
+    penalty, metrics = 1000 * sum(np.square(x).sum() for x in kernels) / 2, learner.learn(batch)
+    assert metrics["loss"] == pytest.approx(penalty, rel=1e-3)
+    assert metrics.get("policy_loss", 0) < penalty / 10  # That of iql's actor has none.
 
 
 @pytest.mark.parametrize(("agent", "group"), [("ensemble_dqn", "q"), ("td3", "critics")])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from tfrl.algorithms.iql import IqlSettings
 from tfrl.algorithms.learner import Batch, Setup, Update
 from tfrl.algorithms.shared.critic import Critic
@@ -17,7 +19,8 @@ class IqlLearner:
     def __init__(self, settings: IqlSettings, setup: Setup) -> None:
         network, optimizer = settings.imitation.network, settings.imitation.optimizer
         self._settings, self._actions = settings, setup.actions
-        self._policy = Imitator(settings.imitation, setup)
+        unpenalized = replace(settings.imitation, optimizer=replace(optimizer, l2=0.0))
+        self._policy = Imitator(unpenalized, setup)
         self.act, self.predict = self._policy.act, self._policy.predict
         self.critic = Critic(network, optimizer, setup)
         self.value = Actor(setup.blueprint("value", network), outputs=1)

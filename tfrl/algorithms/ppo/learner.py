@@ -15,7 +15,7 @@ from tfrl.algorithms.shared.rollouts import RolloutValues, is_followed, rows_of
 from tfrl.backend import keras, tf
 from tfrl.experience.carried import MEMORY
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages, probability_ratio
-from tfrl.losses.values import l2_penalty, td_target
+from tfrl.losses.values import td_target
 from tfrl.networks.encoder import Observed, as_observed
 from tfrl.networks.layers import add_weight
 from tfrl.networks.models import MLP
@@ -190,8 +190,7 @@ class PpoLearner:
             loss = policy_loss + settings.value_weight * value_loss
             if settings.entropy_weight:
                 loss -= settings.entropy_weight * entropy
-            if settings.optimizer.l2:
-                loss += settings.optimizer.l2 * l2_penalty(self._optimizer.variables)
+            loss = self._optimizer.penalized(loss)
         norm, change = self._optimizer.step(tape, loss), probability_ratio(log_ratio) - 1
         clipped = tf.reduce_mean(tf.cast(tf.abs(change) > settings.clip_range, tf.float32))
         return tf.stack(

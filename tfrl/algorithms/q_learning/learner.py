@@ -9,7 +9,7 @@ from tfrl.algorithms.q_learning.settings import BayesianSettings, QSettings
 from tfrl.algorithms.shared.optimization import Optimizer, move_targets, value_metrics
 from tfrl.backend import distributions, tf
 from tfrl.config.fields import AUTO
-from tfrl.losses.values import Gaussian, Outcome, l2_penalty, td_target
+from tfrl.losses.values import Gaussian, Outcome, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import NoisyDense, VariationalDense
 from tfrl.networks.seeds import Seed
@@ -76,9 +76,7 @@ class QLearner:
     def _regularized(
         self, loss: tf.Tensor, chosen: tf.Tensor, replay_size: tf.Tensor, seed: Seed
     ) -> tuple[tf.Tensor, Tensors]:
-        settings = self._settings
-        if settings.optimizer.l2:
-            loss += settings.optimizer.l2 * l2_penalty(self._optimizer.variables)
+        settings, loss = self._settings, self._optimizer.penalized(loss)
         if not settings.bayesian:
             return loss, {}
         layers = enumerate(self._variational)

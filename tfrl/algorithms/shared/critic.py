@@ -4,7 +4,7 @@ from tfrl.algorithms.learner import Batch, Setup, Update
 from tfrl.algorithms.shared.optimization import Optimizer, value_metrics
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend import tf
-from tfrl.losses.values import l2_penalty, squared, td_target
+from tfrl.losses.values import squared, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.models import Critics, as_target
 from tfrl.networks.settings import NetworkSettings
@@ -24,7 +24,6 @@ class Critic:
             blueprint = setup.blueprint("critics", network, members=members, batch_norm=batch_norm)
             return Critics(blueprint, setup.action_size, action_layer)
 
-        self._l2 = optimizer.l2
         self.online = build()
         self.target = as_target(build(), self.online)
         self.optimizer = Optimizer(optimizer, setup, self.online, members=members)
@@ -38,8 +37,7 @@ class Critic:
         with tf.GradientTape() as tape:
             q = self.online(batch.observation, batch.action, training=True)  # [critics, batch]
             loss = tf.reduce_sum(tf.reduce_mean(batch.weight * squared(target - q), axis=1))
-            if self._l2:
-                loss += self._l2 * l2_penalty(self.optimizer.variables)
+            loss = self.optimizer.penalized(loss)
         gradient_norm = self.optimizer.step(tape, loss)
         error = tf.reduce_mean(tf.abs(target - q), axis=0)
         return Update(value_metrics(loss, error, q, gradient_norm), error)

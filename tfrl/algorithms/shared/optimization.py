@@ -7,7 +7,7 @@ from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.shared.settings import ActorCriticSettings, OptimizerSettings, TargetSettings
 from tfrl.backend import keras, tf
 from tfrl.backend.optimizers import Bundles, OneKernelAdam, slots
-from tfrl.losses.values import kernels
+from tfrl.losses.values import kernels, l2_penalty
 from tfrl.networks.models import named_variables
 
 
@@ -49,6 +49,11 @@ class Optimizer:
         self._keras.build(self._bundles.variables)
         self.state = {name: self._bundles.by_name(x) for name, x in slots(self._keras).items()}
         self.state["iterations"] = self._keras.iterations
+
+    def penalized(self, loss: tf.Tensor) -> tf.Tensor:
+        """With the `l2` penalty, if there is one."""
+        l2 = self._settings.l2
+        return loss + l2 * l2_penalty(self.variables) if l2 else loss
 
     def step(self, tape: tf.GradientTape, loss: tf.Tensor) -> tf.Tensor:
         """Returns the gradient's norm before clipping."""

@@ -102,6 +102,7 @@ class Imitator:
         with tf.GradientTape() as tape:
             distribution = self._distribution(batch.observation, training=True)
             loss = -tf.reduce_mean(batch.weight * distribution.log_probability(batch.action))
+            loss = self._optimizer.penalized(loss)
         metrics = {"loss": loss, "gradient_norm": self._optimizer.step(tape, loss)}
         return Update(metrics, tf.zeros_like(batch.reward))
 

@@ -46,7 +46,7 @@ class OptimizerSettings:
     clip_gradient_norm: float | None = setting(None, "Largest global gradient norm, for each member or critic.", POSITIVE)
     clip_gradient_value: float | None = setting(None, "Largest size of a gradient's element.", POSITIVE)
     weight_decay: float = setting(0.0, "Each update shrinks every kernel by this times the learning rate.", NOT_NEGATIVE)
-    l2: float = setting(0.0, "Adds l2 / 2 times the squared kernels to the Q-network's or critics' loss.", NOT_NEGATIVE)
+    l2: float = setting(0.0, "Adds l2 / 2 times the squared kernels to the loss of the Q-network, the critics, ppo or bc.", NOT_NEGATIVE)
 
     def rate_at(self, step: int) -> float:
         return self.learning_rate * linear(1.0, self.final_learning_rate_fraction, self.learning_rate_decay_steps, step)
