@@ -38,6 +38,19 @@ def test_the_settings_page_is_current(monkeypatch):
     assert settings_reference.KEYWORDS.read_text("utf-8") == settings_reference.keywords()
 
 
+def test_the_results_page_is_current_and_a_worse_row_is_noticed(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    import results
+    import targets
+
+    stored = results.load()
+    assert results.PAGE.read_text("utf-8") == results.page(stored)
+    names = {row.name for table in targets.TABLES.values() for row in table}
+    assert names >= stored.keys() | targets.QUICK
+    assert results.is_worse([-190, -200, -150], [-156, -158, -147, -162, -141])
+    assert not results.is_worse([500, 30, 490], [500, 500, 500, 190, 210])
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)

@@ -4,11 +4,13 @@
     python tools/learning.py swing c51    # the rows with one of these tasks or agents
     python tools/learning.py memory       # one table of targets.py
     python tools/learning.py sac-swing    # one row
+    python tools/learning.py quick        # a row for each family of agents, on three seeds
 
-Each run is `tfrl.fit` with no setting but its seed and those in its row. The score is its last
-policy's mean over 100 new episodes. For a task of suite.py, it is in the units of the task that it
-disguises. others.py lists the packages that some rows need.
-Finished runs are reused, so the tool can be restarted.
+Each run is `tfrl.fit` with no setting but its seed and those in its row. A score is the mean over
+100 new episodes, of its last policy and of the one that it delivered. For a task of suite.py, it is
+in the units of the task that it disguises. others.py lists the packages that some rows need.
+The tool fails if a row is worse than in results.json. It reuses finished runs, so it can be
+restarted; after a change to the code, give it a new --folder.
 """
 
 import argparse
@@ -19,11 +21,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from common import joined, print_header, print_row
+import results
+from common import print_header, print_row
 from suite import SUITE
-from targets import OWN_LOOP, TABLES, Row
+from targets import OWN_LOOP, QUICK, QUICK_SEEDS, TABLES, Row
 
 import tfrl
+from tfrl.cli import export
 from tfrl.common.process import available_cores
 
 _EPISODES = 100
@@ -31,24 +35,40 @@ _FIRST_SEED = 1001  # Lower seeds may be used for tuning.
 
 
 def measure(row: Row, seed: int, folder: Path) -> dict[str, Any]:
-    entry, logdir = SUITE.get(row.task), folder / f"{row.name}-{seed}"
+    logdir = folder / f"{row.name}-{seed}"
     cached = logdir.with_suffix(".json")
     if cached.exists():
         return json.loads(cached.read_text())
-    env, findings = entry.env if entry else row.task, []
+    if row.measure:
+        folder.mkdir(parents=True, exist_ok=True)
+        result = dict(last=row.measure(seed, logdir), findings=[])
+    else:
+        result = _train_and_score(row, seed, logdir)
+    cached.write_text(json.dumps(result))
+    return result
+
+
+def _train_and_score(row: Row, seed: int, logdir: Path) -> dict[str, Any]:
+    entry, findings, models = SUITE.get(row.task), [], dict(last=logdir, delivered=logdir)
+    env = entry.env if entry else row.task
     if row.agent == OWN_LOOP:
         _train_in_a_plain_loop(row.task, seed).export(logdir)
     else:
         settings = dict(row.settings, steps=row.steps or entry.steps, seed=seed, progress=False)
         settings |= dict(info_keys=[row.info_key]) if row.info_key else {}
-        run = tfrl.fit(row.agent, env, logdir=logdir, resume=True, **settings)
+        run = tfrl.fit(row.agent, env, logdir=logdir, resume=True, baseline="none", **settings)
         findings = [finding["code"] for finding in run.summary["findings"]]
-    baseline = (entry and entry.rule) or "none"
-    played = tfrl.load(logdir).evaluate(env, _EPISODES, seed=seed, baseline=baseline)
-    score = played.scores()[row.info_key or "mean_return"] * (entry.to_plain if entry else 1)
-    result = dict(score=score, findings=findings, rule=played.baseline_mean_return)
-    cached.write_text(json.dumps(result))
-    return result
+        if run.summary["delivered_step"] != run.steps:
+            models["last"] = logdir / "last"
+            export.run(dict(logdir=f"{logdir}/checkpoints/{run.steps}", output=str(models["last"])))
+    baseline, unit = (entry and entry.rule) or "none", entry.to_plain if entry else 1
+    played = {
+        model: tfrl.load(model).evaluate(env, _EPISODES, seed=seed, baseline=baseline)
+        for model in set(models.values())
+    }
+    key = row.info_key or "mean_return"
+    scores = {name: played[model].scores()[key] * unit for name, model in models.items()}
+    return scores | dict(findings=findings, rule=played[logdir].baseline_mean_return)
 
 
 def _train_in_a_plain_loop(task: str, seed: int) -> tfrl.Agent:
@@ -64,18 +84,26 @@ def _train_in_a_plain_loop(task: str, seed: int) -> tfrl.Agent:
     return agent
 
 
-def report(row: Row, results: list[dict[str, Any]]) -> bool:
-    entry, scores = SUITE.get(row.task), [result["score"] for result in results]
-    target = median(result["rule"] for result in results) if entry and entry.rule else row.target
-    is_met = target is None or round(row.statistic(scores), 6) >= target
-    style = ".2f" if max(map(abs, scores)) <= 1 else ".1f"
-    goal = "" if target is None else f"{row.statistic.__name__} {target:{style}}"
-    findings = sorted(code for result in results for code in result["findings"])
-    task = f"{entry.original or entry.name}{' (held out)' * entry.held_out}" if entry else row.task
-    agent = " ".join([row.agent, *(f"{name}={value}" for name, value in row.settings.items())])
-    cells = joined(scores, style), f"{median(scores):{style}}", goal + " MISSED" * (not is_met)
-    print_row((agent, task, f"{row.steps or entry.steps:,}", *cells, ", ".join(findings)))
-    return is_met
+def report(row: Row, runs: list[dict[str, Any]], stored: dict[str, Any]) -> bool:
+    """Returns whether the row is no worse than the stored one."""
+    last = [run["last"] for run in runs]
+    target = median(run["rule"] for run in runs) if runs[0].get("rule") else row.target
+    goal = ""
+    if target is not None:
+        is_met = round(row.statistic(last), 6) >= target
+        goal = f"{row.statistic.__name__} {results.shown([target])}" + " MISSED" * (not is_met)
+    is_worse = bool(stored) and results.is_worse(last, stored["last"])
+    before = results.shown(stored["last"]) + " WORSE NOW" * is_worse if stored else ""
+    delivered = results.shown([run["delivered"] for run in runs]) if "delivered" in runs[0] else ""
+    findings = ", ".join(sorted(code for run in runs for code in run["findings"]))
+    print_row((row.name, results.shown(last), before, delivered, goal, findings))
+    return not is_worse
+
+
+def as_stored(row: Row, runs: list[dict[str, Any]], first_seed: int) -> dict[str, Any]:
+    names = (name for name in ("last", "delivered") if name in runs[0])
+    scores = {name: [round(run[name], 3) for run in runs] for name in names}
+    return dict(steps=row.steps or SUITE[row.task].steps, first_seed=first_seed, **scores)
 
 
 def main() -> None:
@@ -86,8 +114,10 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
     parser.add_argument("--first_seed", type=int, default=_FIRST_SEED)
     parser.add_argument("--parallel", type=int, default=available_cores())
+    parser.add_argument("--write", action="store_true", help="store rows that had all their seeds")
     options = parser.parse_args()
-    wanted = set(options.names)
+    is_quick = "quick" in options.names
+    wanted, stored = set(options.names) | (QUICK if is_quick else set()), results.load()
     rows = [
         row
         for table, some in TABLES.items()
@@ -96,19 +126,22 @@ def main() -> None:
     ]
     if not rows:
         parser.error("no row has one of these names")
-    print_header("Agent", "Task", "Steps", "Score by seed", "Median", "Target", "Findings")
-    context = multiprocessing.get_context("spawn")
+    print_header("Row", "Last policy, by seed", "Stored", "Delivered", "Target", "Findings")
+    context, is_sound = multiprocessing.get_context("spawn"), True
     with concurrent.futures.ProcessPoolExecutor(options.parallel, context) as pool:
-        seeds = range(options.first_seed, options.first_seed + max(row.seeds for row in rows))
-        runs = [
+        seeds = range(options.first_seed, options.first_seed + (QUICK_SEEDS if is_quick else 99))
+        started = [
             [pool.submit(measure, row, s, options.folder) for s in seeds[: row.seeds]]
             for row in rows
         ]
-        met = [
-            report(row, [run.result() for run in some])
-            for row, some in zip(rows, runs, strict=True)
-        ]
-    raise SystemExit(0 if all(met) else 1)
+        for row, futures in zip(rows, started, strict=True):
+            runs = [future.result() for future in futures]
+            is_sound &= report(row, runs, stored.get(row.name, {}))
+            if options.write and len(runs) == row.seeds:
+                labels = stored.get(row.name, dict(table=None, agent=row.agent, task=row.task))
+                stored[row.name] = labels | as_stored(row, runs, options.first_seed)
+                results.save(stored)
+    raise SystemExit(0 if is_sound else 1)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,15 @@
 """The runs that `learning.py` makes, table by table, and the score that each should reach."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import logs
+import uncertainty
 from suite import SUITE
 
+import tfrl
 from tfrl.algorithms import q_learning
 
 OWN_LOOP = "Agent(dqn)"
@@ -20,10 +24,30 @@ class Row(NamedTuple):
     steps: int | None = None  # By default, the suite's.
     settings: Mapping[str, Any] = {}
     info_key: str | None = None  # The score is this entry of the last `info`, not the return.
+    # From a seed and a folder to the score, for a row that is more than one run's return.
+    measure: Callable[[int, Path], float] | None = None
 
     @property
     def name(self) -> str:
         return "-".join([self.agent, self.task.rpartition(":")[2], *self.settings])
+
+
+def _episodes_left_in_deep_sea(seed: int, folder: Path) -> float:
+    return 10_000 - (uncertainty.episodes_to_solve("bootstrapped_dqn", 10, seed) or 10_000)
+
+
+def _spread_far_from_the_data(seed: int, folder: Path) -> float:
+    settings = dict(steps=20_000, seed=seed, logdir=folder, progress=False, resume=True)
+    policy = tfrl.fit("ensemble_dqn", uncertainty.KnownTruth, **settings).policy
+    far, near = (policy.predict(x)["q_std"] for x in (uncertainty.OUTSIDE, uncertainty.INSIDE))
+    return float(far.mean() / near.mean())
+
+
+def _return_from_a_log(seed: int, folder: Path) -> float:
+    entry, log = SUITE["battery"], folder.with_suffix(".csv")
+    logs.write_log(entry.make(), entry.rule, seed, log)
+    policy = logs.trained("iql", entry.name, seed, folder, dataset=log, steps=10_000)
+    return logs.score(policy, entry.name, seed)
 
 
 _ACTOR_CRITICS = ("ddpg", "td3", "sac")
@@ -90,4 +114,26 @@ TABLES = {
         Row("sac", "others:fetch_reach", 0.95, steps=20_000, **_HINDSIGHT),
         Row("sac", "highway_env:parking-v0", 0.8, steps=100_000, **_HINDSIGHT),
     ],
+    "guards": [
+        Row("ddpg", "swing", seeds=3, settings={"batch_norm": True}),
+        Row(
+            "bootstrapped_dqn",
+            "deep_sea",
+            seeds=3,
+            steps=100_000,
+            measure=_episodes_left_in_deep_sea,
+        ),
+        Row(
+            "ensemble_dqn", "known_truth", seeds=3, steps=20_000, measure=_spread_far_from_the_data
+        ),
+        Row("iql", "battery", seeds=3, steps=10_000, measure=_return_from_a_log),
+    ],
 }
+# One telling task for each family of agents, and for each way to explore or to read an input.
+QUICK = {
+    *("auto-pole", "rainbow-pole", "bayes_dqn-pole", "dropout_dqn-pole", "auto-Taxi-action_mask"),
+    *("ddpg-swing", "sac-swing", "td3-smooth_valley", "auto-reactor"),
+    *("ppo-gymnast", "ppo-swing", "ppo-FirstCue-recurrent", "dqn-BitFlip-hindsight"),
+    *(row.name for row in TABLES["guards"]),
+}
+QUICK_SEEDS = 3
