@@ -161,6 +161,17 @@ def test_an_earlier_policy_that_did_better_is_what_every_reader_gets():
     assert [one["mean_advantage"] for one in rival.summary["baselines"]] == [0, 0]
 
 
+def test_a_snapshot_that_played_shorter_episodes_before_a_resume_does_not_win_by_that():
+    class Costly(toys.Counter):
+        def step(self, action):
+            return super().step(action)[0], -1 - self.np_random.random(), False, False, {}
+
+    with pytest.warns(UserWarning, match="cut episodes short"):
+        tiny_fit("dqn", Costly, logdir="run", steps=8, eval_max_episode_steps=2)
+        run = tfrl.fit(env=Costly, logdir="run", resume=True, steps=16, eval_max_episode_steps=20)
+    assert run.summary["delivered_step"] == 16
+
+
 def test_the_interval_of_the_lead_is_paired():
     scores = Evaluation([101, 202, 303], [1] * 3, 0, {}, {}, baselines={"rule": [100, 200, 300]})
     margin = 4.303 / 3**0.5  # Student's t for 2 degrees of freedom, and a deviation of 1.

@@ -29,7 +29,8 @@ _MOST_EPISODES, _EPISODES_TO_CONFIRM_A_GOAL, _RIVALS = 25, 10, 3
 # An episode that never ends is cut so that the verdict's few fit their share.
 _CUTS_PER_RUN, _SHORTEST_CUT = 32, 1_000
 
-Scored = dict[str, Any]  # A `snapshot`, its `returns`, the `steps` they took, its `typical_action`.
+# A `snapshot`, its `returns`, the `steps` that they took, and its `typical_action`.
+Scored = dict[str, Any]
 
 
 class Validation(Callback):
@@ -61,7 +62,7 @@ class Validation(Callback):
         if trainer.step >= self._config.steps or (is_wanted and self._can_afford(trainer)):
             card = self._score(trainer)
             self._spent, self._spent_at_the_end = self._spent + card.steps, 0
-            scored = [*self._scored, self._as_scored(trainer, card)]
+            scored = [*self._comparable(), self._as_scored(trainer, card)]
             best = selection.ranked([one["returns"] for one in scored])[:_RIVALS]
             self._scored = [scored[index] for index in sorted({*best, len(scored) - 1})]
             self._log(trainer, card)
@@ -83,7 +84,7 @@ class Validation(Callback):
     def best(self, trainer: Trainer) -> Scored:
         """It has the present policy play on against the best earlier ones."""
         self.settle_the_cap(trainer)
-        scored = [one for one in self._scored if one["snapshot"]["steps"] <= trainer.step]
+        scored = self._comparable()
         if not scored or scored[-1]["snapshot"]["steps"] < trainer.step:
             scored.append(self._as_scored(trainer, self._score(trainer)))
         if len(scored) == 1:
@@ -178,7 +179,18 @@ class Validation(Callback):
     def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
         action = typical_action(trainer.plan.interface.actions, card)
         played = {"returns": np.array(card.returns), "steps": card.steps, "typical_action": action}
-        return {"snapshot": trainer.agent.snapshot(), **played}
+        cut = self.evaluator.cap if any(card.columns["is_capped"]) else None
+        return {"snapshot": trainer.agent.snapshot(), "rules": self._rules, "cut": cut, **played}
+
+    @property
+    def _rules(self) -> list[Any]:
+        config = self._config
+        return [config.eval_epsilon, config.eval_max_episode_steps, len(self.evaluator.failed)]
+
+    def _comparable(self) -> list[Scored]:
+        """Not those that played other episodes, or longer or shorter ones, as before a resume."""
+        cuts = None, self.evaluator.cap
+        return [one for one in self._scored if one["rules"] == self._rules and one["cut"] in cuts]
 
     def _log(self, trainer: Trainer, card: Scorecard) -> None:
         card.warn_if_cut_short()
