@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend.devices import Device
-from tfrl.backend.libraries import eager_context, eager_executor, tf, xla_ops
+from tfrl.backend.libraries import eager_context, eager_executor, tapes, tf, xla_ops
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 
@@ -140,6 +140,26 @@ def as_argument(value: int) -> tf.Tensor:
 def barrier(x: tf.Tensor) -> tf.Tensor:
     """Gives `x`, which XLA must work out as it is written. Only XLA can run this."""
     return xla_ops.xla_optimization_barrier([x])[0]
+
+
+def own_gradient(function: Callable[..., tuple[tf.Tensor, Any]]) -> Callable[..., tf.Tensor]:
+    """As `tf.custom_gradient`, for tapes alone.
+
+    That one registers each use for ever under a new name, so no graph would be freed or shared.
+    """
+
+    def recorded(*inputs: tf.Tensor) -> tf.Tensor:
+        with tapes.stop_recording():
+            output, gradients = function(*inputs)
+        tapes.record_operation(
+            function.__name__,
+            [output],
+            list(inputs),
+            lambda above: gradients(tf.convert_to_tensor(above)),
+        )
+        return output
+
+    return recorded
 
 
 class Background:

@@ -13,6 +13,7 @@ with hosting.importing():
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
     from tensorflow.python.eager import context as eager_context
     from tensorflow.python.eager import executor as eager_executor
+    from tensorflow.python.eager import record as tapes
     from tensorflow.python.saved_model.loader_impl import SavedModelLoader
     from tensorflow.python.util import _pywrap_util_port as build_flags
 
@@ -25,6 +26,7 @@ __all__ = [
     "eager_executor",
     "keras",
     "saved_model_pb2",
+    "tapes",
     "tf",
     "xla_ops",
 ]

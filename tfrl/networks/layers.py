@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.backend import distributions, keras, tf
-from tfrl.backend.calls import barrier
+from tfrl.backend.calls import barrier, own_gradient
 from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
@@ -69,7 +69,7 @@ def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return product(matmul, x, tf.convert_to_tensor(kernel))
 
 
-@tf.custom_gradient
+@own_gradient
 def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     def gradients(above: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.matmul(above, kernel, transpose_b=True), _kernel_gradient(x, above)
@@ -185,7 +185,7 @@ class LayerNorm(keras.layers.Layer):
         return centred * tf.math.rsqrt(variance + _NORM_EPSILON) * self.scale + self.offset
 
 
-@tf.custom_gradient
+@own_gradient
 def _layer_norm(
     x: tf.Tensor, bias: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[..., Any]]:
