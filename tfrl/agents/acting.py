@@ -42,7 +42,7 @@ class Explorer:
         return self._with_random_actions(actions, epsilon, step, mask) if epsilon else actions
 
     def end_episodes(self, ended: np.ndarray) -> None:
-        self.acting_state["episode_seed"][ended] = self._draw_seeds(np.count_nonzero(ended))
+        self.acting_state["episode_seed"][ended] = self._draw_seeds(int(np.count_nonzero(ended)))
         self._steps_left[ended] = 0
         if self._noise:
             self._noise.end_episodes(ended)
@@ -77,7 +77,7 @@ class Explorer:
         if mask is not None:
             self._steps_left *= masks.allow(self._actions, mask, self._held)
         starts = (self._rng.random(len(actions)) < chance) & (self._steps_left == 0)
-        if count := np.count_nonzero(starts):
+        if count := int(np.count_nonzero(starts)):
             self._steps_left[starts] = self._rng.integers(1, longest + 1, count)
             allowed = None if mask is None else mask[starts]
             self._held[starts] = masks.random_actions(self._actions, self._rng, count, allowed)
