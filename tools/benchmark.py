@@ -221,7 +221,7 @@ class Bench:
         flags = dict(steps=10**8, eval_every_steps=0, eval_episodes=1, eval_max_episode_steps=10)
         # max_seconds includes compiling. Points as close as these cost more than the default's.
         flags |= dict(
-            max_seconds=self._seconds + 6, log_every_steps=min(workload.timed_from, 5_000)
+            max_seconds=self._seconds + 8, log_every_steps=min(workload.timed_from, 5_000)
         )
         flags |= dict(baseline="none", **changes)
         with tempfile.TemporaryDirectory() as logdir:

@@ -161,6 +161,8 @@ def record(settings: dict[str, Any]) -> Recording:
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
         mock.patch.object(calls, "compiled", watched),
+        # A GPU gets none of the forms that suit only a CPU.
+        mock.patch("tfrl.agents.cycle.for_cpu_xla", contextlib.nullcontext),
         tf.variable_creator_scope(noted),
     ):
         _write_log(Path("log.csv"))

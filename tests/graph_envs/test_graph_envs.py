@@ -1,6 +1,7 @@
 """A GraphEnv as an ordinary environment, and inside the agent's graph."""
 
 import json
+import pickle
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from graph_toys import Dials, Shelf, Spoils, Uncompilable
 from gymnasium import spaces
 from helpers import (
+    TINY,
     Crash,
     curves,
     last_checkpoint,
@@ -24,9 +26,12 @@ from numpy.testing import assert_allclose, assert_equal
 import tfrl
 from tfrl.backend import calls, tf
 from tfrl.cli.check import check
+from tfrl.distributed.actors import Actor
 from tfrl.graph_envs.simulator import Simulator
+from tfrl.graph_envs.vector import GraphCopies
 from tfrl.storage.csv_logs import read_table
 from tfrl.training import collectors, run
+from tfrl.training.resolve import plan_run
 
 FOLDS = ("sold", "sum(sold)", "mean(late)", "max(late)", "late", "any(illegal)", "max(sold)")
 SMALL = dict(num_envs=3, steps=72, baseline="none", log_every_steps=24, eval_every_steps=0)
@@ -211,6 +216,16 @@ def test_commands_take_it_and_an_episode_depends_on_its_seed_alone(capsys):
     # With a wrapper it is stepped one copy at a time, as any other environment is.
     wrapped = trained.policy.evaluate(lambda: gym.Wrapper(Shelf(2.0)), episodes=2, seed=4)
     assert_allclose(wrapped.returns, many[:2], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_actor_steps_its_copies_as_one_vector():
+    plan = plan_run(TINY | dict(agent="dqn", env=Shelf(), num_actors=2), None)
+    actor = Actor(lambda: None, *pickle.loads(pickle.dumps(plan.actor(0))))
+    rollout = actor.collect({}, 0)
+    assert rollout.fault is None
+    assert isinstance(actor._envs, GraphCopies)
+    assert sum(len(step.rewards) for _, _, step in rollout.moves) == 64
 
 
 @pytest.mark.slow
