@@ -228,7 +228,10 @@ class Bench:
             process = self._tfrl(
                 library, command("train", logdir=logdir, **workload.flags() | flags)
             )
-            first, *_, last = EventAccumulator(logdir).Reload().Scalars(curve)
+            events = EventAccumulator(logdir).Reload()
+            if curve not in events.Tags()["scalars"] or len(events.Scalars(curve)) < 2:
+                raise SystemExit(f"{library} spent its time on compiling. Raise --seconds.")
+            first, *_, last = events.Scalars(curve)
             threads = yaml.safe_load(Path(logdir, "config.yaml").read_text())["threads"]
         speed = (last.step - first.step) / (last.wall_time - first.wall_time)
         return Speed(speed, first.wall_time - process.began, process.megabytes, threads)
