@@ -241,8 +241,10 @@ class GraphRollouts:
             values = self._simulator.number(outcome.info, key)
             totals[name], episode[name] = _folded(fold, copies.totals[name], values)
         kept = past | ({} if memory is None else {MEMORY: memory}), totals
-        kept = tf.nest.map_structure(lambda x: where(outcome.ended, tf.zeros_like(x), x), kept)
-        return _Copies(place, *kept, where(outcome.terminated, 0 * paid, discounted)), {
+        carried, totals = tf.nest.map_structure(
+            lambda x: where(outcome.ended, tf.zeros_like(x), x), kept
+        )
+        return _Copies(place, carried, totals, where(outcome.terminated, 0 * paid, discounted)), {
             "observation": leaves | copies.carried,
             "action": action,
             "reward": outcome.reward,

@@ -168,7 +168,9 @@ class Simulator:
 
     def _one_step(self, seed: tf.Tensor) -> Any:
         space = self.env.action_space
-        zeros = {path: tf.zeros([_TRIAL_COPIES, *x.shape], x.dtype) for path, x in parts(space)}
+        zeros = {
+            path: tf.zeros([_TRIAL_COPIES, *(x.shape or ())], x.dtype) for path, x in parts(space)
+        }
         return self.step(self.begin(_TRIAL_COPIES, seed), assemble(space, zeros), seed)
 
     def _flat_state(self, state: Any, count: int) -> list[tf.Tensor]:

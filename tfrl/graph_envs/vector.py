@@ -32,7 +32,7 @@ class GraphVector(VectorEnv):
         self.single_observation_space = simulator.env.observation_space
         self.single_action_space = simulator.env.action_space
         self.observation_space = batch_space(self.single_observation_space, count)
-        self._action_parts = dict(parts(self.single_action_space))
+        self._action_parts: dict[Any, Any] = dict(parts(self.single_action_space))
         self._programs: dict[str, Callable[..., Any]] = {}
         self.place: Place | None = None
         self.seeds = np.zeros(2, np.int64)  # The stream and the step, or a row of them a copy.
