@@ -159,8 +159,9 @@ class Copies:
             for index, one, info in zip(which, raw, infos, strict=True):
                 self.raw[index], self.infos[index] = one, info
         paid = validation.checked_rewards(rewards)
-        terminated = np.array(list(map(bool, terminations)))
-        ended = terminated | np.array(list(map(bool, truncations)))
+        ended = terminated = np.fromiter(map(bool, terminations), bool, len(raw))
+        if any(truncations):
+            ended = terminated | np.fromiter(map(bool, truncations), bool, len(raw))
         try:
             leaves = self.interface.observations.read_rows(raw)
         except BadValue:
