@@ -101,7 +101,7 @@ class Unlucky(Faulty):
 class Hanging(Counter):
     def __init__(self, how):
         super().__init__()
-        self.how, self.steps_left = how, 70  # More than a probe takes.
+        self.how, self.steps_left = how, 100  # More than a probe takes.
 
     def step(self, action):
         self.steps_left -= 1

@@ -42,7 +42,7 @@ MIXED = spaces.Dict(
 )
 def test_no_illegal_action_is_ever_taken(agent, task, settings):
     run = tiny_fit(agent, Lockers, env_kwargs=task, **MASKED, **ONE_UPDATE, **settings)
-    assert run.summary["baseline_episodes"] == 2
+    assert [one["name"] for one in run.summary["baselines"]] == ["random", "constant"]
     env = Lockers(**task)
     observation, _ = env.reset()
     for _ in range(3):

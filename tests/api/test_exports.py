@@ -227,7 +227,11 @@ def test_a_run_never_writes_a_version_twice_and_its_newest_is_the_highest(monkey
             True,
         )
     assert steps_in("export") == {81: 80, 82: 40, 84: 60, 120: 120}
-    assert (steps_in("best"), versions.has(80), mine.exists()) == ({81: 80}, False, True)
+    assert (steps_in("best"), versions.ends_with({"step": 80}), mine.exists()) == (
+        {81: 80},
+        False,
+        True,
+    )
 
 
 @pytest.mark.slow

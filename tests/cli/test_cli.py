@@ -103,7 +103,7 @@ def test_piped_training_prints_plain_lines_and_what_to_do_next(trained):
         "double: false",
         "dueling: true",
         "threads: 1",
-        "  tensorflow: 2",
+        "  tensorflow: '2",
     ):
         assert f"\n{line}" in recorded
 
