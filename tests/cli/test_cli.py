@@ -79,7 +79,9 @@ def test_an_absent_gpu_is_a_clear_error(monkeypatch):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
-    (folder / "flags.txt").write_text("\n".join(as_flags(**TINY | {"hidden_sizes": "8,8"})))
+    (folder / "flags.txt").write_text(
+        "\n".join(as_flags(**TINY | dict(hidden_sizes="8,8", eval_episodes=25)))
+    )
     flags = ["--agent=DQN", "--env", "cartpole", "--Layer-Norm", "--nodouble", "--dueling=yes"]
     done = cli("train", *flags, f"--flagfile={folder}/flags.txt", f"--logdir={folder}/run")
     return folder / "run", done
