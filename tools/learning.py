@@ -15,6 +15,7 @@ restarted; after a change to the code, give it a new --folder.
 
 import argparse
 import concurrent.futures
+import contextlib
 import json
 import multiprocessing
 from pathlib import Path
@@ -60,7 +61,9 @@ def _train_and_score(row: Row, seed: int, logdir: Path) -> dict[str, Any]:
         findings = [finding["code"] for finding in run.summary["findings"]]
         if run.summary["delivered_step"] != run.steps:
             models["last"] = logdir / "last"
-            export.run(dict(logdir=f"{logdir}/checkpoints/{run.steps}", output=str(models["last"])))
+            checkpoint = logdir / "checkpoints" / str(run.steps)
+            with contextlib.redirect_stdout(None):
+                export.run(dict(logdir=str(checkpoint), output=str(models["last"])))
     baseline, unit = (entry and entry.rule) or "none", entry.to_plain if entry else 1
     played = {
         model: tfrl.load(model).evaluate(env, _EPISODES, seed=seed, baseline=baseline)
