@@ -106,7 +106,7 @@ class StubAgent:
         pass
 
 
-def train(*callbacks, env=toys.Counter, policy=first_action, **settings):
+def train(*callbacks, env=toys.Counter, policy=first_action, signals=None, **settings):
     """With a run's own callbacks. It notes the exports in place of writing them."""
     usual = dict(agent="auto", env=env, steps=12, warmup_steps=0, updates_per_step=1)
     usual |= dict(updates_per_cycle=1, replay_capacity=100)
@@ -127,7 +127,7 @@ def train(*callbacks, env=toys.Counter, policy=first_action, **settings):
         evaluator = Evaluator(for_evaluation, plan.evaluation)
         every, verdict = run.in_order(plan, folder, evaluator, callbacks, {}, False)
         collector = LocalCollector(agent, plan, envs, run._is_shared(plan, probed))
-        Trainer(plan, agent, logs, collector, every).train()
+        Trainer(plan, agent, logs, collector, every, signals).train()
     return types.SimpleNamespace(
         agent=agent, summary=verdict.summary, exported=exported, logdir=logdir
     )

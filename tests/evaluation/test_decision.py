@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import signal
 import warnings
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from stub import first_action, train
 import tfrl
 from tfrl.evaluation.verdict import verdict
 from tfrl.storage import checkpoints
+from tfrl.training.signals import StopSignals
 
 CALLS = collections.Counter()
 ROOMY = dict(steps=16_000, num_envs=16)
@@ -225,6 +227,21 @@ def test_a_snapshot_that_leads_in_the_one_episode_that_could_be_afforded_is_deli
 
     run = train(env=OneSeries, policy=policy, steps=1_600, eval_every_steps=800)
     assert (run.summary["delivered_step"], run.summary["mean_return"]) == (800, 100)
+
+
+def test_a_signal_during_the_choice_leaves_the_export_that_the_summary_names():
+    signals = StopSignals()
+
+    def policy(observations, step):
+        if step == 800 and ended:
+            signals.received = signal.SIGINT
+        ended.extend([step] * (step == 1_600))
+        return right(observations, step) ^ (step > 1_000)
+
+    ended = []
+    run = train(env=OneSeries, policy=policy, signals=signals, steps=1_600, eval_every_steps=800)
+    assert (run.summary["decision"], run.summary["mean_return"]) == ("unsure", None)
+    assert run.exported[-1]["weights"] == run.summary["delivered_step"] == 800
 
 
 def test_an_input_far_outside_its_range_in_training_is_named():

@@ -47,6 +47,9 @@ class Verdict(Callback):
     def on_end(self, trainer: Trainer) -> None:
         reason, found = str(trainer.stop_reason), findings_of_training(trainer)
         if trainer.is_interrupted:
+            if self._delivery.earlier:  # The signal came after the choice.
+                with self._delivery.policy(trainer):
+                    self._export(trainer, {})
             self._write(self._summary(trainer, reason, found))
             return
         if not trainer.agent.gradient_steps:
