@@ -39,10 +39,8 @@ def baseline_names(given: Any) -> tuple[str, ...]:
 def find_baselines(given: Any) -> list[Baseline]:
     found: dict[str, Baseline] = {}
     for item in _items(given):
-        name, source = (
-            _name(item),
-            getattr(item, "policy", item) if hasattr(item, "logdir") else item,
-        )
+        name = _name(item)
+        source = getattr(item, "policy", item) if hasattr(item, "logdir") else item
         if hasattr(source, "_predictor"):
             source = source._predictor
         elif name in _WORDS:

@@ -46,12 +46,10 @@ class _Search:
     def __init__(
         self, evaluator: Evaluator, stream: Stream, like: Scorecard, allowance: Allowance
     ) -> None:
-        self._evaluator, self._stream, self._allowance, self._like = (
-            evaluator,
-            stream,
-            allowance,
-            like,
-        )
+        self._evaluator = evaluator
+        self._stream = stream
+        self._allowance = allowance
+        self._like = like
         self._actions = actions = evaluator.probed.interface.actions
         self._spans = np.array([n - 1 for n in actions.choices] + [2] * actions.amounts)
         self._is_amount = np.arange(len(self._spans)) >= len(actions.choices)

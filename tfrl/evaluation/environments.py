@@ -179,10 +179,8 @@ class _InTurn:
             return
         if place < self._resets:
             self.batch.close()
-            self.batch, self._resets = (
-                _as_batch([self._probed.make()], self._probed, self._info_keys),
-                0,
-            )
+            self.batch = _as_batch([self._probed.make()], self._probed, self._info_keys)
+            self._resets = 0
         while self._resets < place:
             self._skip()
 

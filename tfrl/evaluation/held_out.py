@@ -48,10 +48,8 @@ def judge(
         figures["agreement"] = float((chosen == logged)[:, :choices].mean())
         figures["agreement_of_a_constant"] = float(np.mean([x.max() / len(slots) for x in counts]))
     if actions.amounts:
-        error, spread = (
-            np.square(chosen - logged)[:, choices:].mean(),
-            logged[:, choices:].var(0).mean(),
-        )
+        error = np.square(chosen - logged)[:, choices:].mean()
+        spread = logged[:, choices:].var(0).mean()
         figures["explained_variance"] = float(1 - error / spread) if spread else 1.0
     if dataset.has_rewards:
         figures["logged_mean_return"] = dataset.mean_return()

@@ -104,10 +104,8 @@ def table(summary: Summary) -> list[list[str]]:
     rows = [["", "episodes", "return", "policy's lead" * bool(summary["baselines"]), *keys]]
     players: list[Summary] = [summary | {"name": "policy"}, *summary["baselines"]]
     for one in players:
-        name, score = (
-            one["name"],
-            number(one["mean_return"]) + between(one.get("confidence_interval")),
-        )
+        name = one["name"]
+        score = number(one["mean_return"]) + between(one.get("confidence_interval"))
         lead = (
             ""
             if "decision" in one

@@ -99,12 +99,16 @@ class Plan:
     @property
     def environments(self) -> EnvsSpec:
         assert self.factory
-        c, traits = (
-            self.config,
-            (self.traits.has_repeated, self.traits.share_arrays, self.traits.is_graph),
-        )
+        config, traits = self.config, self.traits
         return EnvsSpec(
-            self.factory, self.interface, c.seed, c.info_keys, c.terminal_on_life_loss, *traits
+            self.factory,
+            self.interface,
+            config.seed,
+            config.info_keys,
+            config.terminal_on_life_loss,
+            traits.has_repeated,
+            traits.share_arrays,
+            traits.is_graph,
         )
 
     @property

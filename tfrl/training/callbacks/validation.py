@@ -155,10 +155,8 @@ class Validation(Callback):
     def _score(self, trainer: Trainer) -> Scorecard:
         if self._last and self._last[0] == trainer.step:
             return self._last[1]
-        config, player = (
-            self._config,
-            PolicyPlayer(trainer.frozen_policy(), self._config.eval_epsilon),
-        )
+        config = self._config
+        player = PolicyPlayer(trainer.frozen_policy(), self._config.eval_epsilon)
         self.settle_the_cap(trainer)
         card = Scorecard(self.evaluator, player, self.stream)
         to_come = math.ceil(
@@ -194,10 +192,8 @@ class Validation(Callback):
 
     def _log(self, trainer: Trainer, card: Scorecard) -> None:
         card.warn_if_cut_short()
-        result, seen = (
-            card.evaluation(self._config.eval_episodes),
-            self.evaluator.envs.batch.info_keys_seen,
-        )
+        result = card.evaluation(self._config.eval_episodes)
+        seen = self.evaluator.envs.batch.info_keys_seen
         names = sorted(map(str, seen))
         for entry in sorted(self._unseen_info_keys):
             key, fold = InfoKey.of(entry)

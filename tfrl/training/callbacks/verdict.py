@@ -88,10 +88,8 @@ class Verdict(Callback):
         found += findings.about_the_inputs(compared.policy, experience)
         found += findings.about_the_endings(compared)
         if reason != "stop_at_return":
-            curve, noise = (
-                read_table(self._folder.path / EVALUATIONS),
-                compared.policy.evaluation().std_return,
-            )
+            curve = read_table(self._folder.path / EVALUATIONS)
+            noise = compared.policy.evaluation().std_return
             found += findings.about_the_curve(curve, validation.episodes, noise)
         summary = self._summary(trainer, reason, found, compared)
         for one in (one for one in summary["baselines"] if one["name"] == CONSTANT):
@@ -102,10 +100,8 @@ class Verdict(Callback):
         """On episodes that no choice has used."""
         plan, evaluator, seconds = trainer.plan, validation.evaluator, free_seconds()
         validation.settle_the_cap(trainer, seconds)
-        steps, stream = (
-            validation.steps_left_for_the_test(trainer.step),
-            Stream(derive_seed(plan.config.seed, "test")),
-        )
+        steps = validation.steps_left_for_the_test(trainer.step)
+        stream = Stream(derive_seed(plan.config.seed, "test"))
         players = {
             x.name: player_for(x, plan.interface) for x in plan.baselines if x.name != CONSTANT
         }
