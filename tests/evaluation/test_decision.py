@@ -338,6 +338,17 @@ def test_evaluation_takes_a_quarter_of_the_steps_and_every_call_is_counted(round
     assert 22_000 < CALLS[Counted] <= 25_000 + probe
 
 
+def test_a_rule_with_attributes_like_a_runs_is_still_played_as_itself():
+    class Planner:
+        logdir, policy = "plans", staticmethod(lambda observation: 0)
+
+        def __call__(self, observation):
+            return read_the_dial(observation)
+
+    summary = train(env=Dial, baseline=Planner(), eval_episodes=2).summary
+    assert (summary["baseline"], summary["baseline_mean_return"]) == ("Planner", 10)
+
+
 def test_a_baseline_that_raises_fails_no_run_and_is_not_beaten():
     with pytest.warns(UserWarning, match="the baseline raised ZeroDivisionError"):
         run = train(env=Dial, policy=right, baseline=["random", lambda x: 1 / 0], **ROOMY)

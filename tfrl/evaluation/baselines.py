@@ -40,8 +40,8 @@ def find_baselines(given: Any) -> list[Baseline]:
     found: dict[str, Baseline] = {}
     for item in _items(given):
         name = _name(item)
-        source = getattr(item, "policy", item) if hasattr(item, "logdir") else item
-        if hasattr(source, "_predictor"):
+        source = item if callable(item) else getattr(item, "policy", item)  # A Run has one.
+        if not callable(source) and hasattr(source, "_predictor"):
             source = source._predictor
         elif name in _WORDS:
             source = None
@@ -106,11 +106,13 @@ def _items(given: Any) -> list[Any]:
 def _name(item: Any) -> str:
     if isinstance(item, str):
         return item.strip().lower() if item.strip().lower() in _WORDS else item.strip()
+    if callable(item):
+        return importing.name_of(item)
     if path := getattr(item, "logdir", None) or getattr(item, "_path", None):  # A Run or a Policy.
         return os.fspath(path)
     if isinstance(item, os.PathLike):
         return os.fspath(item)
-    if not callable(item) and not hasattr(item, "_predictor"):
+    if not hasattr(item, "_predictor"):
         raise UsageError(
             f"baseline must be {', '.join(_WORDS)}, a rule, a policy, or a list of those, not "
             f"{item!r:.60}."
