@@ -14,6 +14,7 @@ class Keywords(TypedDict, total=False):
     num_envs: float
     env_workers: float
     info_keys: Sequence[str] | str
+    constraints: Sequence[str] | str
     terminal_on_life_loss: bool
     pixels: bool
     frame_size: float

@@ -20,8 +20,9 @@ from tfrl.cli.watching import Video, Window
 from tfrl.config.values import positive_count
 from tfrl.envs.factory import find_env
 from tfrl.evaluation.baselines import find_baselines
+from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.scores import Evaluation
-from tfrl.evaluation.verdict import number
+from tfrl.evaluation.verdict import number, standing
 from tfrl.serving.client import connect
 from tfrl.training.config import SCHEMA
 
@@ -109,6 +110,9 @@ def _as_text(result: Evaluation) -> str:
         rows["cut short"] = str(result.capped_episodes)
     scores = result.scores()
     rows |= {f"mean {name}": f"{scores[name]:.4g}" for name in (*result.uncertainty, *result.info)}
+    for one in map(Standing.from_record, result.constraints):
+        rows.pop(f"mean {one.constraint.expression}", None)
+        rows[str(one.constraint)] = standing(one)
     return "\n".join(f"{name:20} {value}" for name, value in rows.items())
 
 

@@ -14,12 +14,14 @@ from tfrl.config.fields import (
     setting,
     when,
 )
+from tfrl.envs.constraints import constraint_texts
 from tfrl.envs.wrappers import recorded
 
 ATARI = Condition("Atari games", lambda c: c.observation_kind == "atari")
 LOCAL = Condition(
     "runs that step an env without actors", lambda c: bool(c.env) and not c.num_actors
 )
+_HAS_INFO = Condition("runs with an env and no dataset", lambda c: bool(c.env) and not c.dataset)
 _PIXELS = when("pixels", True)
 
 
@@ -44,7 +46,8 @@ class EnvironmentSettings:
     wrappers: tuple[Any, ...] = setting((), "Applied in order, in training and evaluation: module:Name, or {module:Name: {argument: value}}.", parser=recorded)
     num_envs: int = setting(16, "Copies of the environment, stepped together.", POSITIVE)
     env_workers: int = setting(0, "Processes that step the environments; 0 steps them in this one.", NOT_NEGATIVE, only=LOCAL, resumable=True)
-    info_keys: tuple[str, ...] = setting((), "Log each episode's last value of these keys of info.")
+    info_keys: tuple[str, ...] = setting((), "Log these of each episode: a key of info for its last value, or sum(key), mean(key), max(key) or any(key).")
+    constraints: tuple[str, ...] = setting((), "Limits on the delivered policy's mean over episodes, such as 'sum(lost) <= 25, mean(served) >= 0.95'. Each has an expression as in info_keys.", parser=constraint_texts, only=_HAS_INFO)
     terminal_on_life_loss: bool = setting(True, "Learning treats a lost life as an end; the game goes on.", only=ATARI)
     preprocessing: Preprocessing = group(Preprocessing)
 

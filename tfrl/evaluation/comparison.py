@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.envs.validation import EnvFault
+from tfrl.evaluation.compliance import Standing, are_clearly_missed, are_met, are_shown
 from tfrl.evaluation.episodes import STEPS_TO_BE_ONE_EPISODE, Allowance, Scorecard
 from tfrl.evaluation.statistics import Interval, Tails, interval
 
@@ -30,6 +31,7 @@ class Lead(NamedTuple):
     episodes: int  # That both played.
     mean: float
     interval: Interval | None
+    standings: list[Standing]  # The baseline's.
 
 
 class Comparison(NamedTuple):
@@ -39,10 +41,13 @@ class Comparison(NamedTuple):
     leads: dict[str, Lead]
     is_one_episode: bool
     rare_loss: float  # The largest of one step in training that the test could have missed.
+    standings: list[Standing]
 
     @property
     def strongest(self) -> str | None:
-        return min(self.leads, key=lambda name: self.leads[name].mean, default=None)
+        """Among those that meet the constraints, if any does."""
+        ranks = {name: (not are_met(x.standings), x.mean) for name, x in self.leads.items()}
+        return min(ranks, key=ranks.__getitem__, default=None)
 
 
 def compare(
@@ -68,27 +73,36 @@ def compare(
         judge = functools.partial(_lead, policy, experience, max(loss, gain), is_one)
         miss = _MISS / (look * (look + 1))
         now = {name: judge(card, miss) for name, card in contested.items()}
+        ours = _standings(policy, is_one, miss)
+        is_settled = are_clearly_missed(ours) or (are_shown(ours) and not contested)
         # What a beaten baseline no longer spends may let the others play on.
-        is_last = not (has_all or _beaten(now)) or wanted >= _MOST_EPISODES or not contested
+        is_last = not (has_all or _beaten(now)) or wanted >= _MOST_EPISODES or is_settled
         if is_last:
             miss = _MISS / look
             now = {name: judge(card, miss) for name, card in contested.items()}
+            ours = _standings(policy, is_one, miss)
         leads |= now
+        lawful = [lead for lead in leads.values() if are_met(lead.standings)]
         is_sure = policy.steps >= STEPS_TO_BE_ONE_EPISODE
         if is_one and (is_sure or is_last):
             is_behind = is_sure and any(
-                x.mean < 0 and x.card.is_one_episode for x in leads.values()
+                (x.mean < 0 or not are_met(ours)) and x.card.is_one_episode for x in lawful
             )
-            return Comparison(KEEP_BASELINE if is_behind else UNSURE, policy, None, leads, True, 0)
-        contested = {name: contested[name] for name in now if name not in _beaten(now)}
-        is_behind = any(lead.interval and lead.interval[1] < 0 for lead in now.values())
-        if is_behind or is_last or not contested:
-            is_ahead = bool(leads) and is_complete and not contested
+            decision = KEEP_BASELINE if is_behind else UNSURE
+            return Comparison(decision, policy, None, leads, True, 0, ours)
+        contested = {name: contested[name] for name in now if name not in _beaten(now, is_last)}
+        is_behind = any(
+            lead.interval and lead.interval[1] < 0 and (is_last or are_shown(lead.standings))
+            for lead in (now[name] for name in contested)
+        )
+        if is_behind or is_last or (are_shown(ours) and not contested):
+            is_behind |= are_clearly_missed(ours) and bool(lawful)
+            is_ahead = bool(leads) and is_complete and not contested and are_shown(ours)
             decision = KEEP_BASELINE if is_behind else USE_POLICY if is_ahead else UNSURE
             if not np.ptp(policy.returns):  # An unseen episode may go as the nearest baseline's do.
                 loss = max(loss, min((abs(lead.mean) for lead in leads.values()), default=0))
             own = interval(policy.returns, miss, loss, gain)
-            return Comparison(decision, policy, own, leads, False, rare_loss)
+            return Comparison(decision, policy, own, leads, False, rare_loss, ours)
     raise AssertionError
 
 
@@ -106,11 +120,23 @@ def _lead(
         rewards = np.append(experience.rewards.lowest[:1], experience.rewards.highest[-1:])
         reach = max(reach, abs(leads[0]), np.ptp(policy.returns), np.ptp(np.append(rewards, 0)))
     ends = None if is_one else interval(leads, miss, reach, reach)
-    return Lead(card, len(leads), statistics.fmean(leads), ends)
+    standings = _standings(card, is_one and card.is_one_episode, miss)
+    return Lead(card, len(leads), statistics.fmean(leads), ends, standings)
 
 
-def _beaten(leads: Mapping[str, Lead]) -> list[str]:
-    return [name for name, lead in leads.items() if lead.interval and lead.interval[0] > 0]
+def _standings(card: Scorecard, is_one: bool, miss: float) -> list[Standing]:
+    return [x._replace(interval=None) if is_one else x for x in card.standings(miss)]
+
+
+def _beaten(leads: Mapping[str, Lead], is_last: bool = False) -> list[str]:
+    """By the policy's return, or by a constraint."""
+    return [
+        name
+        for name, lead in leads.items()
+        if (lead.interval and lead.interval[0] > 0)
+        or are_clearly_missed(lead.standings)
+        or (is_last and not are_met(lead.standings))
+    ]
 
 
 def _rare_sizes(policy: Scorecard, experience: Experience) -> tuple[float, float, float]:

@@ -1,4 +1,4 @@
-"""Searches for the best fixed action, within an allowance."""
+"""Searches for the best fixed action that meets the constraints, within an allowance."""
 
 import contextlib
 from collections.abc import Iterator
@@ -84,7 +84,8 @@ class _Search:
         left = [(point, card) for point, card in self._tried.values() if card]
         keep = _FINALISTS if self._actions.amounts else max(_FINALISTS, len(left) // 2)
         while len(left) > 1:
-            order = ranked([card.returns for _, card in reversed(left)])  # The earlier wins a tie.
+            cards = [card for _, card in reversed(left)]  # The earlier wins a tie.
+            order = ranked([x.returns for x in cards], [x.shortfall for x in cards])
             left = [left[-1 - i] for i in order[: min(keep, len(left))]]
             cards, keep = [card for _, card in left], max(1, len(left) // 2)
             try:
@@ -110,7 +111,7 @@ class _Search:
         ):
             yield from np.linspace(0, 1, self._spans[0] + 1)[:, None]
 
-    def _score(self, point: np.ndarray) -> float:
+    def _score(self, point: np.ndarray) -> tuple[float, float]:
         action = self.action_at(point)
         key = repr(self._actions.to_env(action[None])[0])
         if key not in self._tried:
@@ -129,7 +130,7 @@ class _Search:
             except EnvFault:  # A fixed action may well drive a simulator beyond its limits.
                 self._tried[key] = point, None
         found = self._tried[key][1]
-        return float(np.mean(found.returns)) if found else -np.inf
+        return (-found.shortfall, float(np.mean(found.returns))) if found else (-np.inf, -np.inf)
 
 
 def _zeros_like(action: Any) -> Any:

@@ -1,6 +1,7 @@
 """Plays whole episodes on environments of its own, and keeps count of what that costs."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import math
@@ -13,11 +14,14 @@ import numpy as np
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
+from tfrl.common.errors import UsageError, suggestion
 from tfrl.common.seeding import derive_seed, generator
+from tfrl.envs.constraints import constraints_of
 from tfrl.envs.copies import Copies
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
-from tfrl.envs.steps import Move, Step
+from tfrl.envs.steps import InfoKey, Move, Step
 from tfrl.envs.validation import EnvFault
+from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.environments import Stream, open_evaluation_envs
 from tfrl.evaluation.players import UNCERTAINTY, Player, UniformPlayer, View
 from tfrl.evaluation.scores import Evaluation
@@ -27,6 +31,7 @@ LONGEST_SEARCH_FOR_AN_END = 110_000  # Steps. A year has 105,120 periods of five
 # Short episodes can come out alike by chance. After so many steps that is no longer likely.
 STEPS_TO_BE_ONE_EPISODE = 2_000
 _MOST_SAMPLES = 1_000
+_STEPS_TO_FIND_A_KEY, _SECONDS_TO_FIND_A_KEY = 10_000, 3.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +42,7 @@ class EvaluationProtocol:
     max_episode_steps: int | None = None
     info_keys: Sequence[str] = ()
     cap_without_a_limit: int | None = None  # As the run settled it.
+    constraints: Sequence[str] = ()  # Their expressions are among `info_keys`.
 
 
 class Evaluator:
@@ -47,6 +53,7 @@ class Evaluator:
 
     def __init__(self, probed: ProbedEnv, protocol: EvaluationProtocol) -> None:
         self.probed, self.protocol = probed, protocol
+        self.constraints = constraints_of(protocol.constraints)
         self.envs = open_evaluation_envs(probed, protocol.info_keys)
         has_limit = probed.factory.is_atari or probed.time_limit is not None
         self.needs_a_cap = not has_limit and protocol.max_episode_steps is None
@@ -130,6 +137,18 @@ class Scorecard:
         """Whether all that it has played were alike, from the first observation to the last."""
         return len(self) > 1 and len(set(self.columns["fingerprint"])) == 1
 
+    def channel(self, name: str) -> list[float]:
+        return self.columns[f"channel/{name}"]
+
+    def standings(self, miss: float = 0.05, count: int | None = None) -> list[Standing]:
+        constraints = self.evaluator.constraints
+        return [Standing.of(x, self.channel(x.expression)[:count], miss) for x in constraints]
+
+    @property
+    def shortfall(self) -> float:
+        """How far it is from meeting the constraints, or 0."""
+        return sum(one.shortfall for one in self.standings())
+
     def evaluation(self, count: int | None = None) -> Evaluation:
         def under(prefix: str) -> dict[str, list[float]]:
             names = (name for name in self.columns if name.startswith(prefix))
@@ -144,6 +163,7 @@ class Scorecard:
             uncertainty=under("uncertainty/"),
             channels=channels,
             is_one_episode=self.is_one_episode and self.steps >= STEPS_TO_BE_ONE_EPISODE,
+            constraints=[one.record() for one in self.standings(count=count)],
         )
 
     def warn_if_cut_short(self) -> None:
@@ -277,3 +297,34 @@ class Allowance:
     def _covers_all(self, cards: Sequence[Scorecard], count: int) -> bool:
         steps, seconds = map(sum, zip(*(card.cost(count) for card in cards), strict=True))
         return self.covers(steps, seconds)
+
+
+def find_constrained_keys(probed: ProbedEnv, protocol: EvaluationProtocol) -> int:
+    """Plays at random until `info` has had each key that is limited. Gives the steps taken."""
+    with contextlib.closing(Evaluator(probed, protocol)) as evaluator:
+        wanted, seen = {InfoKey.of(x.expression).key for x in evaluator.constraints}, set[Any]()
+        card = Scorecard(evaluator, UniformPlayer(probed.interface.actions), Stream(0, False))
+
+        def look(move: Move) -> None:
+            seen.update(evaluator.envs.batch.info_keys_seen)
+            if wanted <= seen and probed.lone is None:  # A rig plays its episode to the end.
+                card.deadline = -math.inf
+
+        card.on_step = look
+        allowance = Allowance(evaluator, _STEPS_TO_FIND_A_KEY, 0, _SECONDS_TO_FIND_A_KEY)
+        try:
+            while wanted - seen and allowance.play([card], len(card) + 1):
+                pass
+        except EnvFault as fault:
+            if fault.__cause__ is None:  # A bad value, which training would meet too.
+                raise
+            return evaluator.steps  # Random actions may drive a simulator beyond its limits.
+    names = sorted(map(str, seen))
+    for key in sorted(wanted - seen):
+        raise UsageError(
+            f"constraints: in {evaluator.steps:,} random steps of {probed.factory.name}, info "
+            f"never had the key '{key}'.{suggestion(key, names)} Its keys are: "
+            f"{', '.join(names) or 'none'}. If the key marks a rare event, give it as 0 in the "
+            "other steps."
+        )
+    return evaluator.steps

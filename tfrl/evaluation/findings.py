@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrl.envs.probe import Traits
 from tfrl.evaluation.comparison import USE_POLICY, Comparison, Experience
+from tfrl.evaluation.compliance import are_met
 from tfrl.evaluation.episodes import Scorecard
 from tfrl.experience.rewards import Rewards
 from tfrl.experience.sampler import Pace
@@ -116,7 +117,7 @@ def about_the_comparison(compared: Comparison, is_the_training_env: bool) -> Ite
         is_worse = lead.interval[1] < 0 if lead.interval else lead.mean < 0
         relation = "is worse than" if is_worse else "cannot be told apart from"
         more = "more eval_episodes to be sure, " * (lead.mean > 0)
-        if not lead.interval or lead.interval[0] <= 0:
+        if are_met(lead.standings) and (not lead.interval or lead.interval[0] <= 0):
             yield Finding(
                 "no_better_than_baseline",
                 f"The policy {relation} the baseline ({compared.strongest}). Try {more}more steps, "
@@ -131,6 +132,22 @@ def about_the_comparison(compared: Comparison, is_the_training_env: bool) -> Ite
             f"In training, single steps lost up to {compared.rare_loss:.4g}, too rarely for "
             f"{len(returns):,} test episodes to show how often. The intervals allow for that. "
             "More eval_episodes narrow them.",
+        )
+
+
+def about_the_constraints(compared: Comparison) -> Iterator[Finding]:
+    misses = [
+        f"no test episode had a value for {constraint.expression}"
+        if math.isnan(value)
+        else f"{constraint.expression} came to {value:.4g}, which misses its limit of "
+        f"{constraint.limit:.4g} by {constraint.excess(value):.3g}"
+        for constraint, value, _ in (one for one in compared.standings if not one.is_met)
+    ]
+    if misses:
+        is_possible = any(are_met(lead.standings) for lead in compared.leads.values())
+        advice = "" if is_possible else " No baseline meets them all: check that any policy can."
+        yield Finding(
+            "constraint_not_met", f"At best, {'; '.join(misses)}. Try more steps.{advice}"
         )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import statistics
+from typing import Any
 
 from tfrl.envs.steps import TASK_RETURN
 from tfrl.evaluation.statistics import Interval, interval
@@ -23,6 +24,8 @@ class Evaluation:
     # Each episode's sum of the numbers beside the reward, such as `task_return`.
     channels: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     is_one_episode: bool = False  # All were alike, so together they say no more than one.
+    # For each of the run's: `constraint`, `value`, `interval` and `is_met`.
+    constraints: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     @property
     def episodes(self) -> int:

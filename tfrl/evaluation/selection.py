@@ -12,15 +12,83 @@ from tfrl.evaluation.statistics import student_margin
 _FEWEST_TO_DROP, _MOST_EPISODES = 5, 400
 # Taking an equal snapshot in error costs nothing, so this asks for less than a verdict does.
 _CHANCE_TO_ERR, _CHANCE_TO_STOP_IN_ERROR = 0.1, 0.01
+# Several snapshots are each looked at several times, so one look may err by 1% at each end.
+_CHANCE_TO_BE_UNSAFE, _ERRORS_IN_A_MARGIN = 0.02, 2.33
+_FEWEST_TO_BE_SAFE, _MOST_TO_BE_SAFE = 20, 10_000
+_HOPELESS, _IS_SAFE = 0.02, 2.0  # Beside chances, which are at most 1.
 
 
-def ranked(returns: Sequence[Sequence[float]]) -> list[int]:
-    """Best first, by the episodes that all have played. The later wins a tie."""
-    count = min(map(len, returns))
-    return sorted(range(len(returns)), key=lambda i: (-np.mean(returns[i][:count]), -i))
+def ranked(returns: Sequence[Sequence[float]], shortfalls: Sequence[float] = ()) -> list[int]:
+    """Best first: by the shortfall under constraints, then by the episodes that all have played.
+
+    The later wins a tie.
+    """
+    count, short = min(map(len, returns)), shortfalls or [0] * len(returns)
+    return sorted(range(len(returns)), key=lambda i: (short[i], -np.mean(returns[i][:count]), -i))
 
 
 def choose(cards: Sequence[Scorecard], allowance: Allowance) -> int:
+    """Among those whose intervals meet the constraints, or else the one that comes nearest."""
+    if not cards[0].evaluator.constraints:
+        return _latest_of_the_best(cards, allowance)
+    if safe := _safe(cards, allowance):
+        return safe[_latest_of_the_best([cards[i] for i in safe], allowance)]
+    standings = [card.standings(_CHANCE_TO_BE_UNSAFE) for card in cards]
+    worst = [sum(one.worst_shortfall for one in each) for each in standings]
+    known = [(any(not x.is_met for x in each), w) for each, w in zip(standings, worst, strict=True)]
+    return min(ranked([card.returns for card in cards]), key=known.__getitem__)
+
+
+def _safe(cards: Sequence[Scorecard], allowance: Allowance) -> list[int]:
+    """Each turn goes to the card that is expected to add most to the best safe return."""
+    chances = [_chance_to_be_safe(card, allowance) for card in cards]
+    while True:
+        longest = max(cards, key=len)
+        leads = np.array([_leads(card, longest).mean() for card in cards])
+        safe = [i for i, chance in enumerate(chances) if chance == _IS_SAFE]
+        floor = leads[safe].max() if safe else leads.min() - (np.ptp(leads) or 1)
+        hopes = {i: x * (leads[i] - floor) for i, x in enumerate(chances) if _HOPELESS < x <= 1}
+        if max(hopes.values(), default=0) <= 0:
+            return safe
+        card = cards[index := max(reversed(hopes), key=hopes.__getitem__)]
+        try:
+            has_all = allowance.play([card], len(card) + max(_FEWEST_TO_DROP, len(card) // 2))
+        except EnvFault as fault:
+            _warn_of(fault)
+            return safe
+        chances[index] = _chance_to_be_safe(card, allowance)
+        if not has_all and chances[index] != _IS_SAFE:
+            chances[index] = 0
+
+
+def _chance_to_be_safe(card: Scorecard, allowance: Allowance) -> float:
+    """That its intervals would meet the constraints, if it played half of what is left."""
+    from scipy.special import ndtr
+
+    standings, chance = card.standings(_CHANCE_TO_BE_UNSAFE), 1.0
+    if len(card) >= _FEWEST_TO_BE_SAFE and not any(one.worst_shortfall for one in standings):
+        return _IS_SAFE
+    if len(card) < _FEWEST_TO_DROP:
+        return chance
+    more = min(allowance.steps_left / 2 * len(card) / card.steps, _MOST_TO_BE_SAFE - len(card))
+    share = max(more, 0) / (len(card) + max(more, 0))
+    for one in standings:
+        constraint, value, ends = one
+        if not ends or not share:
+            return 0.0
+        margin = max(map(constraint.excess, ends)) - constraint.excess(value)
+        room = -constraint.excess(value) - margin * np.sqrt(1 - share)
+        error = np.ptp(ends) / 2 / _ERRORS_IN_A_MARGIN * np.sqrt(share)
+        chance *= ndtr(room / error) if error else one.is_met
+    return float(chance)
+
+
+def _warn_of(fault: EnvFault) -> None:
+    """There is a policy to deliver all the same."""
+    warnings.warn(f"The choice among snapshots was cut short: {fault}", stacklevel=1)
+
+
+def _latest_of_the_best(cards: Sequence[Scorecard], allowance: Allowance) -> int:
     """The latest of `cards` that is not clearly worse than the best."""
     left, last = list(range(len(cards))), len(cards) - 1
     while len(left) > 1:
@@ -40,8 +108,8 @@ def choose(cards: Sequence[Scorecard], allowance: Allowance) -> int:
             # One episode can tell nothing, so a snapshot that leads in it gets a second.
             if not allowance.play(wanted, 2 * played, 1 if order[0] == last else 2):
                 break
-        except EnvFault as fault:  # There is a policy to deliver all the same.
-            warnings.warn(f"The choice among snapshots was cut short: {fault}", stacklevel=1)
+        except EnvFault as fault:
+            _warn_of(fault)
             break
     best = cards[left[ranked([cards[i].returns for i in left])[0]]]
     return max(i for i in left if not _is_ahead(best, cards[i], _CHANCE_TO_ERR))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfrl.envs.steps import InfoKey
 from tfrl.evaluation.comparison import KEEP_BASELINE, UNSURE, USE_POLICY, Comparison, Lead
+from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.findings import Finding
 from tfrl.evaluation.scores import Evaluation
 
@@ -43,6 +44,7 @@ def summarize(
         "episodes": scores and (1 if is_one else scores.episodes),
         "confidence_interval": compared and compared.interval,
         "info": _info(scores) if scores else {},
+        "constraints": [one.record() for one in compared.standings] if compared else [],
         "baselines": list(baselines.values()),
         "baseline": strongest.get("name", facts.get("baseline")),
         "baseline_mean_return": strongest.get("mean_return"),
@@ -60,6 +62,7 @@ def _of_a_baseline(name: str, lead: Lead, is_one_episode: bool) -> dict[str, Any
         "mean_advantage": lead.mean,
         "advantage_interval": lead.interval,
         "info": _info(lead.card.evaluation(lead.episodes)),
+        "constraints": [one.record() for one in lead.standings],
     }
 
 
@@ -70,6 +73,8 @@ def _info(scores: Evaluation) -> dict[str, float | None]:
 
 def decision_line(summary: Summary) -> str:
     decision, strongest = summary["decision"], summary["baseline"]
+    if line := _by_the_constraints(summary):
+        return line
     if summary["mean_advantage"] is None:
         reason = (
             "no return was measured" if summary["mean_return"] is None else "no baseline was played"
@@ -80,9 +85,14 @@ def decision_line(summary: Summary) -> str:
         others = (
             "every baseline, and the strongest" if len(summary["baselines"]) > 1 else "the baseline"
         )
-        return f"Use the policy: it beats {others} ({strongest}) by {with_interval(lead, ends)}."
+        if summary["constraints"]:
+            others = "the best baseline that does"
+        meets = "meets the constraints, and " * bool(summary["constraints"])
+        by = with_interval(lead, ends)
+        return f"Use the policy: it {meets}beats {others} ({strongest}) by {by}."
     if decision == KEEP_BASELINE:
-        ahead = (x for x in summary["baselines"] if (x["advantage_interval"] or (0, -1))[1] < 0)
+        lawful = filter(_meets_the_constraints, summary["baselines"])
+        ahead = (x for x in lawful if (x["advantage_interval"] or (0, -1))[1] < 0)
         best = min(ahead, key=lambda one: one["mean_advantage"])
         lead, ends = best["mean_advantage"], best["advantage_interval"]
         lead = with_interval(-lead, ends and (-ends[1], -ends[0]))
@@ -94,13 +104,53 @@ def decision_line(summary: Summary) -> str:
     )
 
 
+def _by_the_constraints(summary: Summary) -> str | None:
+    """The decision, where it rests on them and not on the returns."""
+    decision, ours = summary["decision"], list(map(Standing.from_record, summary["constraints"]))
+    has_a_rival = any(map(_meets_the_constraints, summary["baselines"]))
+    if missed := [one for one in ours if not one.is_met]:
+        misses = f"misses {missed[0].constraint}, with {_measured(missed[0])}"
+        if decision != KEEP_BASELINE:
+            return f"Unsure what to use: the policy {misses}."
+        name = summary["baseline"]
+        return f"Keep the baseline ({name}): it meets the constraints, and the policy {misses}."
+    if decision == UNSURE and (close := [x for x in ours if x.interval and not x.is_shown]):
+        return (
+            f"Unsure whether to use the policy: with {_measured(close[0])}, it may yet miss "
+            f"{close[0].constraint}. More eval_episodes would tell."
+        )
+    if ours and summary["baselines"] and not has_a_rival:
+        opening = "Use the policy" if decision == USE_POLICY else "Unsure whether to use the policy"
+        few = "" if decision == USE_POLICY else ", but in too few episodes"
+        return f"{opening}: it meets the constraints, and no baseline does{few}."
+    return None
+
+
+def _meets_the_constraints(player: Summary) -> bool:
+    return all(one["is_met"] for one in player["constraints"])
+
+
+def _measured(one: Standing) -> str:
+    ends = " ({:.4g} to {:.4g})".format(*one.interval) if one.interval else ""
+    return "no value" if math.isnan(one.value) else f"{one.value:.4g}{ends}"
+
+
+def standing(one: Standing) -> str:
+    return f"{'met' if one.is_met else 'missed'}: {_measured(one)}"
+
+
 def table(summary: Summary) -> list[list[str]]:
     """The policy and each baseline, under a row of headings."""
 
     def between(ends: tuple[float, float] | None) -> str:
         return f" ({number(ends[0])} to {number(ends[1])})" if ends else ""
 
-    keys = [f"last {x}" if InfoKey.of(x).fold == "last" else x for x in summary["info"]]
+    limits = [Standing.from_record(one).constraint for one in summary["constraints"]]
+    logged = [key for key in summary["info"] if key not in (x.expression for x in limits)]
+    keys = [
+        *map(str, limits),
+        *(f"last {x}" if InfoKey.of(x).fold == "last" else x for x in logged),
+    ]
     rows = [["", "episodes", "return", "policy's lead" * bool(summary["baselines"]), *keys]]
     players: list[Summary] = [summary | {"name": "policy"}, *summary["baselines"]]
     for one in players:
@@ -111,7 +161,10 @@ def table(summary: Summary) -> list[list[str]]:
             if "decision" in one
             else number(one["mean_advantage"]) + between(one["advantage_interval"])
         )
-        info = ("" if value is None else f"{value:.4g}" for value in one["info"].values())
+        info = [standing(Standing.from_record(record)) for record in one["constraints"]]
+        info += [
+            "" if (value := one["info"].get(key)) is None else f"{value:.4g}" for key in logged
+        ]
         name += f" {one['action']}" if "action" in one else ""
         rows.append([name[:40], f"{one['episodes']:,}", score, lead, *info])
     return rows

@@ -86,7 +86,7 @@ def warn_unless_worth_using(record: dict[str, Any], model: object) -> None:
     if record.get("decision") == "keep_baseline":
         warnings.warn(
             f"The run behind {model} ended with the decision keep_baseline: in its test, a "
-            "baseline did better than this policy.",
+            "baseline did better than this policy, or kept a constraint that this one missed.",
             stacklevel=3,
         )
 

@@ -121,7 +121,7 @@ class GraphCollector(Collector):
 
         super().__init__(agent)
         self._logs, self._num_envs, counted = logs, plan.config.num_envs, len(logs.action_counts)
-        keys = plan.config.info_keys
+        keys = plan.info_keys
         self._rollouts = GraphRollouts(agent, plan.agent, simulator, keys, counted, tail)
 
     @staticmethod

@@ -17,6 +17,7 @@ from tfrl.common.seeding import derive_seed, generator
 from tfrl.config.values import as_typed
 from tfrl.datasets.dataset import Dataset
 from tfrl.distributed.settings import ActorSettings
+from tfrl.envs.constraints import Constraint, constraints_of
 from tfrl.envs.factory import EnvFactory
 from tfrl.envs.probe import Traits
 from tfrl.envs.vector import EnvsSpec
@@ -74,6 +75,16 @@ class Plan:
     def task_name(self) -> str:
         return task_name(self.config.env, self.config.dataset)
 
+    @functools.cached_property
+    def constraints(self) -> list[Constraint]:
+        return constraints_of(self.config.constraints)
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """Those asked for, and those that the constraints need."""
+        needed = (constraint.expression for constraint in self.constraints)
+        return tuple(dict.fromkeys([*self.config.info_keys, *needed]))
+
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))
 
@@ -104,7 +115,7 @@ class Plan:
             self.factory,
             self.interface,
             config.seed,
-            config.info_keys,
+            self.info_keys,
             config.terminal_on_life_loss,
             traits.has_repeated,
             traits.share_arrays,
@@ -119,7 +130,9 @@ class Plan:
     @property
     def evaluation(self) -> EvaluationProtocol:
         c = self.config
-        return EvaluationProtocol(c.eval_epsilon, c.eval_max_episode_steps, c.info_keys)
+        return EvaluationProtocol(
+            c.eval_epsilon, c.eval_max_episode_steps, self.info_keys, constraints=c.constraints
+        )
 
     @property
     def replay_bytes(self) -> int:

@@ -21,6 +21,7 @@ from tfrl.envs.factory import EnvFactory, find_env, find_env_like
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.baselines import check_spaces, find_baselines
+from tfrl.evaluation.episodes import find_constrained_keys
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
@@ -108,9 +109,6 @@ def open_plan(
         else:
             config = resolve(layers, task, source, **found)
         traits = probed.traits if probed else Traits()
-        for key in config.info_keys:
-            if any(key in columns for columns in (*COLUMNS.values(), traits.channels)):
-                raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
         if factory:
             eval_factory, for_evaluation = _evaluation_factory(factory, given), probed
             if eval_factory is not factory:
@@ -135,6 +133,13 @@ def open_plan(
             traits,
             dataset,
         )
+        for key in plan.info_keys:
+            if any(key in columns for columns in (*COLUMNS.values(), traits.channels)):
+                raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
+        if plan.constraints and probed and for_evaluation and not stored:
+            both = {id(one): one for one in (probed, for_evaluation)}.values()
+            steps = traits.steps + sum(find_constrained_keys(x, plan.evaluation) for x in both)
+            plan = dataclasses.replace(plan, traits=dataclasses.replace(traits, steps=steps))
         yield _fitting_in_memory(plan, given), probed, for_evaluation
 
 

@@ -69,5 +69,5 @@ def open_logs(
     logs = Logs(actions.size if isinstance(actions, DiscreteActions) else 0, state)
     if folder:
         folder.write_config(settings, plan.notes())
-        logs.open(folder.path, (*plan.traits.channels, *plan.config.info_keys), settings, step)
+        logs.open(folder.path, (*plan.traits.channels, *plan.info_keys), settings, step)
     return logs

@@ -56,12 +56,15 @@ def summary(values: State) -> State:
         "episodes": values["baseline_episodes"],
     }
     baselines = (
-        [{"name": values["baseline"], "info": {}} | played | lead] if played["episodes"] else []
+        [{"name": values["baseline"], "info": {}, "constraints": []} | played | lead]
+        if played["episodes"]
+        else []
     )
     return values | {
         "decision": None,
         "delivered_step": values["step"],
         "info": {},
+        "constraints": [],
         "baselines": baselines,
     }
 

@@ -17,7 +17,9 @@ class Stopping(Callback):
 
     def on_step(self, trainer: Trainer) -> None:
         goal, last = self._settings.stop_at_return, trainer.logs.last_evaluation
-        if goal is not None and last is not None and last["mean_return"] >= goal:
+        constraints = trainer.plan.constraints
+        is_reached = goal is not None and last is not None and last["mean_return"] >= goal
+        if is_reached and last and all(x.excess(last[x.expression]) <= 0 for x in constraints):
             trainer.stop("stop_at_return")
         elif trainer.step >= self._settings.steps:
             trainer.stop("steps")

@@ -25,11 +25,15 @@ from tfrl.training.trainer import Callback, Trainer
 
 # Shares of the run's steps. Each includes those before it, and what they leave goes to the next.
 _FOR_THE_CURVE, _WITH_THE_CHOICE, _WITH_THE_TEST = 0.1, 0.175, 0.25
+# Constraints add these, since it takes many episodes to show that a limit holds.
+_TO_CHOOSE_WITHIN_LIMITS, _TO_TEST_LIMITS = 1.0, 0.5
+_RECENT_RIVALS = 6  # Under constraints, the latest lie on both sides of a limit.
 _MOST_EPISODES, _EPISODES_TO_CONFIRM_A_GOAL, _RIVALS = 25, 10, 3
 # An episode that never ends is cut so that the verdict's few fit their share.
 _CUTS_PER_RUN, _SHORTEST_CUT = 32, 1_000
 
-# A `snapshot`, its `returns`, the `steps` that they took, and its `typical_action`.
+# A `snapshot`, its `returns` and `channels`, the `steps` that they took, its `shortfall` under the
+# constraints, and its `typical_action`.
 Scored = dict[str, Any]
 
 
@@ -63,8 +67,11 @@ class Validation(Callback):
             card = self._score(trainer)
             self._spent, self._spent_at_the_end = self._spent + card.steps, 0
             scored = [*self._comparable(), self._as_scored(trainer, card)]
-            best = selection.ranked([one["returns"] for one in scored])[:_RIVALS]
-            self._scored = [scored[index] for index in sorted({*best, len(scored) - 1})]
+            best = selection.ranked(
+                *([x[name] for x in scored] for name in ("returns", "shortfall"))
+            )
+            recent = range(len(scored))[-(_RECENT_RIVALS if self._config.constraints else 1) :]
+            self._scored = [scored[index] for index in sorted({*best[:_RIVALS], *recent})]
             self._log(trainer, card)
         self._last_chance = trainer.step
 
@@ -95,17 +102,19 @@ class Validation(Callback):
             player = PolicyPlayer(policy, self._config.eval_epsilon, prepare=load)
             cards.append(Scorecard(self.evaluator, player, self.stream))
             cards[-1].returns, cards[-1].steps = list(one["returns"]), one["steps"]
+            for name, values in one["channels"].items():
+                cards[-1].channel(name).extend(values)
         spare = self.steps_left_for_the_test(trainer.step) - self.least_for_the_test(cards[-1])
-        allowance = Allowance(
-            self.evaluator, min(spare, self._left(_WITH_THE_CHOICE, trainer.step))
-        )
+        steps = min(spare, self._left(_WITH_THE_CHOICE, trainer.step))
+        steps += _TO_CHOOSE_WITHIN_LIMITS * trainer.step * bool(self._config.constraints)
+        allowance = Allowance(self.evaluator, steps)
         with trainer.agent.keeping_its_policy():
             chosen = selection.choose(cards, allowance)
         self._spent_at_the_end += self.evaluator.steps - before
         return scored[chosen]
 
     def steps_left_for_the_test(self, step: int) -> float:
-        return self._left(_WITH_THE_TEST, step)
+        return self._left(_WITH_THE_TEST + _TO_TEST_LIMITS * bool(self._config.constraints), step)
 
     def least_for_the_test(self, like: Scorecard) -> float:
         return like.cost(len(like) + FEWEST_EPISODES)[0] * (1 + len(self._config.baseline))
@@ -176,7 +185,10 @@ class Validation(Callback):
 
     def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
         action = typical_action(trainer.plan.interface.actions, card)
-        played = {"returns": np.array(card.returns), "steps": card.steps, "typical_action": action}
+        played: Scored = {"returns": np.array(card.returns), "steps": card.steps}
+        limited = (constraint.expression for constraint in self.evaluator.constraints)
+        played["channels"] = {name: np.array(card.channel(name)) for name in limited}
+        played |= {"shortfall": card.shortfall, "typical_action": action}
         cut = self.evaluator.cap if any(card.columns["is_capped"]) else None
         return {"snapshot": trainer.agent.snapshot(), "rules": self._rules, "cut": cut, **played}
 

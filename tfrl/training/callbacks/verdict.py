@@ -87,7 +87,9 @@ class Verdict(Callback):
         found += findings.about_the_comparison(compared, plan.eval_factory is plan.factory)
         found += findings.about_the_inputs(compared.policy, experience)
         found += findings.about_the_endings(compared)
-        if reason != "stop_at_return":
+        found += findings.about_the_constraints(compared)
+        # A return that falls while a policy comes to keep its limits has not collapsed.
+        if reason != "stop_at_return" and not plan.constraints:
             curve = read_table(self._folder.path / EVALUATIONS)
             noise = compared.policy.evaluation().std_return
             found += findings.about_the_curve(curve, validation.episodes, noise)
