@@ -10,6 +10,7 @@ from tfrl.algorithms.q_learning.learner import weight_prior
 from tfrl.algorithms.q_learning.settings import BayesianSettings
 from tfrl.backend import tf
 from tfrl.networks.layers import (
+    BatchNorm,
     Dense,
     LayerNorm,
     NoisyDense,
@@ -47,6 +48,17 @@ def test_the_forms_for_xla_on_a_cpu_give_the_plain_values_and_gradients(members,
     tuned = tf.function(values_and_gradients, jit_compile=True, autograph=False)(True)
     for found, expected in zip(tuned, values_and_gradients(False), strict=True):
         assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_batch_norm_trains_the_function_that_it_is_used_as():
+    norm, x = BatchNorm(members=2, units=1), tf.constant([[[1.0], [3.0]], [[-3.0], [-1.0]]])
+    used = norm(x)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        trained = norm(x, training=True)
+    assert_allclose(trained, used, rtol=1e-5)
+    assert_allclose(tape.gradient(trained, x), 0, atol=1e-6)  # Learning cannot shift a batch.
+    assert_allclose(norm.moving_mean[:, 0, 0], [0.02, -0.02])
 
 
 def test_dropout_keeps_the_mean():

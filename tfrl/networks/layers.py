@@ -17,6 +17,7 @@ _SMALL_OUTPUT = 0.003
 _CONTRAST_GAIN = 4.0
 _ROWS_IN_CACHE = 256
 _NORM_EPSILON = 1e-5
+_BATCH_NORM_EPSILON, _BATCH_NORM_SPEED = 1e-3, 0.01
 _is_for_cpu_xla = contextvars.ContextVar("is_for_cpu_xla", default=False)
 _is_mixed = contextvars.ContextVar("is_mixed", default=False)
 
@@ -211,9 +212,32 @@ def _layer_norm(
     return standard * scale + offset, gradients
 
 
-def batch_norm() -> keras.layers.Layer:
-    """Over the batch axis alone, so that each member has its own statistics."""
-    return keras.layers.BatchNormalization(axis=[0, 2], fused=False)
+class BatchNorm(keras.layers.Layer):
+    """Batch renormalisation (Ioffe 2017), with statistics for each member.
+
+    In training its gradient goes through the batch's statistics, but its output is that of the
+    running ones. Otherwise a critic is fitted as one function, and used for targets as another.
+    """
+
+    def __init__(self, members: int, units: int) -> None:
+        super().__init__()
+        zeros, ones = np.zeros((members, 1, units)), np.ones((members, 1, units))
+        self.gamma, self.beta = add_weight(self, "gamma", ones), add_weight(self, "beta", zeros)
+        self.moving_mean = add_weight(self, "moving_mean", zeros, trainable=False)
+        self.moving_variance = add_weight(self, "moving_variance", ones, trainable=False)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        running_std = tf.sqrt(self.moving_variance + _BATCH_NORM_EPSILON)
+        if not training:
+            return (x - self.moving_mean) / running_std * self.gamma + self.beta
+        mean, variance = tf.nn.moments(x, [1], keepdims=True)
+        std = tf.sqrt(variance + _BATCH_NORM_EPSILON)
+        # The paper's limits, for the time until the running statistics have caught up.
+        stretch = tf.stop_gradient(tf.clip_by_value(std / running_std, 1 / 3, 3))
+        shift = tf.stop_gradient(tf.clip_by_value((mean - self.moving_mean) / running_std, -5, 5))
+        for running, now in (self.moving_mean, mean), (self.moving_variance, variance):
+            running.assign_add(_BATCH_NORM_SPEED * (now - running), read_value=False)
+        return ((x - mean) / std * stretch + shift) * self.gamma + self.beta
 
 
 def dropout(x: tf.Tensor, rate: float, seed: Seed, per_row: bool) -> tf.Tensor:

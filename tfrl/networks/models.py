@@ -44,9 +44,7 @@ class Blueprint:
 
     def norm(self, units: int) -> keras.layers.Layer | None:
         if self.batch_norm:
-            norm = layers.batch_norm()
-            norm(tf.zeros([self.members, 1, units]))
-            return norm
+            return layers.BatchNorm(self.members, units)
         return layers.LayerNorm(self.members, units) if self.settings.layer_norm else None
 
 

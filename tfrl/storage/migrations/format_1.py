@@ -46,6 +46,7 @@ IMPLIED_SETTINGS: dict[str, Any] = dict(
     one_hot_limit=2**31,
     action_mask=False,
 )
+_BATCH_NORM = ("moving_variance", "gamma", "moving_mean", "beta")  # As an export read them.
 _MODELS = {"online": "q", "target": "target_q"}
 _OPTIMIZERS = {"optimizer": "q", "critic_optimizer": "critics", "actor_optimizer": "actor"}
 
@@ -91,6 +92,10 @@ def exported_variables(record: State, values: list[np.ndarray], wanted: list[str
     if values[0].shape == (2, sum(leaf.size for leaf in observations.leaves)):
         named, values = _encoder_variables(values[0], observations), values[1:]
     others = [name for name in wanted if name not in named]
+    for place, name in enumerate(others):
+        layer, _, variable = name.rpartition("/")
+        if variable in _BATCH_NORM:
+            others[place] = f"{layer}/{_BATCH_NORM[sum(layer in x for x in others[:place])]}"
     return named | dict(zip(others, values, strict=True)) if len(others) == len(values) else named
 
 
