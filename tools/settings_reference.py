@@ -26,6 +26,7 @@ _TYPES = {
     "wrappers": "Any",
     "torso": "str | Callable[..., Any]",
     "baseline": "Any",
+    "opponents": "Any",
     "actions": "Sequence[int | str] | str",
     "init_from": "str | os.PathLike[str] | None",
     "dataset": "Any",

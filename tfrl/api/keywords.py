@@ -15,6 +15,8 @@ class Keywords(TypedDict, total=False):
     env_workers: float
     info_keys: Sequence[str] | str
     constraints: Sequence[str] | str
+    players: Sequence[str] | str
+    opponents: Any
     terminal_on_life_loss: bool
     pixels: bool
     frame_size: float

@@ -23,11 +23,13 @@ from tfrl.config.values import parse_mapping
 from tfrl.datasets.recording import Recording
 from tfrl.envs import wrappers as wrapping
 from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
+from tfrl.envs.games import Lineup
 from tfrl.envs.probe import probe_for_a_policy
 from tfrl.envs.steps import Move
 from tfrl.evaluation.baselines import check_spaces, find_baselines, play_baselines
 from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard, free_seconds
+from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.evaluation.scores import Evaluation
 from tfrl.spaces import masks
@@ -123,13 +125,15 @@ class Policy:
         baseline: Any = "none",
         wrappers: Any = None,
         record: str | os.PathLike[str] | None = None,
+        players: Any = None,
+        opponents: Any = None,
     ) -> Evaluation:
         """Plays whole episodes, by default in the environment that the run evaluated in.
 
         `on_frame(frame, frames_per_second)` receives every rendered RGB frame. `baseline`
         plays the same episodes: "random", "constant", a rule, a policy, or a list of those.
         `wrappers` replace those that the run recorded. `record` names a new CSV file for the
-        policy's steps, which `dataset` can read.
+        policy's steps, which `dataset` can read. `players` and `opponents` replace a game's.
         """
         episodes, seed = SCHEMA.parse("eval_episodes", episodes), SCHEMA.parse("seed", seed)
         rivals = find_baselines(baseline)
@@ -139,6 +143,9 @@ class Policy:
             cap = SCHEMA.parse("eval_max_episode_steps", max_episode_steps)
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         factory = self._factory(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
+        factory, rivals = for_scoring(self._seated(factory, players, opponents), rivals)
+        if record and factory.lineup.seats:
+            raise UsageError("record does not work with several players. Remove it.")
         recording = Recording(Path(record).expanduser(), self._interface) if record else None
         played: dict[int, list[Move]] = collections.defaultdict(list)
 
@@ -160,12 +167,16 @@ class Policy:
             )
             card.on_frame = on_frame
             card.on_step = on_step if recording or MONITOR in self._signatures else None
-            baselines = play_baselines(rivals, card, episodes)
+            theirs = play_baselines(rivals, card, episodes)
         card.warn_if_cut_short()
+        met = theirs if evaluator.plays_matches else {}
         if recording:
             recording.save()
         return dataclasses.replace(
-            card.evaluation(episodes), baselines=baselines, alarm_steps=self._alarms(played)
+            card.evaluation(episodes),
+            baselines={name: one.returns[:episodes] for name, one in theirs.items()},
+            leads={name: card.leads_over(one)[:episodes] for name, one in met.items()},
+            alarm_steps=self._alarms(played),
         )
 
     def _alarms(self, played: Mapping[int, list[Move]]) -> list[int | None] | None:
@@ -209,6 +220,16 @@ class Policy:
             raise BadValue(f"state has {len(state)} rows, not {rows}")
         self._spec.check_state(state)
         return {STATE: state}
+
+    def _seated(self, factory: EnvFactory, players: Any, opponents: Any) -> EnvFactory:
+        recorded = self._record["env"] or {}
+        if players is None and opponents is None:
+            if "opponents" not in recorded:
+                return factory
+            opponents = recorded["opponents"]
+            check_recorded(opponents, "opponents", opponents, self._folder)
+        players = SCHEMA.parse("players", recorded.get("players") if players is None else players)
+        return seated(dataclasses.replace(factory, lineup=Lineup(players)), opponents)
 
     def _factory(self, env: EnvLike | None, kwargs: dict[str, Any], wrappers: Any) -> EnvFactory:
         recorded = self._record["env"]

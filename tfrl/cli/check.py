@@ -35,7 +35,7 @@ _SECONDS, _MOST_EPISODES = 2.0, 100
 _STEPS_TO_JUDGE_AN_ENDING = 1_000
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "agent", "num_envs", "env_workers", "actions", "info_keys"),
-    *("action_mask", "observation_keys", "channels", "one_hot_limit"),
+    *("action_mask", "observation_keys", "channels", "one_hot_limit", "players", "opponents"),
     *("pixels", "frame_size", "frame_stack", "sticky_actions", "noop_max", "terminal_on_life_loss"),
 )
 
@@ -57,7 +57,8 @@ def check(settings: Mapping[str, Any], config_file: str | None) -> dict[str, Any
                 raise UsageError("Name an environment with --env.")
             report |= {
                 "env": plan.config.env,
-                "spaces": plan.interface.describe(),
+                "spaces": plan.interface.describe()
+                + ([plan.lineup.describe()] if plan.lineup else []),
                 "agents": fitting_agents(plan.interface.actions.space),
                 "agent": plan.config.agent,
                 "one_copy_because": probed.traits.why_lone,

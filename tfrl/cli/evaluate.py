@@ -22,7 +22,7 @@ from tfrl.envs.factory import find_env
 from tfrl.evaluation.baselines import find_baselines
 from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.scores import Evaluation
-from tfrl.evaluation.verdict import number, standing
+from tfrl.evaluation.verdict import games, number, standing
 from tfrl.serving.client import connect
 from tfrl.training.config import SCHEMA
 
@@ -42,7 +42,7 @@ def run(given: Flags) -> None:
     }
     options["baseline"] = given.get("baseline")
     find_baselines(options["baseline"])  # A mistyped name should not wait for TensorFlow.
-    options["record"] = given.get("record")
+    options |= {name: given.get(name) for name in ("record", "players", "opponents")}
     if "wrappers" in given:
         options["wrappers"] = SCHEMA.parse("wrappers", given["wrappers"])
     if "env" in given:
@@ -102,6 +102,7 @@ def _as_text(result: Evaluation) -> str:
         for name, returns in result.baselines.items() if len(result.baselines) > 1 else ():
             rows[f"  {name}"] = shown(statistics.fmean(returns))
         rows["lead over it"] = shown(result.mean_advantage, result.advantage_interval)
+    rows |= {f"as {seat}": games(figures) for seat, figures in result.seats.items()}
     if result.alarm_steps is not None:
         rows["episodes with alarm"] = str(sum(step is not None for step in result.alarm_steps))
     if result.is_one_episode:
@@ -127,6 +128,8 @@ COMMAND.flag("eval_max_episode_steps", "Cuts an episode short. Default: as in th
 COMMAND.flag(
     "baseline", "Also play the episodes with random, constant, module:name or a policy.", "none"
 )
+COMMAND.flag("players", "In a game: who the policy plays. Default: as in the run.", "LIST")
+COMMAND.flag("opponents", "Who plays the rest: random, module:name or a policy.", "NAME")
 COMMAND.flag("device", "Where the policy runs: auto, cpu or gpu.", "auto")
 COMMAND.flag("record", "Write the steps to a new CSV file, which --dataset reads.", "FILE")
 COMMAND.flag("video", "Record the episodes in an .mp4 or .gif file.", "FILE")

@@ -15,6 +15,8 @@ from tfrl.common.errors import UsageError, suggestion
 UNIMPORTABLE = "<python>:"
 WITHHELD = "<withheld>"  # What the server gives out in place of an argument.
 _TFRL = Path(__file__).resolve().parents[1]
+# These packages make their environments with functions of these names, and not with classes.
+_GAME_PACKAGES, _GAME_MAKERS = ("pettingzoo", "mpe2"), ("env", "parallel_env", "raw_env")
 
 
 def import_user_module(name: str) -> ModuleType:
@@ -90,6 +92,8 @@ def _is_safe(name: str, model: Path | None, harmless: type | None) -> bool:
         return False
     if model and any(file.is_relative_to(model.resolve()) for file in _files_run_by(parts)):
         return False
+    if parts[0] in _GAME_PACKAGES and (attribute in _GAME_MAKERS or module == "pettingzoo"):
+        return harmless is not None and harmless.__name__ == "Env"
     found = getattr(import_user_module(module), attribute, None)
     if not callable(found):  # A registered id, or an environment that is already made.
         return True

@@ -12,6 +12,7 @@ import numpy as np
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.envs import layers, validation
+from tfrl.envs.games import TURN, Turn, lineup_of
 from tfrl.envs.rendering import rendered_frame
 from tfrl.envs.steps import TASK_RETURN, InfoKey, Rows, Step, Tally
 from tfrl.envs.validation import EnvFault, fault_of
@@ -42,6 +43,7 @@ class Copies:
         self._steps: list[Callable[[Any], Any]] = [x.step for x in self._task_rewards or envs]
         self._mask_methods = list(map(_mask_method, envs))
         self._share_arrays, self._current = share_arrays, 0
+        self.lineup = lineup_of(envs[0])
         self._resetting = WatchedCall(lambda: f"{label(self._current)}, in reset()")
         self._stepping = WatchedCall(lambda: f"{label(self._current)}, in step()")
         self._every = list(range(len(envs)))
@@ -182,6 +184,9 @@ class Copies:
         return {leaf.name: self.observations[leaf.name][index] for leaf in observations.leaves}
 
     def _with_masks(self, leaves: Arrays, which: list[int], terminated: Any) -> Arrays:
+        if self.lineup:
+            leaves = leaves | {TURN: np.array([self.infos[i][TURN] for i in which], float)}
+            terminated = Turn.of(leaves[TURN]).lacks_mask
         if not self.interface.is_masked:
             return leaves
         is_needed = np.ones(len(which), bool) if terminated is None else ~terminated
@@ -240,10 +245,11 @@ class Copies:
 
     def _keep(self, rows: Rows, observations: Arrays) -> None:
         """Never in place, since the agent may hold the earlier arrays."""
-        is_whole = rows is _ALL
-        self.observations = (
-            observations if is_whole else arrays.put(self.observations, rows, observations)
-        )
+        if rows is not _ALL:
+            new = {x: observations[x] for x in observations if x not in self.observations}
+            blank = arrays.each(lambda x: np.zeros((len(self.envs), *x.shape[1:]), x.dtype), new)
+            observations = arrays.put(self.observations | blank, rows, observations)
+        self.observations = observations
 
 
 class _TaskReward:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, cast
@@ -17,6 +18,7 @@ from tfrl.config.python_data import restored, shown
 from tfrl.config.values import recordable
 from tfrl.envs import atari, layers, rendering
 from tfrl.envs import wrappers as wrapping
+from tfrl.envs.games import Game, Lineup, is_a_game
 from tfrl.envs.graph import GraphEnv
 from tfrl.envs.settings import Preprocessing
 from tfrl.envs.watchdog import WatchedCall
@@ -36,6 +38,7 @@ class EnvFactory:
     kwargs: dict[str, Any]
     preprocessing: Preprocessing
     wrappers: tuple[Wrapper, ...] = ()
+    lineup: Lineup = dataclasses.field(default_factory=Lineup)  # If it makes a game.
 
     def __post_init__(self) -> None:
         if self.is_instance and self.kwargs:
@@ -46,7 +49,7 @@ class EnvFactory:
     @property
     def is_instance(self) -> bool:
         """Whether the user has made the environment, which then stays theirs to close."""
-        return isinstance(self.source, Instance)
+        return _is_made(self.source)
 
     @property
     def has_copies(self) -> bool:
@@ -63,6 +66,8 @@ class EnvFactory:
         record["preprocessing"] = dataclasses.asdict(self.preprocessing)
         if self.wrappers:
             record["wrappers"] = list(wrapping.recorded(self.wrappers))
+        if self.lineup.seats:
+            record |= {"players": list(self.lineup.players), "opponents": self.lineup.opponents}
         if self.is_atari:
             record["atari"] = {"frame_skip": atari.FRAME_SKIP, "max_pool": True, "grey": True}
             record["atari"] |= {"stack_order": "oldest first", "padding": "zeros"}
@@ -83,6 +88,10 @@ class EnvFactory:
         except Exception as error:
             raise self._explain(error) from error
         _refuse_old_gym(env, self.name)
+        if is_a_game(env):
+            if frames.pixels:
+                raise UsageError("pixels would show every player the same frame. Remove it.")
+            env = Game(wrapping.apply(self.wrappers, env), self.lineup, self.is_instance)
         if not isinstance(env, gym.Env):
             hint = " Pass the VectorEnv itself, from Python." * isinstance(env, VectorEnv)
             raise UsageError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.{hint}")
@@ -93,7 +102,7 @@ class EnvFactory:
             env = with_modern_reset(env)
             if frames.pixels:
                 env = rendering.Pixels(env, frames.frame_size, frames.frame_stack)
-            env = wrapping.apply(self.wrappers, env)
+            env = env if isinstance(env, Game) else wrapping.apply(self.wrappers, env)
             on_failure.pop_all()
         return env
 
@@ -103,6 +112,8 @@ class EnvFactory:
             return atari.Atari(self.name, protocol.sticky_actions, protocol.noop_max, **kwargs)
         if isinstance(self.source, GraphEnv):
             return copy.copy(self.source)
+        if is_a_game(self.source):
+            return cast(gym.Env, self.source)
         if isinstance(self.source, Instance):
             return Borrowed(cast(gym.Env, self.source))
         if isinstance(self.source, EnvSpec):
@@ -140,13 +151,13 @@ def find_env(
     preprocessing = {name: value for name, value in preprocessing.items() if value is not None}
     source: Any
     env = env.removeprefix("ale_py:") if isinstance(env, str) else env
-    if isinstance(env, Instance) or callable(env):
+    if _is_made(env) or callable(env):
         name, source = env_name(env), env
     elif not isinstance(env, str):
         _refuse_old_gym(env, "The environment")
         raise UsageError(
-            "env must be an id, a gymnasium.Env, a VectorEnv or a function that makes an "
-            f"environment; this is a {type(env).__name__}."
+            "env must be an id, a gymnasium.Env, a VectorEnv, a PettingZoo environment or a "
+            f"function that makes an environment; this is a {type(env).__name__}."
         )
     elif ":" in env:
         name, source = _find_in_module(env)
@@ -166,6 +177,8 @@ def find_env(
 
 
 def env_name(env: Any) -> str:
+    if is_a_game(env):
+        return importing.UNIMPORTABLE + _game_name(env)
     if not isinstance(env, Instance):
         return importing.name_of(env)
     spec = env.unwrapped.spec
@@ -174,6 +187,8 @@ def env_name(env: Any) -> str:
 
 def without_state(value: Any) -> Any:
     """What tells one environment's task from another's, however far either has been played."""
+    if is_a_game(value):
+        return _game_name(value), list(map(str, getattr(value, "possible_agents", ())))
     if not isinstance(value, Instance):
         return value
     spec = value.unwrapped.spec
@@ -188,6 +203,24 @@ def find_env_like(env: EnvLike, preprocessing: dict[str, Any], wrappers: Any = (
     return find_env(env, None, wrappers, **preprocessing)
 
 
+def _is_made(env: object) -> bool:
+    return isinstance(env, Instance) or is_a_game(env)
+
+
+def _game_name(game: Any) -> str:
+    return str(getattr(game, "metadata", {}).get("name", type(game.unwrapped).__name__))
+
+
+def _find_in_pettingzoo(id_: str) -> Callable[..., Any]:
+    pettingzoo = import_extra("pettingzoo", "A PettingZoo environment", "games")
+    for kind in ("aec", "parallel"):
+        for known, spec in getattr(pettingzoo, f"{kind}_registry").items():
+            if known.rpartition("/")[2] == id_.rpartition("/")[2].replace("_v", "-v"):
+                return functools.partial(pettingzoo.make, kind, spec)
+    names = [known.rpartition("/")[2] for known in pettingzoo.aec_registry]
+    raise UsageError(f"PettingZoo has no '{id_}'.{suggestion(id_, names)}")
+
+
 def _refuse_old_gym(env: object, name: str) -> None:
     if is_from_old_gym(env) and not isinstance(env, gym.Env):
         raise UsageError(f"{name} {FROM_OLD_GYM}")
@@ -196,13 +229,15 @@ def _refuse_old_gym(env: object, name: str) -> None:
 def _find_in_module(env: str) -> tuple[str, Any]:
     importing.refuse_unimportable(env, "The environment")
     module_name, _, attribute = env.partition(":")
+    if module_name == "pettingzoo":
+        return env, _find_in_pettingzoo(attribute)
     try:
         module = importing.import_user_module(module_name)
     except ModuleNotFoundError as error:
         if error.name != "gym":
             raise
         raise UsageError(f"{env} {FROM_OLD_GYM}") from None
-    if callable(found := getattr(module, attribute, None)) or isinstance(found, Instance):
+    if callable(found := getattr(module, attribute, None)) or _is_made(found):
         return env, found
     if spec := _find_registered(attribute):
         return f"{module_name}:{spec.id}", spec

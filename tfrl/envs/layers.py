@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
+from tfrl.envs.games import Game
 from tfrl.envs.graph import GraphEnv
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -45,6 +46,9 @@ def time_limit(env: gym.Env | VectorEnv) -> int | None:
                 limits.append(time_limit(another))
     elif isinstance(inner, VectorEnv | GraphEnv):
         limits.append(getattr(inner, "max_episode_steps", None))
+    elif isinstance(inner, Game):
+        limit = getattr(inner.game.unwrapped, "max_cycles", None)
+        limits.append(limit if isinstance(limit, int) else None)
     if not any(limits) and (spec := found[-1].spec):
         limits = [spec.kwargs.get("max_episode_steps", spec.max_episode_steps)]
     return min((limit for limit in limits if limit and limit > 0), default=None)
@@ -153,7 +157,8 @@ class StateDicts:
 def _layers_and_copies(env: Any) -> list[Any]:
     """With the layers of a vector's copies, where those are in this process."""
     copies = getattr(env.unwrapped, "envs", ()) if isinstance(env, VectorEnv) else ()
-    return [*(layer for one in copies for layer in layers(one)), *layers(env)]
+    game = [env.unwrapped.game.unwrapped] if isinstance(env.unwrapped, Game) else []
+    return [*(layer for one in copies for layer in layers(one)), *game, *layers(env)]
 
 
 def _is_the_users(layer: object) -> bool:

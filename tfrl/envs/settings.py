@@ -48,6 +48,8 @@ class EnvironmentSettings:
     env_workers: int = setting(0, "Processes that step the environments; 0 steps them in this one.", NOT_NEGATIVE, only=LOCAL, resumable=True)
     info_keys: tuple[str, ...] = setting((), "Log these of each episode: a key of info for its last value, or sum(key), mean(key), max(key) or any(key).")
     constraints: tuple[str, ...] = setting((), "Limits on the delivered policy's mean over episodes, such as 'sum(lost) <= 25, mean(served) >= 0.95'. Each has an expression as in info_keys.", parser=constraint_texts, only=_HAS_INFO)
+    players: tuple[str, ...] = setting((), "Of a PettingZoo environment: who is trained. agent stands for agent_0, agent_1 and so on. Default: all.", only=_HAS_INFO)
+    opponents: str | None = setting(None, "Who plays against them: self (with its past selves), random, a rule as module:name, the path of a policy, or nobody. Default: random if players leaves some out, else self if the players compete.", only=_HAS_INFO)
     terminal_on_life_loss: bool = setting(True, "Learning treats a lost life as an end; the game goes on.", only=ATARI)
     preprocessing: Preprocessing = group(Preprocessing)
 

@@ -13,6 +13,7 @@ from tfrl.common.errors import UsageError
 from tfrl.config import yaml_text
 from tfrl.config.python_data import restored
 from tfrl.config.values import parse_mapping, recordable, split_list
+from tfrl.envs.games import is_a_game
 
 # `module:Name`, `{module:Name: {argument: value}}`, or either with the function itself.
 Wrapper = str | Callable[..., gym.Env] | Mapping[Any, Any]
@@ -32,6 +33,7 @@ def recorded(value: Any) -> tuple[Wrapper, ...]:
 
 
 def apply(wrappers: Sequence[Wrapper], env: gym.Env) -> gym.Env:
+    is_game = is_a_game(env)
     for function, arguments in map(_split, wrappers):
         name = _name(function)
         for key, value in arguments.items():
@@ -41,11 +43,10 @@ def apply(wrappers: Sequence[Wrapper], env: gym.Env) -> gym.Env:
             env = wrap(env, **restored(arguments))
         except (TypeError, ValueError, AssertionError) as error:
             raise UsageError(f"The wrapper {name} failed: {error}.") from error
-        if not isinstance(env, gym.Env):
-            raise UsageError(
-                f"The wrapper {name} gave a {type(env).__name__}, not a gymnasium.Env."
-            )
-        env = with_modern_reset(env)
+        if not (is_a_game(env) if is_game else isinstance(env, gym.Env)):
+            wanted = "PettingZoo environment" if is_game else "gymnasium.Env"
+            raise UsageError(f"The wrapper {name} gave a {type(env).__name__}, not a {wanted}.")
+        env = env if is_game else with_modern_reset(env)
     return env
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tfrl.common import importing
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.common.seeding import derive_seed
+from tfrl.envs.games import NOBODY, SELF
 from tfrl.evaluation.constants import best_constant, typical_action
 from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import Allowance, Scorecard, free_seconds
@@ -36,7 +37,7 @@ def baseline_names(given: Any) -> tuple[str, ...]:
     return tuple(map(_name, _items(given)))
 
 
-def find_baselines(given: Any) -> list[Baseline]:
+def find_baselines(given: Any, role: str = "baseline") -> list[Baseline]:
     found: dict[str, Baseline] = {}
     for item in _items(given):
         name = _name(item)
@@ -46,41 +47,56 @@ def find_baselines(given: Any) -> list[Baseline]:
         elif name in _WORDS:
             source = None
         elif isinstance(source, str | os.PathLike):
-            source = _named(name)
+            source = _named(name, role)
         shown = name.removeprefix(importing.UNIMPORTABLE)
         shown += f" ({len(found) + 1})" * (shown in found)
         found[shown] = Baseline(shown, source)
     return list(found.values())
 
 
-def check_spaces(baselines: Sequence[Baseline], spaces: Spaces) -> None:
+def check_spaces(
+    baselines: Sequence[Baseline], spaces: Spaces, role: str = "baseline", place: str = "the task"
+) -> None:
     """Before training, and without TensorFlow."""
     for name, source in baselines:
         if isinstance(source, Path):
             is_file = source.is_file()
             record = portable.load(source)[1] if is_file else exports.read_record(source)
-            Interface.from_record(record).check_env(spaces, f"For the baseline {name}: the task")
+            Interface.from_record(record).check_env(spaces, f"For the {role} {name}: {place}")
         elif isinstance(source, Predictor):
-            source.interface.check_env(spaces, f"For the baseline {name}: the task")
+            source.interface.check_env(spaces, f"For the {role} {name}: {place}")
+
+
+def loaded(baseline: Baseline) -> Baseline:
+    if not isinstance(baseline.source, Path):
+        return baseline
+    signatures, record = portable.load_any(baseline.source, "auto")
+    return baseline._replace(source=Predictor(Interface.from_record(record), signatures[SIGNATURE]))
 
 
 def player_for(baseline: Baseline, interface: Interface) -> Player:
     """For any but the constant, which has to be searched for."""
-    source = baseline.source
-    if isinstance(source, Path):
-        signatures, record = portable.load_any(source, "auto")
-        source = Predictor(Interface.from_record(record), signatures[SIGNATURE])
+    source = loaded(baseline).source
     if isinstance(source, Predictor):
         return PolicyPlayer(source, reads_for_itself=True)
-    return RulePlayer(source) if source else UniformPlayer(interface.actions)
+    return RulePlayer(source) if callable(source) else UniformPlayer(interface.actions)
+
+
+def matches(baselines: Sequence[Baseline], policy: Scorecard) -> dict[str, Scorecard]:
+    """Where players compete, each baseline is scored in games against the policy."""
+    return {
+        one.name: Scorecard(policy.evaluator, policy.player, policy.stream._replace(rival=index))
+        for index, one in enumerate(baselines)
+    }
 
 
 def play_baselines(
     baselines: Sequence[Baseline], policy: Scorecard, episodes: int
-) -> dict[str, list[float]]:
+) -> dict[str, Scorecard]:
     """For a fixed number of episodes. The policy's card is filled too."""
-    evaluator, interface, cards = policy.evaluator, policy.evaluator.probed.interface, {}
-    for baseline in baselines:
+    evaluator, interface = policy.evaluator, policy.evaluator.probed.interface
+    cards = matches(baselines, policy) if evaluator.plays_matches else {}
+    for baseline in (one for one in baselines if one.name not in cards):
         if baseline.name == CONSTANT:
             other = Stream(derive_seed(policy.stream.seed, CONSTANT))
             like = Scorecard(evaluator, policy.player, other).play(1)
@@ -93,7 +109,7 @@ def play_baselines(
             player = player_for(baseline, interface)
         cards[baseline.name] = Scorecard(evaluator, player, policy.stream)
     Allowance(evaluator, 0).play([policy, *cards.values()], episodes, episodes)
-    return {name: card.returns[:episodes] for name, card in cards.items()}
+    return cards
 
 
 def _items(given: Any) -> list[Any]:
@@ -120,13 +136,14 @@ def _name(item: Any) -> str:
     return importing.name_of(item)
 
 
-def _named(name: str) -> Callable[..., Any] | Path:
+def _named(name: str, role: str) -> Callable[..., Any] | Path:
     path = Path(name).expanduser()
     if path.exists():
         return path if path.is_file() else exports.find_model(path)
     if ":" in name:
-        return importing.import_callable(name, "The baseline")
+        return importing.import_callable(name, f"The {role}")
+    words = _WORDS if role == "baseline" else (SELF, NOBODY, RANDOM)
     raise UsageError(
-        f"Unknown baseline '{name}'.{suggestion(name, _WORDS)} Give {', '.join(_WORDS)}, a rule as "
+        f"Unknown {role} '{name}'.{suggestion(name, words)} Give {', '.join(words)}, a rule as "
         "module:name, or the path of a run or an export."
     )

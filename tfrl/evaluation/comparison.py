@@ -115,7 +115,7 @@ def _lead(
     miss: float,
 ) -> Lead:
     """Either side may be the one that a rare event hits, so its `reach` widens both ends."""
-    leads = [ours - theirs for ours, theirs in zip(policy.returns, card.returns, strict=False)]
+    leads = policy.leads_over(card)
     if not np.ptp(leads):  # Ties show nothing of how far an episode can differ. Other numbers do.
         rewards = np.append(experience.rewards.lowest[:1], experience.rewards.highest[-1:])
         reach = max(reach, abs(leads[0]), np.ptp(policy.returns), np.ptp(np.append(rewards, 0)))

@@ -32,6 +32,7 @@ class Stream(NamedTuple):
 
     seed: int
     may_use_the_clock: bool = True
+    rival: int | None = None  # In a game: the one that is played. By default, each in turn.
 
 
 class EvaluationEnvs(Protocol):
@@ -95,6 +96,10 @@ class _SideBySide:
             self.batch = _as_batch(envs, self._probed, self._info_keys)
         count = min(len(seeds), len(envs))
         self.batch.map = self._threads.map if self._threads and count > 1 else None
+        if lineup := self.batch.lineup:  # Sides and rivals take turns.
+            sides, pairings = len(lineup.sides), lineup.pairings
+            first, cycle = (0, pairings) if stream.rival is None else (stream.rival * sides, sides)
+            seeds = [x - x % pairings + first + n % cycle for n, x in enumerate(seeds, played)]
         self.batch.reset(list(range(count)), seeds[:count])
         yield count
 

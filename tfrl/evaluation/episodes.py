@@ -18,12 +18,13 @@ from tfrl.common.errors import UsageError, suggestion
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.constraints import constraints_of
 from tfrl.envs.copies import Copies
+from tfrl.envs.games import SELF
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
 from tfrl.envs.steps import InfoKey, Move, Step
 from tfrl.envs.validation import EnvFault
 from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.environments import Stream, open_evaluation_envs
-from tfrl.evaluation.players import UNCERTAINTY, Player, UniformPlayer, View
+from tfrl.evaluation.players import UNCERTAINTY, Player, Seated, UniformPlayer, View
 from tfrl.evaluation.scores import Evaluation
 
 _FREE_SECONDS = 2.0
@@ -31,6 +32,7 @@ LONGEST_SEARCH_FOR_AN_END = 110_000  # Steps. A year has 105,120 periods of five
 # Short episodes can come out alike by chance. After so many steps that is no longer likely.
 STEPS_TO_BE_ONE_EPISODE = 2_000
 _MOST_SAMPLES = 1_000
+_OF_A_GAME = ("seat", "opponent_return")
 _STEPS_TO_FIND_A_KEY, _SECONDS_TO_FIND_A_KEY = 10_000, 3.0
 
 
@@ -61,6 +63,11 @@ class Evaluator:
         self.cap = protocol.max_episode_steps or usual
         self.failed: list[int] = []  # Episodes in which the environment raised. They are left out.
         self.steps = 0
+
+    @property
+    def plays_matches(self) -> bool:
+        """Whether the baselines are the policy's opponents, and not stand-ins for it."""
+        return self.probed.factory.lineup.opponents == SELF
 
     def cap_above(self, longest_episode: int) -> None:
         """For an environment with no time limit, which has been seen to end by itself."""
@@ -132,6 +139,22 @@ class Scorecard:
         share = math.ceil(max(0, count - len(self)) / at_once) * at_once / max(1, len(self))
         return share * self.steps, share * self.seconds
 
+    def leads_over(self, baseline: "Scorecard") -> list[float]:
+        """In each episode that both have played."""
+        ours = baseline.columns.get("policy_return", self.returns)
+        return [a - b for a, b in zip(ours, baseline.returns, strict=False)]
+
+    def by_seat(self, count: int | None = None) -> dict[str, dict[str, float]]:
+        """How the policy fared on each side of a game that has opponents."""
+        seats, theirs = (np.array(self.columns.get(x, ())[:count]) for x in _OF_A_GAME)
+        ours, figures = np.array(self.columns.get("policy_return", self.returns)[:count]), {}
+        for seat in dict.fromkeys(seats.tolist()):
+            leads = (ours - theirs)[seats == seat]
+            outcomes = {"wins": leads > 0, "draws": leads == 0, "losses": leads < 0}
+            figures[seat] = {"mean_return": float(ours[seats == seat].mean())}
+            figures[seat] |= {name: int(x.sum()) for name, x in outcomes.items()}
+        return figures
+
     @property
     def is_one_episode(self) -> bool:
         """Whether all that it has played were alike, from the first observation to the last."""
@@ -164,6 +187,7 @@ class Scorecard:
             channels=channels,
             is_one_episode=self.is_one_episode and self.steps >= STEPS_TO_BE_ONE_EPISODE,
             constraints=[one.record() for one in self.standings(count=count)],
+            seats=self.by_seat(count),
         )
 
     def warn_if_cut_short(self) -> None:
@@ -179,15 +203,18 @@ class Scorecard:
         playing, length, episodes = np.arange(count), 0, dict[int, dict[str, Any]]()
         first = seen = arrays.rows(batch.observations, playing)
         spreads: Arrays = collections.defaultdict(lambda: np.zeros(count))
-        self.player.begin(count, rng)
+        player = self.player
+        if isinstance(batch, Copies) and batch.lineup:
+            player = Seated(player, batch.interface.actions, len(batch.lineup.seats))
+        player.begin(count, rng)
         self._show(batch)
         while len(playing):
-            actions = self.player.act(View(playing, seen, functools.partial(_raw, batch, playing)))
+            actions = player.act(View(playing, seen, functools.partial(_raw, batch, playing)))
             step, taken = evaluator.envs.step(actions, playing)
             evaluator.steps, length = evaluator.steps + taken, length + 1
             is_cut = length == evaluator.cap or time.monotonic() >= self.deadline
-            for name in (name for name in UNCERTAINTY if name in self.player.chosen):
-                spreads[name][playing] += self.player.chosen[name]
+            for name in (name for name in UNCERTAINTY if name in player.chosen):
+                spreads[name][playing] += player.chosen[name]
             self._note(playing, seen, actions, step, is_cut)
             seen = step.next_observations
             if is_cut or step.episodes:
@@ -197,6 +224,8 @@ class Scorecard:
                 going_on = ~(step.ended | is_cut)
                 playing, seen = playing[going_on], arrays.rows(seen, going_on)
         for _, episode in sorted(episodes.items()):
+            if self.stream.rival is not None:  # The card is that rival's.
+                episode |= {"policy_return": episode["return"], "return": episode[_OF_A_GAME[1]]}
             self.returns.append(episode.pop("return"))
             for name, value in episode.items():
                 self.columns[name].append(value)
@@ -243,6 +272,8 @@ def _finished(
         episode["fingerprint"] = hash((*episode.values(), *ends))
         episode |= {"is_capped": not has_ended, "terminated": bool(step.terminated[row])}
         episode["last_reward"] = float(step.rewards[row])
+        if isinstance(batch, Copies) and batch.lineup and batch.lineup.rivals:
+            episode |= batch.envs[index].unwrapped.result()  # type: ignore[attr-defined]
         yield index, episode | {f"channel/{name}": value for name, value in record.items()}
 
 

@@ -1,13 +1,16 @@
 """What can play an evaluation's episodes: a policy, a rule, one fixed action, or chance."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
+from tfrl.envs.games import TURN, Turn
 from tfrl.envs.validation import EnvFault
 from tfrl.spaces import masks
 from tfrl.spaces.actions import Actions, all_from_outputs, of_chosen
@@ -80,8 +83,12 @@ class RulePlayer(Player):
 
     plays_alone = True
 
-    def __init__(self, rule: Callable[..., Any]) -> None:
-        self._rule = rule
+    def __init__(
+        self, rule: Callable[..., Any], role: str = "the baseline", is_shared: bool = False
+    ) -> None:
+        """`is_shared` says that other players are using the rule meanwhile."""
+        self._rule, self._asking = rule, functools.partial(_asking, role)
+        self._first_copy = int(not is_shared)
         try:
             self._takes_mask = "mask" in inspect.signature(rule).parameters
         except ValueError:  # Some built-in functions have no signature.
@@ -90,15 +97,17 @@ class RulePlayer(Player):
     def begin(self, count: int, rng: np.random.Generator) -> None:
         self._rules = [self._rule] * count
         if _reset_of(self._rule):
-            self._rules[1:] = [_asking(copy.deepcopy, self._rule) for _ in range(count - 1)]
+            for index in range(self._first_copy, count):
+                self._rules[index] = self._asking(copy.deepcopy, self._rule)
             for rule in self._rules:
-                _asking(_reset_of(rule))
+                self._asking(_reset_of(rule))
 
     def act(self, view: View) -> Any:
         allowed, chosen = view.observations.get(MASK), []
         for row, (episode, raw) in enumerate(zip(view.episodes, view.raw(), strict=True)):
             mask = {"mask": None if allowed is None else allowed[row].copy()}
-            chosen.append(_asking(self._rules[episode], raw, **(mask if self._takes_mask else {})))
+            rule, keywords = self._rules[episode], mask if self._takes_mask else {}
+            chosen.append(self._asking(rule, raw, **keywords))
         return chosen
 
 
@@ -138,6 +147,30 @@ class PolicyPlayer(Player):
         return chosen
 
 
+class Seated(Player):
+    """In a game, each seat has a memory of its own, and one that has finished is not asked."""
+
+    def __init__(self, player: Player, actions: Actions, seats: int) -> None:
+        self._player, self._seats = player, seats
+        self._ignored = actions.to_env(actions.random(np.random.default_rng(0), 1))[0]
+
+    def begin(self, count: int, rng: np.random.Generator) -> None:
+        self._player.begin(count * self._seats, rng)
+
+    def act(self, view: View) -> Any:
+        turn, chosen = Turn.of(view.observations[TURN]), [self._ignored] * len(view.episodes)
+        self.chosen, live = {}, np.flatnonzero(~turn.ended)
+        if len(live):
+            places = (view.episodes * self._seats + turn.seat)[live]
+            seen, raw = arrays.rows(view.observations, live), view.raw()
+            some = self._player.act(View(places, seen, lambda: [raw[row] for row in live]))
+            for row, action in zip(live.tolist(), some, strict=True):
+                chosen[row] = action
+            blank = {name: np.zeros(len(chosen)) for name in self._player.chosen}
+            self.chosen = arrays.put(blank, live, self._player.chosen)
+        return chosen
+
+
 def random_actions(actions: Actions, rng: np.random.Generator, observations: Arrays) -> Any:
     count = len(next(iter(observations.values())))
     return actions.to_env(masks.random_actions(actions, rng, count, observations.get(MASK)))
@@ -148,8 +181,8 @@ def _reset_of(rule: Any) -> Any:
     return getattr(rule, "reset", None) or getattr(getattr(rule, "__self__", None), "reset", None)
 
 
-def _asking(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _asking(role: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     try:
         return function(*arguments, **keywords)
     except Exception as error:
-        raise EnvFault(f"the baseline raised {type(error).__name__}: {error}") from error
+        raise EnvFault(f"{role} raised {type(error).__name__}: {error}") from error

@@ -26,6 +26,10 @@ class Evaluation:
     is_one_episode: bool = False  # All were alike, so together they say no more than one.
     # For each of the run's: `constraint`, `value`, `interval` and `is_met`.
     constraints: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # In a game with opponents, for each side: `mean_return`, `wins`, `draws` and `losses`.
+    seats: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    # Where the baselines were its opponents: the policy's lead over each, in each game.
+    leads: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     @property
     def episodes(self) -> int:
@@ -68,6 +72,8 @@ class Evaluation:
         return None if self.is_one_episode else interval(self._advantages())
 
     def _advantages(self) -> list[float]:
+        if self.leads:
+            return self.leads[max(self.leads, key=lambda x: statistics.fmean(self.baselines[x]))]
         pairs = zip(self.returns, self.baseline_returns, strict=False)
         return [ours - theirs for ours, theirs in pairs]
 

@@ -45,6 +45,7 @@ def summarize(
         "confidence_interval": compared and compared.interval,
         "info": _info(scores) if scores else {},
         "constraints": [one.record() for one in compared.standings] if compared else [],
+        "seats": scores.seats if scores else {},
         "baselines": list(baselines.values()),
         "baseline": strongest.get("name", facts.get("baseline")),
         "baseline_mean_return": strongest.get("mean_return"),
@@ -63,6 +64,7 @@ def _of_a_baseline(name: str, lead: Lead, is_one_episode: bool) -> dict[str, Any
         "advantage_interval": lead.interval,
         "info": _info(lead.card.evaluation(lead.episodes)),
         "constraints": [one.record() for one in lead.standings],
+        "seats": lead.card.by_seat(lead.episodes) if lead.card.stream.rival is not None else {},
     }
 
 
@@ -186,6 +188,11 @@ def verdict(summary: Summary) -> list[str]:
         if summary.get("mean_task_return") not in (None, summary["mean_return"]):
             own = number(summary["mean_task_return"])
             lines.append(f"That is with the wrappers' rewards. The task's own return is {own}.")
+        matches = {f" against {x['name']}": x.get("seats") for x in summary["baselines"]}
+        for against, seats in (
+            matches if any(matches.values()) else {"": summary.get("seats")}
+        ).items():
+            lines += [f"As {seat}{against}: {games(x)}." for seat, x in (seats or {}).items()]
     lines.append(ending(summary))
     if figures := summary.get("intervals"):
         lines.append(
@@ -218,6 +225,11 @@ def _without_an_environment(figures: dict[str, Any] | None) -> list[str]:
     episodes = f"{figures['episodes']:,} episode{'s' * (figures['episodes'] > 1)}"
     where = f"{figures['steps']:,} held-out steps of {episodes}"
     return [*lines, f"On {where}, the policy {' and '.join(matches)}."]
+
+
+def games(seat: dict[str, float]) -> str:
+    counts = f"won {seat['wins']:,}, drew {seat['draws']:,}, lost {seat['losses']:,}"
+    return f"{counts}, mean return {number(seat['mean_return'])}"
 
 
 def with_interval(mean: float, interval: tuple[float, float] | None) -> str:

@@ -30,7 +30,8 @@ class Move(NamedTuple):
     observations: Arrays
     acted: Acted
     step: Step
-    actor: int | None = None
+    # Whose streams these are: an actor's number, or each row's seat and game.
+    source: Any = None
 
 
 class Collector:
@@ -70,14 +71,10 @@ class LocalCollector(Collector):
         self._ends_its_episodes = is_shared and not isinstance(envs, UsersVectorEnvs)
         self._observations: Arrays | None = None
 
-    def next_move(self, act: Act) -> Move:
+    def next_move(self, act: Act) -> Move | None:
         observations = self._observations or self._envs.begin()
         acted = act(observations)
-        step = self._envs.step(acted.action)
-        self._observations = step.observations
-        if self._ends_its_episodes:
-            self.steps_into_episode = 0 if step.ended[0] else self.steps_into_episode + 1
-        return Move(observations, acted, step)
+        return Move(observations, acted, self._step(acted.action))
 
     def cycles_due(self) -> int:
         return self._agent.cycles_due(acts_next=True)
@@ -105,6 +102,13 @@ class LocalCollector(Collector):
             if begun := [one for one in closed if one and one["length"]]:
                 logs.episodes(self._agent.steps, arrays.stack(begun))
             _warn_of_closed_episodes(int(broken.sum()), len(broken))
+
+    def _step(self, actions: np.ndarray) -> Step:
+        step = self._envs.step(actions)
+        self._observations = step.observations
+        if self._ends_its_episodes:
+            self.steps_into_episode = 0 if step.ended[0] else self.steps_into_episode + 1
+        return step
 
     def _break(self, broken: np.ndarray) -> None:
         self._agent.break_episodes(broken)

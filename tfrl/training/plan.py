@@ -19,6 +19,7 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.constraints import Constraint, constraints_of
 from tfrl.envs.factory import EnvFactory
+from tfrl.envs.games import Lineup
 from tfrl.envs.probe import Traits
 from tfrl.envs.vector import EnvsSpec
 from tfrl.evaluation.baselines import Baseline
@@ -47,6 +48,10 @@ class Plan:
     dataset: Dataset | None = None
 
     def __post_init__(self) -> None:
+        unfit = [x for x in ("monitor", "num_actors", "hindsight") if getattr(self.config, x)]
+        if self.lineup and (unfit or self.dataset):
+            name = unfit[0] if unfit else "dataset"
+            raise UsageError(f"{name} does not work with several players. Remove it.")
         if self.config.monitor:
             check_monitor_settings(self.interface, self.config.calibration_episodes)
         if self.dataset:
@@ -70,6 +75,10 @@ class Plan:
         if not (usable & ~held_out).any():
             return usable, np.zeros_like(usable)
         return usable & ~held_out, episodes.is_step & held_out
+
+    @property
+    def lineup(self) -> Lineup | None:
+        return self.factory.lineup if self.factory and self.factory.lineup.seats else None
 
     @property
     def task_name(self) -> str:
@@ -103,7 +112,7 @@ class Plan:
             self.own_torso,
             config.seed,
             config.num_envs,
-            sources=config.num_actors or 1,
+            sources=len(self.lineup.seats) if self.lineup else config.num_actors or 1,
             warms_up_at_random=config.init_from is None,
         )
 
@@ -166,6 +175,7 @@ class Plan:
                 f"{self.traits.why_lone}. Evaluation waits for an episode's end."
             )
         read = [*(self.dataset.describe() if self.dataset else []), *self.interface.describe()]
+        read += [self.lineup.describe()] if self.lineup else []
         lines += [f"  {line}" for line in read]
         if pairs := [f"{name}={as_typed(value)}" for name, value in self.chosen.items()]:
             lines.append(f"Chosen for this task: {' '.join(pairs)}")

@@ -12,6 +12,7 @@ from tfrl.config.files import Layer, read_config
 from tfrl.config.values import parse_mapping
 from tfrl.datasets.reading import IN_MEMORY, is_frame
 from tfrl.envs.factory import env_name, without_state
+from tfrl.evaluation.opponents import opponents_name
 from tfrl.networks.settings import BUILT_IN_TORSOS
 from tfrl.storage import migrations
 from tfrl.storage.exports import whole_folder
@@ -46,6 +47,9 @@ def read_request(settings: Mapping[str, Any], config_file: ConfigFile) -> Reques
         objects["dataset"], names["dataset"] = settings["dataset"], IN_MEMORY
     if settings.get("baseline") is not None:
         objects["baseline"] = settings["baseline"]
+    if settings.get("opponents") is not None and not isinstance(settings["opponents"], str):
+        objects["opponents"] = settings["opponents"]
+        names["opponents"] = opponents_name(settings["opponents"])
     if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
         objects["wrappers"] = settings["wrappers"]
     for name in _MAY_HOLD_OBJECTS:
@@ -62,7 +66,7 @@ def fingerprints_of(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[s
     return {
         x: fingerprint(without_state(objects[x]))
         for x in unnamed
-        if x not in ("dataset", "baseline")
+        if x not in ("dataset", "baseline", "opponents")
     }
 
 

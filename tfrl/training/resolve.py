@@ -18,10 +18,12 @@ from tfrl.config.files import Layer, merged
 from tfrl.datasets.dataset import Dataset, Wanted
 from tfrl.datasets.reading import is_frame, read_dataset
 from tfrl.envs.factory import EnvFactory, find_env, find_env_like
+from tfrl.envs.games import Lineup, lineup_of
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.baselines import check_spaces, find_baselines
 from tfrl.evaluation.episodes import find_constrained_keys
+from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
@@ -88,6 +90,11 @@ def open_plan(
             factory = factory_for(given)
             probe = parts.enter_context(contextlib.closing(Probe(factory)))
             found = {"env": factory.name, "agent": _fitting_agent(wanted, spaces_of(probe.env)[1])}
+            if lineup_of(probe.env) or given.get("players") or given.get("opponents"):
+                probe.close()
+                factory = seated(factory, given.get("opponents"))
+                probe = parts.enter_context(contextlib.closing(Probe(factory)))
+                found["opponents"] = factory.lineup.opponents
             interface = _interface_for(probe.env, found["agent"], reading, given)
             probed = probe.run(interface, wants_one=given.get("num_envs") == 1)
             interface = probed.interface
@@ -109,17 +116,18 @@ def open_plan(
         else:
             config = resolve(layers, task, source, **found)
         traits = probed.traits if probed else Traits()
+        baselines = find_baselines(objects.get("baseline", config.baseline))
+        if probed:
+            check_spaces(baselines, Spaces(*spaces_of(probe.env)))
         if factory:
-            eval_factory, for_evaluation = _evaluation_factory(factory, given), probed
+            eval_factory, baselines = for_scoring(_evaluation_factory(factory, given), baselines)
+            for_evaluation = probed
             if eval_factory is not factory:
                 for_evaluation = parts.enter_context(
                     probe_for_a_policy(eval_factory, interface, False)
                 )
         elif needs_one := [name for name in _NEED_AN_ENV if given.get(name) not in (None, (), {})]:
             raise UsageError(f"{needs_one[0]} needs --env. Remove it, or name an environment.")
-        baselines = find_baselines(objects.get("baseline", config.baseline))
-        if probed:
-            check_spaces(baselines, Spaces(*spaces_of(probe.env)))
         plan = Plan(
             config,
             interface,
@@ -147,9 +155,10 @@ def factory_for(given: Mapping[str, Any]) -> EnvFactory:
     preprocessing = {
         field.name: given.get(field.name) for field in dataclasses.fields(Preprocessing)
     }
-    return find_env(
+    factory = find_env(
         given["env"], given.get("env_kwargs"), given.get("wrappers", ()), **preprocessing
     )
+    return dataclasses.replace(factory, lineup=Lineup(given.get("players", ())))
 
 
 def plan_own_loop(
@@ -368,6 +377,9 @@ def _evaluation_factory(training: EnvFactory, given: dict[str, Any]) -> EnvFacto
         factory = dataclasses.replace(factory, kwargs={})
     if given.get("eval_env_kwargs") is not None:
         factory = dataclasses.replace(factory, kwargs=given["eval_env_kwargs"])
+    if factory is not training and training.lineup.seats:
+        opponents = given.get("opponents") or training.lineup.opponents
+        factory = seated(dataclasses.replace(factory, lineup=training.lineup), opponents)
     return factory
 
 

@@ -45,6 +45,7 @@ from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
 from tfrl.training.startup import open_logs, start_agent
 from tfrl.training.trainer import Callback, Trainer
+from tfrl.training.turns import TurnCollector
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import LearningAgent
@@ -112,7 +113,8 @@ def train(
             pool = ActorPool(ray, agent, plan.config.num_actors, plan.actor, started)
             collector = ActorCollector(agent, parts.enter_context(contextlib.closing(pool)))
         elif envs and probed:
-            collector = LocalCollector(agent, plan, envs, _is_shared(plan, probed))
+            kind = TurnCollector if plan.lineup else LocalCollector
+            collector = kind(agent, plan, envs, _is_shared(plan, probed))
         elif probed and "env" in plan.agent.sampler.sources:
             with agent.model.device.scope():
                 collector = _graph_collector(agent, plan, probed.graph, logs)

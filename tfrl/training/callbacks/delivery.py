@@ -32,7 +32,9 @@ class Delivery(Callback):
             if best["snapshot"]["steps"] < trainer.step:
                 self.earlier = best["snapshot"] | {"calibration": None}
         with self.policy(trainer):
-            calibrate(trainer, self._validation.evaluator if self._validation else None)
+            # A game's turns are not the steps of one player, whose returns intervals are about.
+            validation = None if trainer.plan.lineup else self._validation
+            calibrate(trainer, validation.evaluator if validation else None)
             if self.earlier:
                 self.earlier["calibration"] = trainer.agent.policy.calibration.state()
 

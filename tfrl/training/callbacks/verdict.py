@@ -7,7 +7,7 @@ from tfrl.common.errors import Diverged, RunError
 from tfrl.common.seeding import derive_seed
 from tfrl.config.values import as_plain
 from tfrl.evaluation import findings, held_out
-from tfrl.evaluation.baselines import CONSTANT, player_for
+from tfrl.evaluation.baselines import CONSTANT, matches, player_for
 from tfrl.evaluation.comparison import FEWEST_EPISODES, Comparison, compare
 from tfrl.evaluation.constants import best_constant
 from tfrl.evaluation.environments import Stream
@@ -104,14 +104,13 @@ class Verdict(Callback):
         validation.settle_the_cap(trainer, seconds)
         steps = validation.steps_left_for_the_test(trainer.step)
         stream = Stream(derive_seed(plan.config.seed, "test"))
-        players = {
-            x.name: player_for(x, plan.interface) for x in plan.baselines if x.name != CONSTANT
-        }
+        stand_ins = () if evaluator.plays_matches else plan.baselines
+        players = {x.name: player_for(x, plan.interface) for x in stand_ins if x.name != CONSTANT}
         most_seconds = max(seconds, trainer.logs.wall_seconds / 4)
         allowance = Allowance(evaluator, steps, seconds, most_seconds)
         ours = Scorecard(evaluator, PolicyPlayer(policy, plan.config.eval_epsilon), stream)
         ours.play(FEWEST_EPISODES if evaluator.probed.traits.has_repeated else 1)
-        if len(players) < len(plan.baselines):
+        if len(players) < len(stand_ins):
             spare = min(_FOR_THE_SEARCH * steps, steps - validation.least_for_the_test(ours))
             search = Allowance(
                 evaluator, spare, _FOR_THE_SEARCH * seconds, _FOR_THE_SEARCH * most_seconds
@@ -119,7 +118,8 @@ class Verdict(Callback):
             guess = self._delivery.typical_action
             self._constant = best_constant(evaluator, validation.stream, guess, ours, search)
             players[CONSTANT] = ConstantPlayer(plan.interface.actions, self._constant)
-        theirs = {x.name: Scorecard(evaluator, players[x.name], stream) for x in plan.baselines}
+        theirs = {x.name: Scorecard(evaluator, players[x.name], stream) for x in stand_ins}
+        theirs = theirs or matches(plan.baselines, ours)
         return compare(
             ours, theirs, allowance, self._extremes.experience(), plan.config.eval_episodes
         )
