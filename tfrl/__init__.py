@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from tfrl.api.fit import Run, fit
     from tfrl.api.policy import Policy, load
     from tfrl.calibration.monitor import Monitor
+    from tfrl.evaluation.estimates import Estimate
     from tfrl.evaluation.scores import Evaluation
 
 __version__ = "0.2.0"
 __all__ = [
     "Agent",
+    "Estimate",
     "Evaluation",
     "GraphEnv",
     "Monitor",
@@ -36,6 +38,7 @@ __all__ = [
 
 _HOMES = {
     "Agent": "api.agent",
+    "Estimate": "evaluation.estimates",
     "Evaluation": "evaluation.scores",
     "Monitor": "calibration.monitor",
     "Policy": "api.policy",

@@ -20,6 +20,8 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.common.importing import check_recorded
 from tfrl.config.values import parse_mapping
+from tfrl.datasets.dataset import Wanted
+from tfrl.datasets.reading import is_frame, read_dataset
 from tfrl.datasets.recording import Recording
 from tfrl.envs import wrappers as wrapping
 from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
@@ -29,6 +31,7 @@ from tfrl.envs.steps import Move
 from tfrl.evaluation.baselines import check_spaces, find_baselines, play_baselines
 from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard, free_seconds
+from tfrl.evaluation.estimates import Estimate, Estimator
 from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.evaluation.scores import Evaluation
@@ -178,6 +181,18 @@ class Policy:
             leads={name: card.leads_over(one)[:episodes] for name, one in met.items()},
             alarm_steps=self._alarms(played),
         )
+
+    def estimate(
+        self, log: Any, dataset_columns: Mapping[str, Any] | None = None, *, seed: int = 0
+    ) -> Estimate:
+        """The mean return that it would earn in the episodes of a log, which `dataset` could read.
+
+        If it learnt from this log, the estimate may be too high. The run's own is not.
+        """
+        columns, seed = SCHEMA.parse("dataset_columns", dataset_columns), SCHEMA.parse("seed", seed)
+        source = log if is_frame(log) else SCHEMA.parse("dataset", log)
+        wanted = Wanted(self._interface, lambda *_: self._interface, needs_outcomes=True)
+        return Estimator(read_dataset(source, columns, wanted), seed).estimate(self._predictor)
 
     def _alarms(self, played: Mapping[int, list[Move]]) -> list[int | None] | None:
         if MONITOR not in self._signatures:

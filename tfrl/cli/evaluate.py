@@ -1,6 +1,7 @@
 """Scores a trained policy.
 
 python -m tfrl.evaluate --model=runs/my-run --episodes=100
+python -m tfrl.evaluate --model=runs/my-run --dataset=log.csv
 """
 
 import contextlib
@@ -14,21 +15,25 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.api.policy import load
+from tfrl.api.policy import Policy, load
 from tfrl.cli.command import Command, Flags, required
 from tfrl.cli.watching import Video, Window
+from tfrl.common.errors import UsageError
 from tfrl.config.values import positive_count
 from tfrl.envs.factory import find_env
 from tfrl.evaluation.baselines import find_baselines
 from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.scores import Evaluation
-from tfrl.evaluation.verdict import games, number, standing
+from tfrl.evaluation.verdict import by_the_estimate, games, number, standing
 from tfrl.serving.client import connect
 from tfrl.training.config import SCHEMA
 
 
 def run(given: Flags) -> None:
     model = required(given, "model", "runs/my-run")
+    if given.keys() & {"dataset", "dataset_columns"}:
+        print(_from_a_log(model, given))
+        return
     viewers: list[Video | Window] = []
     viewers += [Video(Path(given["video"]).expanduser())] if "video" in given else []
     viewers += [Window()] if given.get("render") else []
@@ -57,14 +62,28 @@ def run(given: Flags) -> None:
         for viewer in viewers:
             stack.callback(viewer.close)
         on_frame = show if viewers else None
-        is_served = model.lower().startswith(("http://", "https://"))
-        policy = (
-            connect(model, given.get("env"), options["env_kwargs"])
-            if is_served
-            else load(model, given.get("device", "auto"))
-        )
+        policy = _policy(model, given, options["env_kwargs"])
         result = policy.evaluate(given.get("env"), episodes, on_frame=on_frame, **options)
     print(_as_json(result) if given.get("json") else _as_text(result))
+
+
+def _policy(model: str, given: Flags, env_kwargs: dict[str, Any]) -> Policy:
+    if model.lower().startswith(("http://", "https://")):
+        return connect(model, given.get("env"), env_kwargs)
+    return load(model, given.get("device", "auto"))
+
+
+def _from_a_log(model: str, given: Flags) -> str:
+    log = required(given, "dataset", "log.csv")
+    for name in given.keys() - {"model", "dataset", "dataset_columns", "seed", "device", "json"}:
+        raise UsageError(f"With --dataset no episode is played, so remove --{name}.")
+    policy = _policy(model, given, {})
+    estimate = policy.estimate(log, given.get("dataset_columns"), seed=given.get("seed", 0))
+    figures = dataclasses.asdict(estimate)
+    if given.get("json"):
+        return json.dumps(figures | {"decision": estimate.decision})
+    lines = [by_the_estimate(estimate.decision, figures)] if estimate.estimate_interval else []
+    return "\n".join([*lines, *(f"{one['code']}: {one['message']}" for one in estimate.findings)])
 
 
 def _as_json(result: Evaluation) -> str:
@@ -130,6 +149,8 @@ COMMAND.flag(
 )
 COMMAND.flag("players", "In a game: who the policy plays. Default: as in the run.", "LIST")
 COMMAND.flag("opponents", "Who plays the rest: random, module:name or a policy.", "NAME")
+COMMAND.flag("dataset", "Estimate the return from this log, in place of playing.", "FILE")
+COMMAND.flag("dataset_columns", "As in train. Default: those that the policy knows.", "MAPPING")
 COMMAND.flag("device", "Where the policy runs: auto, cpu or gpu.", "auto")
 COMMAND.flag("record", "Write the steps to a new CSV file, which --dataset reads.", "FILE")
 COMMAND.flag("video", "Record the episodes in an .mp4 or .gif file.", "FILE")

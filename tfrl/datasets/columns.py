@@ -18,6 +18,7 @@ _SINGLE = {
     "episode": ("episode", "episode_id"),
     "step": ("step",),
     "reward": ("reward",),
+    "propensity": ("propensity",),
     "terminated": ("terminated", "terminal", "done"),
     "truncated": ("truncated", "timeout", "done"),
 }

@@ -18,7 +18,7 @@ from tfrl.spaces.actions import (
 )
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import Leaf
-from tfrl.spaces.structure import parts
+from tfrl.spaces.structure import name_for, parts
 
 # Raises for the first row that is marked, naming a column by its index and giving the cause.
 Refuse = Callable[[np.ndarray, int, str], None]
@@ -39,6 +39,8 @@ class Dataset:
     count: int  # Of the logged episodes. Gaps and shuffling cut those in `episodes` shorter.
     has_rewards: bool = True
     is_ordered: bool = True  # False if its steps do not follow each other.
+    # For each step: the chance, or for amounts the density, with which its action was taken.
+    propensities: np.ndarray | None = None
 
     def mean_return(self) -> float:
         return float(self.episodes.rewards.sum() / self.count)
@@ -106,6 +108,13 @@ def actions_from(
     found = order[np.minimum(np.searchsorted(known[order], logged), len(known) - 1)]
     refuse(known[found] != logged, start, "the action is not among those that `actions` keeps")
     return np.asarray(found)
+
+
+def actions_in(outputs: dict[str, np.ndarray], actions: Actions) -> np.ndarray:
+    """The agent's form of the actions among an export's outputs."""
+    pieces = [outputs[name_for("action", path)] for path, _ in parts(actions.space)]
+    flat = np.concatenate([piece.reshape(len(piece), -1) for piece in pieces], axis=1)
+    return actions_from(flat, actions, lambda *_: None)
 
 
 def _whole(values: np.ndarray, low: int, high: int, column: int, refuse: Refuse) -> None:

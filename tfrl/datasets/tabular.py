@@ -19,6 +19,7 @@ from tfrl.experience.episodes import Episodes
 from tfrl.spaces import masks
 from tfrl.spaces.columns import Columns, loose_name
 from tfrl.spaces.interface import Interface
+from tfrl.spaces.structure import parts
 from tfrl.storage import tables
 
 # A gap is so many usual strides or more, where the steps come at a regular pace and where not.
@@ -29,10 +30,14 @@ _OR_IGNORE = "If the column means something else, put `{}: null` in dataset_colu
 
 def read_tabular(source: Path | pd.DataFrame, given: dict[str, Any], wanted: Wanted) -> Dataset:
     named = columns.given_names(given)
+    known = wanted.interface and wanted.interface.columns  # Of the log that a policy learnt from.
+    usual = known.roles if known else {}
     if isinstance(source, Path):
-        table = tables.open_file(source, functools.partial(columns.is_wanted, named=named))
+        table = tables.open_file(source, functools.partial(columns.is_wanted, named=usual | named))
     else:
         table = tables.of_frame(source, "The DataFrame")
+    header = set(map(loose_name, table.header))
+    named = {role: x for role, x in usual.items() if {*map(loose_name, x)} <= header} | named
     roles = columns.find_roles(table.name, table.header, named, wanted.interface)
     return _Log(table, roles, wanted).dataset()
 
@@ -47,8 +52,9 @@ class _Log:
         self._next_of = dict(
             zip(roles["observation"], roles.get("next_observation", []), strict=False)
         )
-        self._load(declared)
-        self._categories = {} if wanted.interface else self._find_categories(declared)
+        known = self._known_categories()
+        self._load(declared | known.keys())
+        self._categories = known if wanted.interface else self._find_categories(declared)
 
     def dataset(self) -> Dataset:
         episode, times = self._put_in_order()
@@ -77,14 +83,24 @@ class _Log:
         if has_rewards := "reward" in self._roles:
             rewards = self._values("reward", self._roles["reward"], is_step)[:, 0] * is_step
         episodes = Episodes(observations, actions, rewards, terminated & is_step, is_step, is_last)
-        is_ordered = True
+        is_ordered, propensities = True, self._propensities(is_step, interface)
         if self._next_of:
             episodes, is_ordered = self._with_next_observations(episodes, interface)
             if not is_ordered and "episode" in self._roles:
                 count = int(is_at_the_end.sum())
             elif not is_ordered:
                 count = max(1, int(has_ended.sum()))
-        return Dataset(episodes, interface, count, has_rewards, is_ordered)
+        return Dataset(episodes, interface, count, has_rewards, is_ordered, propensities)
+
+    def _propensities(self, is_step: np.ndarray, interface: Interface) -> np.ndarray | None:
+        if "propensity" not in self._roles:
+            return None
+        values = self._values("propensity", self._roles["propensity"], is_step)[:, 0]
+        is_wrong = (values <= 0) | (values > (np.inf if interface.actions.amounts else 1))
+        cause = "it must be the chance with which the action was taken, above 0 and at most 1"
+        cause += f". {_OR_IGNORE.format('propensity')}"
+        self._table.refuse(self._roles["propensity"][0], is_wrong & is_step, cause)
+        return np.asarray(values[is_step])
 
     def _load(self, declared: set[int]) -> None:
         """Leaves out empty rows and totals."""
@@ -109,6 +125,15 @@ class _Log:
                 table.keep(~is_total)
         if not len(table.rows):
             raise UsageError(f"{table.name} has no rows under its header.")
+
+    def _known_categories(self) -> dict[int, list[Any]]:
+        """Those of a policy that learnt from another table, by their places in this one."""
+        if not (known := self._wanted.interface and self._wanted.interface.columns):
+            return {}
+        places = [*self._roles["observation"], *self._roles["action"]]
+        pairs = zip(places, [*known.observation, *known.action], strict=True)
+        found = {x: known.categories[name] for x, name in pairs if name in known.categories}
+        return found | {self._next_of[x]: found[x] for x in found.keys() & self._next_of.keys()}
 
     def _find_categories(self, declared: set[int]) -> dict[int, list[Any]]:
         table, found = self._table, dict[int, list[Any]]()
@@ -195,9 +220,13 @@ class _Log:
         if interface is None:
             space, choice = _action_space(values, named)
             interface = self._wanted.interface_for(named.observation_space(), space, choice)
-            if isinstance(space, spaces.Dict):
-                order = np.argsort(named.action)
-                values, places = values[:, order], [places[index] for index in order]
+        keys = (interface.columns or named).action
+        is_its_own = interface.columns or not self._wanted.interface
+        if is_its_own and set(keys) == {
+            path[0] for path, _ in parts(interface.actions.space) if path
+        }:
+            order = np.argsort(keys)  # Columns of different kinds are the keys of a Dict.
+            values, places = values[:, order], [places[index] for index in order]
         actions = actions_from(values, interface.actions, self._refusing(places))
         return dataclasses.replace(interface, columns=named), actions
 
@@ -247,6 +276,7 @@ class _Log:
         for column, place in zip(values.T, places, strict=True):
             if place in self._categories:
                 read = cells.indices(self._table, place, self._categories[place])
+                self._table.refuse(place, read < 0, "the policy has not learnt this category")
             else:
                 read = cells.numbers(self._table, place)
             self._table.refuse(place, (is_empty := np.isnan(read)) & is_needed, _EMPTY)

@@ -1,4 +1,4 @@
-"""Compares a policy with logged episodes that it never saw. That measures no return."""
+"""Compares a policy with logged episodes that it never saw."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,10 +7,9 @@ import numpy as np
 
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
-from tfrl.datasets.dataset import Dataset, actions_from
+from tfrl.datasets.dataset import Dataset, actions_in
 from tfrl.evaluation.findings import Finding
 from tfrl.experience.store import SIDES, Store
-from tfrl.spaces.structure import name_for, parts
 
 _MOST_ROWS, _ROWS_AT_ONCE = 20_000, 256
 _NEARLY_ALL, _NEXT_TO_NOTHING = 0.98, 0.05
@@ -36,9 +35,7 @@ def judge(
     slots = np.unique(np.linspace(0, len(store) - 1, _MOST_ROWS).round().astype(np.int64))
     batches = np.array_split(slots, -(-len(slots) // _ROWS_AT_ONCE))
     outputs = arrays.concatenate([predict(store.observations(some)) for some in batches])
-    names = [name_for("action", path) for path, _ in parts(actions.space)]
-    flat = np.concatenate([outputs[name].reshape(len(slots), -1) for name in names], axis=1)
-    chosen = actions_from(flat, actions, lambda *_: None).reshape(len(slots), -1)
+    chosen = actions_in(outputs, actions).reshape(len(slots), -1)
     logged, choices = store.take("action", slots).reshape(len(slots), -1), len(actions.choices)
 
     count = store.begins_episode(np.arange(len(store))).sum()
@@ -51,8 +48,6 @@ def judge(
         error = np.square(chosen - logged)[:, choices:].mean()
         spread = logged[:, choices:].var(0).mean()
         figures["explained_variance"] = float(1 - error / spread) if spread else 1.0
-    if dataset.has_rewards:
-        figures["logged_mean_return"] = dataset.mean_return()
     return figures
 
 

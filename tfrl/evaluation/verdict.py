@@ -75,6 +75,8 @@ def _info(scores: Evaluation) -> dict[str, float | None]:
 
 def decision_line(summary: Summary) -> str:
     decision, strongest = summary["decision"], summary["baseline"]
+    if (figures := summary.get("held_out") or {}).get("estimate_interval"):
+        return by_the_estimate(decision, figures)
     if line := _by_the_constraints(summary):
         return line
     if summary["mean_advantage"] is None:
@@ -103,6 +105,17 @@ def decision_line(summary: Summary) -> str:
     which = f"over the baseline ({strongest}) is {with_interval(lead, ends)}"
     return (
         f"Unsure whether to use the policy: its lead {which}{'' if ends else ', in one episode'}."
+    )
+
+
+def by_the_estimate(decision: str, figures: dict[str, Any]) -> str:
+    """`figures` has the fields of an `Estimate`."""
+    low, high = map(number, figures["estimate_interval"])
+    opening = {USE_POLICY: "Use the policy", KEEP_BASELINE: "Keep what made the log"}
+    return (
+        f"{opening.get(decision, 'Unsure whether to use the policy')}: the policy's return is "
+        f"estimated at {number(figures['estimated_return'])} (90% confidence: {low} to {high}), "
+        f"and the log's is {number(figures['logged_mean_return'])}."
     )
 
 

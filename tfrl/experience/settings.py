@@ -42,5 +42,5 @@ class DatasetSettings:
     """Logged episodes"""
 
     dataset: str | None = setting(None, "A CSV or Parquet file, a DataFrame, or a local Minari dataset. bc and iql learn from it alone; for other agents it is half of each batch.", resumable=True)
-    dataset_columns: dict[str, Any] = setting({}, "Which of the table's columns are the episode, step, observation, next_observation, action, reward, terminated, truncated and action_mask, and which hold categories.", only=_WITH_A_DATASET)
+    dataset_columns: dict[str, Any] = setting({}, "Which of the table's columns are the episode, step, observation, next_observation, action, reward, terminated, truncated, action_mask and propensity, and which hold categories.", only=_WITH_A_DATASET)
 # fmt: on

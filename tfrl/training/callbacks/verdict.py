@@ -1,6 +1,7 @@
 """Tests the delivered policy, exports it, and sums the run up in `summary.json`."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from tfrl.common.errors import Diverged, RunError
@@ -12,6 +13,7 @@ from tfrl.evaluation.comparison import FEWEST_EPISODES, Comparison, compare
 from tfrl.evaluation.constants import best_constant
 from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import Allowance, Scorecard, free_seconds
+from tfrl.evaluation.estimates import Estimator
 from tfrl.evaluation.findings import Finding
 from tfrl.evaluation.players import ConstantPlayer, PolicyPlayer, Predictor
 from tfrl.evaluation.verdict import Summary, summarize
@@ -62,7 +64,7 @@ class Verdict(Callback):
                 if self._validation:
                     summary = self._by_playing(trainer, self._validation, policy, reason, found)
                 else:
-                    summary = self._by_the_log(trainer, reason, found)
+                    summary = self._by_the_log(trainer, policy, reason, found)
             finally:  # Even a test that fails leaves a policy to use.
                 self._export(trainer, summary)
         self._write(summary)
@@ -124,13 +126,20 @@ class Verdict(Callback):
             ours, theirs, allowance, self._extremes.experience(), plan.config.eval_episodes
         )
 
-    def _by_the_log(self, trainer: Trainer, reason: str, found: list[Finding]) -> Summary:
-        plan, policy = trainer.plan, trainer.agent.policy
+    def _by_the_log(
+        self, trainer: Trainer, policy: Predictor, reason: str, found: list[Finding]
+    ) -> Summary:
+        plan, on_stored, decision = trainer.plan, trainer.agent.policy.on_stored, {}
         assert plan.dataset
         rows, only_imitates = plan.logged_rows[1], not plan.agent.sampler.needs_outcomes
-        if figures := held_out.judge(plan.dataset, rows, plan.config.history, policy.on_stored):
+        if figures := held_out.judge(plan.dataset, rows, plan.config.history, on_stored):
             found += held_out.about_held_out(figures, only_imitates)
-        return self._summary(trainer, reason, found) | {"held_out": figures}
+        if figures and plan.dataset.has_rewards:
+            estimate = Estimator(plan.dataset, plan.config.seed, rows).estimate(policy)
+            figures |= dataclasses.asdict(estimate)
+            found += [Finding(**one) for one in figures.pop("findings")]
+            decision = {"decision": estimate.decision}
+        return self._summary(trainer, reason, found) | {"held_out": figures} | decision
 
     def _summary(
         self,
