@@ -14,6 +14,7 @@ from tfrl.envs.graph import GraphEnv
 if TYPE_CHECKING:
     from tfrl.api.agent import Agent
     from tfrl.api.callbacks import Progress
+    from tfrl.api.explanation import Explanation
     from tfrl.api.fit import Run, fit
     from tfrl.api.policy import Policy, load
     from tfrl.calibration.monitor import Monitor
@@ -25,6 +26,7 @@ __all__ = [
     "Agent",
     "Estimate",
     "Evaluation",
+    "Explanation",
     "GraphEnv",
     "Monitor",
     "Policy",
@@ -40,6 +42,7 @@ _HOMES = {
     "Agent": "api.agent",
     "Estimate": "evaluation.estimates",
     "Evaluation": "evaluation.scores",
+    "Explanation": "api.explanation",
     "Monitor": "calibration.monitor",
     "Policy": "api.policy",
     "Progress": "api.callbacks",

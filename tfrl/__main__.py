@@ -10,6 +10,7 @@ COMMANDS = {
     "check": "look an environment over before training",
     "train": "train an agent, with evaluation, checkpoints and exports",
     "evaluate": "score a trained policy",
+    "explain": "show what a policy does, and write it as a small tree",
     "export": "write a model from a run's checkpoint",
     "serve": "answer TensorFlow Serving's REST protocol",
     "sweep": "train many agents, environments and seeds, or search for settings",

@@ -1,4 +1,4 @@
-"""A run as a figure, and as HTML for a notebook."""
+"""A run or an explanation as a figure, and as HTML for a notebook."""
 
 import base64
 import html
@@ -18,10 +18,13 @@ _POINTS = 100
 class ShownFigure(Figure):
     """A notebook draws it whether or not pyplot has been imported."""
 
-    def _repr_png_(self) -> bytes:
+    def png(self, software: str = "tfrl") -> bytes:
         png = io.BytesIO()
-        self.savefig(png, format="png", dpi=90)
+        self.savefig(png, format="png", dpi=90, metadata={"Software": software})
         return png.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
 
 
 def learning_curve(
@@ -47,6 +50,24 @@ def learning_curve(
     return figure
 
 
-def as_image(figure: ShownFigure) -> str:
-    png, title = base64.b64encode(figure._repr_png_()).decode(), figure.axes[0].get_title()
-    return f'<img alt="{html.escape(title)}: learning curve" src="data:image/png;base64,{png}">'
+def action_map(inputs: list[Any], actions: list[Any], visited: list[list[float]]) -> ShownFigure:
+    """Each of `inputs` and `actions` is a name and its values. The dots are states that came up."""
+    figure = ShownFigure(figsize=(2 + 3.5 * len(actions), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(actions), squeeze=False)[0]
+    for axes, (name, values) in zip(panels, actions, strict=True):
+        axes.set_xlabel(inputs[0][0], parse_math=False)
+        axes.set_ylabel(inputs[1][0] if len(inputs) > 1 else name, parse_math=False)
+        if len(inputs) == 1:
+            axes.plot(inputs[0][1], values[0], marker=".")
+            continue
+        mesh = axes.pcolormesh(inputs[0][1], inputs[1][1], values, shading="nearest")
+        axes.autoscale(False)
+        axes.scatter(*visited, s=7, color="white", edgecolors="black", linewidths=0.3)
+        figure.colorbar(mesh).set_label(name, parse_math=False)
+    return figure
+
+
+def as_image(figure: ShownFigure, description: str = "") -> str:
+    png = base64.b64encode(figure.png()).decode()
+    description = description or f"{figure.axes[0].get_title()}: learning curve"
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{png}">'

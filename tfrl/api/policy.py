@@ -6,20 +6,21 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 
+from tfrl.api.explanation import Explanation
 from tfrl.api.export_spec import ExportSpec, check_outputs, rows_in
 from tfrl.calibration.monitor import MONITOR, Monitor, first_alarms
 from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.common.importing import check_recorded
-from tfrl.config.values import parse_mapping
+from tfrl.config.values import parse_mapping, positive_count
 from tfrl.datasets.dataset import Wanted
 from tfrl.datasets.reading import is_frame, read_dataset
 from tfrl.datasets.recording import Recording
@@ -28,6 +29,7 @@ from tfrl.envs.factory import EnvFactory, EnvLike, find_env, find_env_like
 from tfrl.envs.games import Lineup
 from tfrl.envs.probe import probe_for_a_policy
 from tfrl.envs.steps import Move
+from tfrl.evaluation import explanations
 from tfrl.evaluation.baselines import check_spaces, find_baselines, play_baselines
 from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard, free_seconds
@@ -35,12 +37,15 @@ from tfrl.evaluation.estimates import Estimate, Estimator
 from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.evaluation.players import PolicyPlayer, Predictor
 from tfrl.evaluation.scores import Evaluation
+from tfrl.evaluation.trees import inputs_of
 from tfrl.spaces import masks
 from tfrl.spaces.interface import NEXT_STATE, SIGNATURE, STATE, Spaces
 from tfrl.spaces.leaves import BadValue, zeros
 from tfrl.storage import exports, portable
 from tfrl.storage.portable import Signatures
 from tfrl.training.config import SCHEMA
+
+_MOST_LEAVES = 64  # Python allows 100 levels of indentation.
 
 
 class Policy:
@@ -158,13 +163,8 @@ class Policy:
             if MONITOR in self._signatures and move.episode < episodes:
                 played[move.episode].append(move)
 
-        with (
-            probe_for_a_policy(factory, self._interface, draws=on_frame is not None) as probed,
-            contextlib.closing(Evaluator(probed, protocol)) as evaluator,
-        ):
-            is_known = protocol.cap_without_a_limit and env is None and not env_kwargs
-            if evaluator.needs_a_cap and not is_known:
-                evaluator.cap_above(evaluator.find_an_end(math.inf, free_seconds()))
+        is_as_trained = env is None and not env_kwargs
+        with self._evaluator(factory, protocol, is_as_trained, on_frame is not None) as evaluator:
             card = Scorecard(
                 evaluator, PolicyPlayer(self._predictor, protocol.epsilon), Stream(seed)
             )
@@ -193,6 +193,50 @@ class Policy:
         source = log if is_frame(log) else SCHEMA.parse("dataset", log)
         wanted = Wanted(self._interface, lambda *_: self._interface, needs_outcomes=True)
         return Estimator(read_dataset(source, columns, wanted), seed).estimate(self._predictor)
+
+    def explain(
+        self,
+        env: EnvLike | None = None,
+        leaves: int = 16,
+        *,
+        names: Sequence[str] = (),
+        episodes: int | None = None,
+        seed: int = 0,
+        env_kwargs: Mapping[str, Any] | None = None,
+    ) -> Explanation:
+        """Plays episodes to find which inputs it needs, and a small tree that acts like it.
+
+        `names` has one for each input, in place of the observation's keys or the log's columns.
+        """
+        leaves, seed = positive_count("leaves", leaves), SCHEMA.parse("seed", seed)
+        if leaves > _MOST_LEAVES:
+            raise UsageError(f"leaves must be at most {_MOST_LEAVES}, not {leaves}.")
+        episodes = None if episodes is None else max(2, positive_count("episodes", episodes))
+        explanations.refuse_the_unexplainable(self._interface)
+        names = [x.strip() for x in names.split(",")] if isinstance(names, str) else names
+        inputs = inputs_of(self._interface, list(map(str, names)))
+        factory = self._factory(env, parse_mapping("env_kwargs", env_kwargs or {}), None)
+        factory, _ = for_scoring(self._seated(factory, None, None), [])
+        protocol = EvaluationProtocol(**self._record["evaluation"])
+        with self._evaluator(factory, protocol, env is None and not env_kwargs) as evaluator:
+            found = explanations.explain(evaluator, self._predictor, inputs, leaves, episodes, seed)
+        return Explanation(**found)
+
+    @contextlib.contextmanager
+    def _evaluator(
+        self,
+        factory: EnvFactory,
+        protocol: EvaluationProtocol,
+        is_as_trained: bool,
+        draws: bool = False,
+    ) -> Iterator[Evaluator]:
+        with (
+            probe_for_a_policy(factory, self._interface, draws) as probed,
+            contextlib.closing(Evaluator(probed, protocol)) as evaluator,
+        ):
+            if evaluator.needs_a_cap and not (protocol.cap_without_a_limit and is_as_trained):
+                evaluator.cap_above(evaluator.find_an_end(math.inf, free_seconds()))
+            yield evaluator
 
     def _alarms(self, played: Mapping[int, list[Move]]) -> list[int | None] | None:
         if MONITOR not in self._signatures:

@@ -110,11 +110,15 @@ def actions_from(
     return np.asarray(found)
 
 
-def actions_in(outputs: dict[str, np.ndarray], actions: Actions) -> np.ndarray:
-    """The agent's form of the actions among an export's outputs."""
+def action_columns(outputs: dict[str, np.ndarray], actions: Actions) -> np.ndarray:
+    """The actions among an export's outputs, as a table's columns would hold them."""
     pieces = [outputs[name_for("action", path)] for path, _ in parts(actions.space)]
-    flat = np.concatenate([piece.reshape(len(piece), -1) for piece in pieces], axis=1)
-    return actions_from(flat, actions, lambda *_: None)
+    return np.concatenate([x.reshape(len(x), -1) for x in pieces], axis=1, dtype=np.float64)
+
+
+def actions_in(outputs: dict[str, np.ndarray], actions: Actions) -> np.ndarray:
+    """The same in the agent's form."""
+    return actions_from(action_columns(outputs, actions), actions, lambda *_: None)
 
 
 def _whole(values: np.ndarray, low: int, high: int, column: int, refuse: Refuse) -> None:

@@ -27,14 +27,14 @@ class _Column(NamedTuple):
     values: np.ndarray | None  # All that it takes, if they are few.
     is_category: bool
 
-    def index(self, column: np.ndarray) -> np.ndarray:
-        """Of the nearest value."""
+    def nearest(self, column: np.ndarray) -> np.ndarray:
+        """The index of each value's."""
         assert self.values is not None
         return np.searchsorted((self.values[1:] + self.values[:-1]) / 2, column)
 
     def one_hot(self, column: np.ndarray) -> np.ndarray:
         assert self.values is not None
-        return self.index(column)[:, None] == np.arange(len(self.values))
+        return self.nearest(column)[:, None] == np.arange(len(self.values))
 
 
 class Steps:
@@ -113,7 +113,7 @@ class Steps:
                 x[:] = column.values[outcomes[:, start : start + len(column.values)].argmax(1)]
                 start += len(column.values)
             elif column.values is not None:
-                x[:] = column.values[column.index(x)]
+                x[:] = column.values[column.nearest(x)]
         return np.clip(reached, self._low, self._high)
 
     def _categories(self, states: np.ndarray) -> list[np.ndarray]:

@@ -4,13 +4,14 @@ import base64
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from tfrl.api.explanation import Explanation
 from tfrl.config.values import as_typed
 from tfrl.evaluation.verdict import decision_line, ending, number, verdict
 from tfrl.reporting import curves
@@ -24,6 +25,7 @@ from tfrl.reporting.study import (
     probability_of_improvement,
 )
 from tfrl.storage import atomic, migrations
+from tfrl.storage.folder import RunFolder
 
 _OWN_PAGE = atomic.file_if(lambda content: b"<title>tfrl report</title>" in content[:300])
 _TEMPLATES = jinja2.Environment(
@@ -47,6 +49,7 @@ def write_report(study: Study, output: Path) -> list[Path]:
             [run.path.name, run.task, run.settings["agent"], _verdict(run)]
             for run in study.unscored
         ],
+        explanations=list(_explanations(study)),
     )
     own_picture = atomic.file_if(
         lambda png: curves.MARK in png[:300] or migrations.is_unmarked_picture(png, output)
@@ -61,6 +64,15 @@ def write_report(study: Study, output: Path) -> list[Path]:
         pictures.append(path)
     atomic.write_file(output, page.strip().encode(), _OWN_PAGE)
     return [output, *pictures]
+
+
+def _explanations(study: Study) -> Iterator[dict[str, str]]:
+    scored = (run for groups in study.tasks.values() for runs in groups.values() for run in runs)
+    for run in scored:
+        if fields := RunFolder(run.path).explanation():
+            one = Explanation(**fields)
+            picture = base64.b64encode(one.plot().png()).decode()
+            yield {"run": run.path.name, "text": str(one), "picture": picture, "source": one.source}
 
 
 def _across_tasks(study: Study) -> dict[str, Table] | None:

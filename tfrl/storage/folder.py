@@ -23,11 +23,15 @@ from tfrl.storage import atomic, checkpoints, events, exports, migrations
 from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, read_table
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoints"
+EXPLANATION = "explanation.json"
 _LOCK = ".lock"
 # Marks the folder as a run, and remembers that it had a checkpoint.
 _RECORD = ".tfrl-run.json"
 _LIBRARIES = ("tfrl", "tensorflow", "tf-keras", "tensorflow-probability", "gymnasium", "ale-py")
 _OWN_SUMMARY = atomic.file_if(lambda text: b'"format_version"' in text and b'"stop_reason"' in text)
+_OWN_EXPLANATION = atomic.file_if(
+    lambda text: b'"format_version"' in text and b'"action_map"' in text
+)
 _FOLDERS = (CHECKPOINTS, exports.EXPORT, exports.BEST)
 
 
@@ -127,6 +131,27 @@ class RunFolder:
     def remove_summary(self) -> None:
         """For a run that goes on, of which it would no longer be true."""
         atomic.remove(self.path / SUMMARY, _OWN_SUMMARY)
+
+    def write_explanation(self, fields: dict[str, Any]) -> None:
+        """Of the policy that the run has delivered, which a resume may replace."""
+        record = {"format_version": FORMAT_VERSION, "steps": self._steps(), "explanation": fields}
+        try:
+            atomic.write_file(
+                self.path / EXPLANATION, json.dumps(record).encode(), _OWN_EXPLANATION
+            )
+        except (UsageError, OSError) as error:
+            warnings.warn(f"The run cannot keep its explanation: {error}", stacklevel=1)
+
+    def explanation(self) -> dict[str, Any] | None:
+        with contextlib.suppress(ValueError):
+            for path in _OWN_EXPLANATION(self.path / EXPLANATION):
+                record = json.loads(path.read_bytes())
+                if record["format_version"] <= FORMAT_VERSION and record["steps"] == self._steps():
+                    return record["explanation"] if record["steps"] else None
+        return None
+
+    def _steps(self) -> list[int] | None:
+        return [x["step"], x["delivered_step"]] if (x := self.summary()) else None
 
     def save_checkpoint(self, step: int, state: dict[str, Any], keep: int) -> None:
         self.checkpoints.save(step, state, keep)
