@@ -3,7 +3,7 @@
 Importing this package does not import TensorFlow, so `--help` and a mistyped flag answer at once.
 """
 
-from tfrl.algorithms import bc, ddpg, iql, ppo, q_learning, sac
+from tfrl.algorithms import bc, cma_es, ddpg, iql, ppo, q_learning, sac
 from tfrl.algorithms.declaration import Algorithm
 
 ALGORITHMS = (
@@ -11,6 +11,7 @@ ALGORITHMS = (
     sac.ALGORITHM,
     q_learning.ALGORITHM,
     ppo.ALGORITHM,
+    cma_es.ALGORITHM,
     bc.ALGORITHM,
     iql.ALGORITHM,
 )

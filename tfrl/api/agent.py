@@ -60,6 +60,7 @@ class Agent:
     ) -> None:
         """With a `logdir` it writes TensorBoard's curves and episodes.csv."""
         plan = plan_own_loop({"agent": agent, **settings}, config, observation_space, action_space)
+        _refuse_a_search(plan)
         self._begin(plan, logdir, None, progress)
 
     @classmethod
@@ -227,6 +228,8 @@ class Agent:
                 f"A callback cannot make the run's agent {verb}. For an agent of your own, use "
                 "progress.agent.save(path) and Agent.restore(path)."
             )
+        if verb != "explore":
+            _refuse_a_search(self._trainer.plan)
         return self._loop
 
     def _read(self, observation: Any, argument: str) -> Arrays:
@@ -243,6 +246,14 @@ class Agent:
         except BadValue as error:
             where = f"At step {self.steps}, in the argument {argument}"
             raise UsageError(f"{where}: {error}.") from None
+
+
+def _refuse_a_search(plan: Plan) -> None:
+    if plan.agent.sampler.pace.plays_whole_episodes:
+        raise UsageError(
+            f"{plan.config.agent} has many policies play the same episodes, so it cannot learn in "
+            f"your own loop. Use fit('{plan.config.agent}', env), or another agent."
+        )
 
 
 def _mean_metrics(cycles: list[dict[str, float]], sizes: list[int]) -> dict[str, float]:

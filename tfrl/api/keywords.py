@@ -154,5 +154,11 @@ class Keywords(TypedDict, total=False):
     entropy_weight: float
     value_weight: float
     initial_std: float
+    population: float
+    search_steps: float | None
+    search_episode_steps: float | None
+    search_std: float
+    ordered_choices: bool | None
+    imitator_sizes: Sequence[float] | float | str
     expectile: float
     selectivity: float

@@ -47,6 +47,16 @@ class Envs(Protocol):
     def close(self) -> None: ...
 
 
+class Rounds(Protocol):
+    """The same copies, for whoever chooses the episodes that they play."""
+
+    def start(self, seeds: Sequence[int | None]) -> Arrays:
+        """New episodes, except where the seed is None. A VectorEnv takes the first seed alone."""
+
+    def play_on(self, actions: np.ndarray, is_playing: np.ndarray) -> Step:
+        """Raises any fault. Its rows are the playing copies', but `observations` has them all."""
+
+
 @dataclasses.dataclass(frozen=True)
 class EnvsSpec:
     factory: EnvFactory
@@ -126,6 +136,28 @@ class InProcessEnvs:
             return step._replace(observations=None if self._is_lone else self.begin())
         except EnvFault as fault:
             return step._replace(observations=None, fault=fault)
+
+    def start(self, seeds: Sequence[int | None]) -> Arrays:
+        if which := [i for i, seed in enumerate(seeds) if seed is not None]:
+            try:
+                self._copies.reset(which, [seeds[i] for i in which])
+            finally:
+                self._copies.is_playing[:] = False  # No checkpoint goes on with such an episode.
+        return self._copies.observations
+
+    def play_on(self, actions: np.ndarray, is_playing: np.ndarray) -> Step:
+        copies, which = self._copies, np.flatnonzero(is_playing).tolist()
+        if not which:
+            nothing, flags = arrays.rows(copies.observations, is_playing), is_playing[:0]
+            channels = dict.fromkeys(copies.channels, np.zeros(0))
+            return Step(
+                nothing, np.zeros(0), flags, flags, copies.observations, {}, None, None, channels
+            )
+        chosen = self._spec.interface.actions.to_env(actions[is_playing])
+        step = copies.step(chosen, None if len(which) == len(actions) else which)
+        if step.fault:
+            raise step.fault
+        return step._replace(observations=copies.observations)
 
     def state(self) -> list[dict[str, Any]]:
         actions = self._spec.interface.actions
@@ -253,6 +285,14 @@ class UsersVectorEnvs:
 
     def step(self, actions: np.ndarray) -> Step:
         return self._adapter.step(for_a_vector(self._spec.interface.actions, actions))
+
+    def start(self, seeds: Sequence[int | None]) -> Arrays:
+        self._seeds_used += 1
+        self._adapter.reset(seeds[0])
+        return self._adapter.observations
+
+    def play_on(self, actions: np.ndarray, is_playing: np.ndarray) -> Step:
+        return self.step(actions).only(is_playing)._replace(observations=self._adapter.observations)
 
     def state(self) -> list[dict[str, Any]]:
         """One entry stands for all its environments."""

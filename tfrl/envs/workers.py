@@ -75,7 +75,15 @@ class WorkerEnvs:
         return arrays.concatenate(self._call("begin"))
 
     def step(self, actions: np.ndarray) -> Step:
-        steps: list[Step] = self._call("step", actions)
+        return self._joined(self._call("step", actions))
+
+    def start(self, seeds: Sequence[int | None]) -> Arrays:
+        return arrays.concatenate(self._call("start", seeds))
+
+    def play_on(self, actions: np.ndarray, is_playing: np.ndarray) -> Step:
+        return self._joined(self._call("play_on", actions, is_playing))
+
+    def _joined(self, steps: list[Step]) -> Step:
         reached, *outcomes, observations, episodes, _, faults, channels = zip(*steps, strict=True)
         rewards, terminated, ended = map(np.concatenate, outcomes)
         finished = list(filter(None, episodes))

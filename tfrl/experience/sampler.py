@@ -38,6 +38,13 @@ class Pace(NamedTuple):
     # For messages: what comes before the first update, and the setting that decides it.
     waits_for: str = ""
     set_by: str = ""
+    plays_whole_episodes: bool = False  # An update chooses them, and nothing is drawn from a store.
+
+    def cycle_steps(self, num_envs: int) -> int:
+        """A run's steps are a multiple of these."""
+        steps = self.updates_per_cycle / self.updates_per_step
+        whole = num_envs * max(1, math.ceil(steps / num_envs - 1e-9))
+        return 1 if self.plays_whole_episodes else whole
 
     def updates_until(self, step: int) -> float:
         return (step - self.warmup_steps) * self.updates_per_step

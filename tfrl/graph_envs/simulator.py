@@ -114,7 +114,9 @@ class Simulator:
         offered = [*place.mask, seen.get(name_for("observation", (MASK,)))][0]
         return seen if offered is None else seen | {MASK: offered}
 
-    def step(self, place: Place, action: Any, seed: tf.Tensor) -> tuple[Place, Outcome]:
+    def step(
+        self, place: Place, action: Any, seed: tf.Tensor, resets: bool = True
+    ) -> tuple[Place, Outcome]:
         """Takes the environment's actions. `seed` is a stream, and the number of the step."""
         count = place.lengths.shape[0]
         with self._calling("transition"):
@@ -138,9 +140,9 @@ class Simulator:
             return tf.nest.map_structure(functools.partial(where, ended), fresh, reached)
 
         # Drawing the starts can cost more than the step. A trial's `cond` would start TensorFlow.
-        following = (
-            reset() if self._is_trial else tf.cond(tf.reduce_any(ended), reset, lambda: reached)
-        )
+        following = reset() if self._is_trial else reached
+        if resets and not self._is_trial:
+            following = tf.cond(tf.reduce_any(ended), reset, lambda: reached)
         outcome = Outcome(self.observe(reached), reward, terminated, ended, reached.lengths, info)
         return following, outcome
 

@@ -5,7 +5,6 @@ Flags, YAML keys, Python keywords and the reference page all come from `SCHEMA`.
 
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -178,9 +177,7 @@ def _refuse_inapplicable(layer: Layer, *resolutions: Resolution) -> None:
 
 def _checked(values: Mapping[str, Any]) -> Config:
     c = _resolution(values)
-    ratio = take_group(AGENTS[c.agent].sampler, c).pace
-    steps_per_cycle = ratio.updates_per_cycle / ratio.updates_per_step
-    cycle = c.num_envs * max(1, math.ceil(steps_per_cycle / c.num_envs - 1e-9))
+    cycle = take_group(AGENTS[c.agent].sampler, c).pace.cycle_steps(c.num_envs)
     rounded = _resolution({**values, "steps": -(-c.steps // cycle) * cycle})
     config = Config(**rounded.all_values(), observation_kind=c.observation_kind)
     for group in _groups(config.agent):

@@ -19,7 +19,7 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.distributed.settings import ActorSettings
 from tfrl.envs.constraints import Constraint, constraints_of
 from tfrl.envs.factory import EnvFactory
-from tfrl.envs.games import Lineup
+from tfrl.envs.games import SELF, Lineup
 from tfrl.envs.probe import Traits
 from tfrl.envs.vector import EnvsSpec
 from tfrl.evaluation.baselines import Baseline
@@ -52,6 +52,12 @@ class Plan:
         if self.lineup and (unfit or self.dataset):
             name = unfit[0] if unfit else "dataset"
             raise UsageError(f"{name} does not work with several players. Remove it.")
+        needs_turns = self.lineup and (self.lineup.opponents == SELF or self.config.history > 1)
+        if needs_turns and self.agent.sampler.pace.plays_whole_episodes:
+            raise UsageError(
+                f"{self.config.agent} plays a game only as a team or against fixed opponents, and "
+                "without history. Name the opponents, or use ppo."
+            )
         if self.config.monitor:
             check_monitor_settings(self.interface, self.config.calibration_episodes)
         if self.dataset:

@@ -39,11 +39,12 @@ from tfrl.training.collectors import (
     LocalCollector,
 )
 from tfrl.training.config import SCHEMA, Config
+from tfrl.training.generations import GenerationCollector, surveyed
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import check_resume, open_plan
 from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
-from tfrl.training.startup import open_logs, start_agent
+from tfrl.training.startup import open_logs, start_agent, start_device
 from tfrl.training.trainer import Callback, Trainer
 from tfrl.training.turns import TurnCollector
 
@@ -99,6 +100,8 @@ def train(
             evaluator = Evaluator(for_evaluation, plan.evaluation)
             parts.callback(evaluator.close)
 
+        if probed and plan.agent.sampler.pace.plays_whole_episodes and not saved:
+            plan = surveyed(start_device(plan)[0], probed)
         plan, agent = start_agent(plan, saved, goals)
         folder = folder or RunFolder.new(plan.config.agent, plan.task_name)
         if not stored:  # Another run may have come and gone meanwhile.
@@ -112,6 +115,10 @@ def train(
             started = saved["envs"][0]["actors_started"] if saved else 0
             pool = ActorPool(ray, agent, plan.config.num_actors, plan.actor, started)
             collector = ActorCollector(agent, parts.enter_context(contextlib.closing(pool)))
+        elif probed and plan.agent.sampler.pace.plays_whole_episodes:
+            own = saved["generations"] if saved else {}
+            with agent.model.device.scope():
+                collector = GenerationCollector(agent, plan, envs, probed.graph, logs, own)
         elif envs and probed:
             kind = TurnCollector if plan.lineup else LocalCollector
             collector = kind(agent, plan, envs, _is_shared(plan, probed))
