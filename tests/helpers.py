@@ -167,7 +167,7 @@ def replay_of(logdir):
 
 
 def batches_at(replay, slots):
-    return replay.sampler.batches_at(replay, StoredView(replay.store, replay.rewards.scale), slots)
+    return replay.sampler.batches_at(replay, StoredView(replay.store, replay.rewards), slots)
 
 
 def transitions(replay):

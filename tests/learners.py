@@ -32,8 +32,9 @@ class HandFed:
     def learn(self, batches):
         """Returns the mean metrics of one update for each batch."""
         sides = {x: {"observation": batches[x]} for x in ("observation", "next_observation")}
-        units = {"moments": {}, "reward_scale": np.ones((), np.float32)}
-        return self.cycle.run({"batches": batches | sides, **units})[0].metrics
+        units = {"moments": {}, "returns": np.float32([1, 0, 1])}
+        units |= {"reach": self.values("reach")["reach"]} if "reach" in self.variables else {}
+        return self.cycle.run({"batches": batches | sides, "units": units})[0].metrics
 
     def act(self, observations, episode_seeds=None):
         seeds = np.zeros(len(observations), np.int64) if episode_seeds is None else episode_seeds

@@ -41,3 +41,39 @@ def test_the_clip_precedes_any_scale(scale, scaled):
     rewards = after([50], reward_scale=scale, reward_clip=2)
     rewards.follow(1, 1e-3)
     assert (rewards.clipped(np.array([-3, 0.25, 50])) * rewards.scale).tolist() == scaled
+
+
+def settled(earlier, recent, terminal_steps=()):
+    seen = after([*earlier, *recent], terminal_steps)
+    seen.narrow(np.array(recent, float), np.full(len(recent), 0.5))
+    seen.follow(1, 1.0)
+    seen.zoom_in(1.0)
+    return seen
+
+
+def test_a_fine_that_has_become_rare_does_not_set_the_scale():
+    seen = settled([-1e6], [0, 1] * 50 + [-1e6])
+    # A reward of 1 at every step would be a return of 2.
+    assert seen.values() == pytest.approx([5, 0, 1e6 / 2], rel=1e-3)
+    assert seen.has_outsized_losses
+
+
+@pytest.mark.parametrize("recent", [[0, 1] * 50 + [1e6], [0, 1, -1e6] * 30], ids=["win", "common"])
+def test_a_large_gain_or_a_common_loss_sets_the_scale(recent):
+    seen = settled([], recent)
+    assert seen.zoom == 1
+    assert not seen.has_outsized_losses
+
+
+def test_an_offset_is_taken_from_every_step_and_forfeited_by_a_termination():
+    seen = settled([], [1000, 1000, 1001] * 30, terminal_steps=[5])
+    assert seen.offset == 2000
+    scaled = seen.scaled(np.array([1001.0, 1000, 1000]), np.array([0.5, 0.5, 0]))
+    assert scaled / seen.scale == pytest.approx([1, 0, -1000])
+    assert seen.scale == pytest.approx(5)
+
+
+@pytest.mark.parametrize("recent", [[1] * 90, [-1000, -1001] * 45], ids=["constant", "negative"])
+def test_there_is_no_offset_where_ending_is_all_that_matters(recent):
+    seen = settled([], recent, terminal_steps=[5])
+    assert (seen.offset, seen.zoom) == (0, 1)

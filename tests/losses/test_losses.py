@@ -82,3 +82,25 @@ def test_a_saturated_policy_has_finite_densities_and_gradients(compiled):
     value, gradient = compiled(density, [[20], [-20]], [[0], [0]], [[0], [0]])
     assert_allclose(value, 40 - math.log(4) - 0.5 * math.log(2 * math.pi), rtol=1e-6)
     assert_allclose(gradient, [[2], [-2]])
+
+
+def test_the_tail_is_straight_then_exponential_then_straight_again():
+    outputs = np.float32([7, -2, -4, -8, -9])
+    assert_allclose(values.Tail().value(outputs), outputs)
+    steepest = np.e**3
+    bent = [7, -2, -2 * np.e, -2 * steepest, -3 * steepest]
+    assert_allclose(values.Tail(np.float32(steepest)).value(outputs), bent, rtol=1e-6)
+
+
+def test_in_the_tail_the_best_fit_of_a_rare_large_loss_is_its_mean():
+    head, rewards = values.Scalar("squared", values.Tail(1e4)), np.float32([-1e4] + [0] * 99)
+    outcome = values.Outcome(rewards, 0 * rewards, np.zeros((1, 100, 1), np.float32))
+
+    def slope_at(value):
+        output = tf.constant(-2 - 2 * np.log(value / -2), tf.float32)
+        with tf.GradientTape() as tape:
+            tape.watch(output)
+            loss = tf.reduce_mean(head.loss(tf.fill([1, 100, 1], output), outcome))
+        return tape.gradient(loss, output).numpy()
+
+    assert slope_at(-101) < 0 < slope_at(-99)

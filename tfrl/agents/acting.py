@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.spec import AgentSpec
-from tfrl.algorithms.declaration import Acted
+from tfrl.algorithms.declaration import REACH, Acted
 from tfrl.common.arrays import Arrays, Field
 from tfrl.common.errors import Diverged
 from tfrl.common.seeding import generator
@@ -36,8 +36,10 @@ class Explorer:
     def random_actions(self, step: int, mask: np.ndarray | None) -> np.ndarray:
         return self._with_random_actions(self._held, 1.0, step, mask)
 
-    def perturb(self, proposed: np.ndarray, step: int, mask: np.ndarray | None) -> np.ndarray:
-        actions = self._noise.perturb(proposed, self._rng) if self._noise else proposed
+    def perturb(
+        self, proposed: np.ndarray, step: int, mask: np.ndarray | None, reach: Any = 1.0
+    ) -> np.ndarray:
+        actions = self._noise.perturb(proposed, reach, self._rng) if self._noise else proposed
         epsilon = self._epsilon_at(step)
         return self._with_random_actions(actions, epsilon, step, mask) if epsilon else actions
 
@@ -112,7 +114,8 @@ class Acting:
     def from_outputs(self, outputs: Arrays, observations: Arrays, step: int) -> Acted:
         if not np.isfinite(outputs["actions"]).all():
             raise Diverged(step, "the policy's action is not finite")
-        actions = self.explorer.perturb(outputs["actions"], step, observations.get(MASK))
+        mask, reach = observations.get(MASK), outputs.get(REACH, 1.0)
+        actions = self.explorer.perturb(outputs["actions"], step, mask, reach)
         extras = {name: outputs[name] for name in self._extras if name in outputs}
         return Acted(actions, outputs.get(MEMORY), extras)
 

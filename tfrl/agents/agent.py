@@ -24,6 +24,7 @@ from tfrl.experience.buffer import Buffer, Sample
 from tfrl.experience.episodes import Episodes
 from tfrl.experience.moments import ObservationMoments
 from tfrl.experience.sampler import Schedule
+from tfrl.experience.units import Units
 
 Metrics = dict[str, float]
 _RECENT_STEPS = 20_000
@@ -47,6 +48,8 @@ class LearningAgent:
         self.schedule = Schedule(self._pace)
         normalizes = spec.inputs.normalize_observations
         self.moments = ObservationMoments(spec.interface.observations.leaves if normalizes else ())
+        narrowed = spec.interface.actions if spec.algorithm.narrows_amounts else None
+        self.units = Units(self.moments, self.buffer.rewards, narrowed, self._streams.size)
         # With `overlap`: what the running updates drew, and the metrics of finished ones.
         self._running: Sample | None = None
         self._unreported: Metrics = {}
@@ -116,12 +119,16 @@ class LearningAgent:
             self.moments.add(observations)
             if self.buffer.later_steps:  # Most of the goals that learning meets were achieved ones.
                 self.moments.add(observations | {DESIRED: observations[ACHIEVED]})
+            self.units.count(len(actions), int(np.count_nonzero(step.ended)))
             self.schedule.steps += len(actions)
 
     def add_dataset(self, episodes: Episodes, which: np.ndarray) -> None:
         self.buffer.add_dataset(episodes, which)
         for steps in episodes.steps(which):
             self.moments.add(steps["observation"])
+        assert self.buffer.logged is not None
+        self.units.count(len(self.buffer.logged), episodes=0)
+        self.units.look_at(self.buffer.logged)
 
     def break_episodes(self, broken: np.ndarray, source: int = 0) -> None:
         """No transition will span the break in these environments."""
@@ -150,7 +157,7 @@ class LearningAgent:
 
     def snapshot(self) -> dict[str, Any]:
         """The part of `state` that exports the present policy, or starts another agent from it."""
-        names = {*self.model.weights, *self.policy.variable_names, "reward_scale"}
+        names = {*self.model.weights, *self.policy.variable_names, *self.model.units}
         variables = self.model.values(name for name in self.model.variables if name in names)
         return {"steps": self.steps, "variables": variables, "moments": self.moments.state()}
 
@@ -173,6 +180,7 @@ class LearningAgent:
             "calibration": self.policy.calibration.state(),
             "moments": self.moments.state(),
             "rewards": self.buffer.rewards.state(),
+            "units": self.units.state(),
             "replay": self.buffer.state() if self._sampler.storage.is_saved else None,
         }
 
@@ -184,6 +192,7 @@ class LearningAgent:
         self.policy.calibration.restore(state["calibration"])
         self.moments.restore(state["moments"])
         self.buffer.rewards.restore(state["rewards"])
+        self.units.restore(state["units"])
         if state["replay"] is None:
             self.schedule.warm_up_again()
         else:
@@ -195,16 +204,20 @@ class LearningAgent:
             if not math.isfinite(value):  # XLA lets NaN through its own checks.
                 raise Diverged(self.steps, f"{name} is {value}")
             if name in _IN_REWARD_UNITS:
-                metrics[name] = value / reward_scale
+                offset = self.buffer.rewards.offset * name.startswith("q_")
+                metrics[name] = value / reward_scale + offset
         return metrics
 
     def _draw(self, updates: int) -> tuple[Sample, Inputs]:
-        rewards = self.buffer.rewards
-        rewards.follow(updates * self._pace.gradient_steps, self._learning_rate_at(self.steps))
-        sample = self.buffer.sample(updates, self.steps)
+        following = updates * self._pace.gradient_steps, self._learning_rate_at(self.steps)
+        self.buffer.rewards.follow(*following)
+        sample, units = self.buffer.sample(updates, self.steps), self.units.values()
         self.schedule.updates += updates
-        moments, scale = self.moments.means_and_stds(), np.array(rewards.scale, np.float32)
-        return sample, {"batches": sample.batches, "moments": moments, "reward_scale": scale}
+        # These count from the next draw, as they must for a rollout inside the graph.
+        if self.units.is_look_due:
+            self.units.look_at(self.buffer.store)
+        self.units.follow(*following)
+        return sample, {"batches": sample.batches, "units": units}
 
     def _finish_learning(self) -> None:
         if self._running:

@@ -20,7 +20,7 @@ from tfrl.experience.carried import MEMORY
 from tfrl.networks.layers import for_cpu_xla, mixed_precision
 from tfrl.networks.seeds import Seed
 
-# To learn: `batches`, whose arrays lead with [updates, batch], `moments` and `reward_scale`.
+# To learn: `batches`, whose arrays lead with [updates, batch], and `units`.
 # To act: each environment's `observation` and `state`.
 Inputs = dict[str, Any]
 
@@ -111,7 +111,7 @@ class Cycle:
         def cycle(words: tf.Tensor, *earlier: tf.Tensor) -> tf.Tensor:
             outputs: Tensors = {}
             if learns:
-                outputs |= self.learn(*packing.unpack(words, "batches", "moments", "reward_scale"))
+                outputs |= self.learn(*packing.unpack(words, "batches", "units"))
             if acts:
                 outputs |= self.act(*packing.unpack(words, "observation", "state"))
             packed, layout = pack(outputs)
@@ -133,9 +133,9 @@ class Cycle:
         action, memory, extras = model.learner.act(observed, state, seed)
         return {"actions": action, **extras} | ({} if memory is None else {MEMORY: memory})
 
-    def learn(self, batches: Inputs, moments: Tensors, reward_scale: tf.Tensor) -> Tensors:
+    def learn(self, batches: Inputs, units: Inputs) -> Tensors:
         model, (updates, rows) = self._model, batches["reward"].shape
-        model.set_units(moments, reward_scale)
+        model.set_units(units)
 
         def update(index: tf.Tensor, metrics: Any, priorities: Any) -> tuple[Any, ...]:
             batch = tf.nest.map_structure(lambda column: column[index], batches)

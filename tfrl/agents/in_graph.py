@@ -22,8 +22,10 @@ from tfrl.config.fields import AUTO
 from tfrl.envs import validation
 from tfrl.envs.steps import InfoKey
 from tfrl.experience.carried import MEMORY, newest_past
+from tfrl.experience.moments import MOST_DEVIATIONS
 from tfrl.experience.rewards import SCALED_RETURN_BOUND, share_to_follow
 from tfrl.experience.rollouts import Rollouts
+from tfrl.experience.units import spread_over
 from tfrl.graph_envs.simulator import Place, Simulator, Tensors, where
 from tfrl.graph_envs.vector import fits
 from tfrl.networks.layers import mixed_precision
@@ -91,6 +93,7 @@ class GraphRollouts:
                 "minibatches": sampler.minibatches(agent.buffer.rng, 1),
                 "moments": tf.nest.map_structure(np.float64, agent.moments.state()),
                 "scaling": np.array([*scaling, share_to_follow(updates, rate_then)]),
+                "narrowed": np.array([rewards.zoom, rewards.offset, rewards.values()[2]]),
             }
         )
         if outputs["fault/row"] >= 0:
@@ -109,7 +112,13 @@ class GraphRollouts:
         rewards.follow(updates, rate_then)
         learned = agent.cycle.learned(outputs)
         assert learned
-        return digest, agent.checked(learned.metrics, rewards.scale)
+        metrics = agent.checked(learned.metrics, rewards.scale)
+        agent.units.count(sampler.rows, len(digest.episodes["step"]))
+        if agent.units.is_look_due:
+            leaves = {name: outputs[f"sample/{name}"] for name in agent.moments.vectors}
+            agent.units.look(leaves, np.zeros(0), *outputs["sampled_outcomes"])
+        agent.units.follow(updates, rate_then)
+        return digest, metrics
 
     def state(self) -> dict[str, Any]:
         copies = [one.numpy() for one in self._variables if self._is_playing]
@@ -197,7 +206,7 @@ class GraphRollouts:
             variable.assign(value, read_value=False)
         outputs = {f"episode/{name}": x for name, x in steps.pop("episode").items()}
         rows = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), steps)
-        outputs |= self._summaries(rows) | self._first_fault(rows)
+        outputs |= self._summaries(rows) | self._sample(rows) | self._first_fault(rows)
 
         moments = {}
         for leaf in self._spec.interface.observations.leaves:
@@ -205,10 +214,14 @@ class GraphRollouts:
                 after, moments[leaf.name] = _moments(leaf, before, rows["observation"][leaf.name])
                 outputs |= {f"{key}/{leaf.name}": value for key, value in after.items()}
         largest, scale = self._reward_scale(rows["discounted"], *tf.unstack(inputs["scaling"]))
-        batches = self._batches(steps, scale, inputs["minibatches"])
+        zoom, offset, steepness = tf.unstack(inputs["narrowed"])
+        batches = self._batches(steps, scale * zoom, offset, inputs["minibatches"])
+        returns = tf.cast([scale * zoom, offset, steepness], tf.float32)
 
         def learn() -> tf.Tensor:
-            return self._agent.cycle.learn(batches, moments, tf.cast(scale, tf.float32))["metrics"]
+            return self._agent.cycle.learn(batches, dict(moments=moments, returns=returns))[
+                "metrics"
+            ]
 
         learning = tf.function(learn, autograph=False).get_concrete_function()
         nothing = functools.partial(tf.zeros, learning.structured_outputs.shape)
@@ -274,9 +287,11 @@ class GraphRollouts:
         pairs = zip(paths, output_names(actions), strict=True)
         return assemble(actions.space, {path: named[name] for path, name in pairs})
 
-    def _batches(self, steps: Inputs, scale: tf.Tensor, minibatches: tf.Tensor) -> Inputs:
+    def _batches(
+        self, steps: Inputs, scale: tf.Tensor, offset: tf.Tensor, minibatches: tf.Tensor
+    ) -> Inputs:
         """As `Rollouts.draw` makes them: one copy's steps, then the next one's."""
-        sampler, settings = self._sampler, self._sampler.rewards
+        sampler = self._sampler
 
         def by_copy(x: tf.Tensor) -> tf.Tensor:
             x = tf.transpose(x, [1, 0, *range(2, x.shape.rank)])
@@ -284,15 +299,31 @@ class GraphRollouts:
 
         names = ("observation", "action", "next_observation", "extras")
         batches = tf.nest.map_structure(by_copy, {name: steps[name] for name in names})
-        paid = _clipped(tf.cast(steps["reward"], tf.float64), settings.reward_clip)
+        paid, discount = self._outcomes(steps)
         follows = by_copy(tf.pad(tf.cast(~steps["ended"][:-1], tf.float32), [[1, 0], [0, 0]]))
         follows = tf.reshape(follows, [1, -1, sampler.steps_that_follow])
         batches["extras"] |= {"follows": follows, "minibatches": minibatches}
         return batches | {
-            "reward": by_copy(tf.cast(paid * scale, tf.float32)),
-            "discount": by_copy(settings.gamma * tf.cast(~steps["terminated"], tf.float32)),
+            "reward": by_copy(tf.cast((paid - offset * (1 - discount)) * scale, tf.float32)),
+            "discount": by_copy(tf.cast(discount, tf.float32)),
             "replay_size": tf.fill([1], float(sampler.rows)),
         }
+
+    def _outcomes(self, steps: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
+        """Rewards and discounts, as they would be stored."""
+        settings = self._sampler.rewards
+        paid = _clipped(tf.cast(steps["reward"], tf.float64), settings.reward_clip)
+        return paid, settings.gamma * tf.cast(~steps["terminated"], tf.float64)
+
+    def _sample(self, rows: Inputs) -> Tensors:
+        """For `Units.look`."""
+        picked, leaves = spread_over(self._sampler.rows), self._agent.moments.vectors
+        sample = {
+            f"sample/{x}": tf.cast(tf.gather(rows["observation"][x], picked), tf.float32)
+            for x in leaves
+        }
+        outcomes = self._outcomes({x: tf.gather(rows[x], picked) for x in ("reward", "terminated")})
+        return sample | {"sampled_outcomes": tf.stack(outcomes)}
 
     def _reward_scale(
         self, discounted: tf.Tensor, largest: tf.Tensor, followed: tf.Tensor, share: tf.Tensor
@@ -356,7 +387,7 @@ def _clipped(rewards: tf.Tensor, limit: float | None) -> tf.Tensor:
 
 
 def _moments(leaf: Leaf, before: Tensors, values: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
-    """The state that `Moments.add` would leave, and its means and standard deviations."""
+    """The state that `Moments.add` would leave, and its `values`."""
     if leaf.picture:
         values = tf.transpose(values, [0, *(axis + 1 for axis in leaf.picture.axes)])
     values = tf.cast(tf.reshape(values, [-1, leaf.features]), tf.float64)
@@ -364,7 +395,10 @@ def _moments(leaf: Leaf, before: Tensors, values: tf.Tensor) -> tuple[Tensors, t
     mean = before["mean"] + tf.reduce_sum(offsets, 0) / count
     squares = tf.maximum(before["squares"] + tf.reduce_sum(offsets * (values - mean), 0), 0)
     std = tf.sqrt(squares / count)
-    units = tf.cast(tf.stack([mean, tf.where(std > 0, std, 1)]), tf.float32)
+    plain = tf.stack([mean, tf.where(std > 0, std, 1), MOST_DEVIATIONS + 0 * mean])
+    units = tf.cast(
+        tf.where(tf.math.is_nan(before["narrowed"]), plain, before["narrowed"]), tf.float32
+    )
     return {"count": count, "mean": mean, "squares": squares}, units
 
 

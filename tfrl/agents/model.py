@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.agents.spec import AgentSpec
+from tfrl.algorithms.declaration import REACH
 from tfrl.algorithms.learner import Batch, Learner, Setup
 from tfrl.backend import keras, tf
 from tfrl.backend.devices import Device
@@ -14,9 +15,14 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
 from tfrl.experience.carried import carried_fields
+from tfrl.experience.units import pivot_of
+from tfrl.losses.values import Tail
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.models import named_variables
 from tfrl.networks.torsos import TorsoSpec
+from tfrl.networks.units import Reach
+
+RETURN_UNITS = ("reward_scale", "return_offset", "tail_steepness")  # As in `Rewards.values`.
 
 
 class Model:
@@ -29,15 +35,23 @@ class Model:
                 spec.inputs.normalize_observations,
                 shrinks_pictures=spec.inputs.channels != "lone_image",
             )
-            self.reward_scale: Any = sampler.rewards.reward_scale
-            if self.reward_scale == AUTO:
-                self.reward_scale = tf.Variable(1.0, trainable=False)
+            returns: list[Any] = [sampler.rewards.reward_scale, 0.0, 1.0]
+            self.units: dict[str, tf.Variable] = {}  # Beside the encoder's.
+            if sampler.rewards.reward_scale == AUTO:
+                returns = [tf.Variable(x, trainable=False) for x in (1.0, 0.0, 1.0)]
+                self.units = dict(zip(RETURN_UNITS, returns, strict=True))
+            reach = None
+            if spec.algorithm.narrows_amounts:
+                reach = Reach(pivot_of(spec.interface.actions))
+                self.units[REACH] = reach.share
             torso = spec.own_torso or spec.inputs.torso
             setup = Setup(
                 spec.seed,
                 spec.interface.actions,
                 TorsoSpec(self.encoder.spec, torso, device.pads_lone_images, self.encoder.leaves),
-                self.reward_scale,
+                *returns[:2],
+                Tail(returns[2]),
+                reach,
                 lambda step: pace.updates_until(step) * pace.gradient_steps,
                 uses_xla=spec.device.execution == "xla",
             )
@@ -51,7 +65,7 @@ class Model:
         self.carried = carried_fields(spec.interface, sampler.batches.history, self.memory_width)
         self.weights = named_variables({"encoder": self.encoder.layers, **self.learner.weights})
         counters = {"updates": self.updates, "acts": self.acts}
-        own = {"counters": counters, "reward_scale": self.reward_scale}
+        own = {"counters": counters, **self.units}
         self.variables = self.weights | named_variables({**self.learner.training_state, **own})
 
     def encode(self, batch: dict[str, Any]) -> Batch:
@@ -66,10 +80,12 @@ class Model:
             observation, following = (whole.only(batch.pop(x)) for x in ("rows", "next_rows"))
         return Batch(observation=observation, next_observation=following, **batch)
 
-    def set_units(self, moments: dict[str, tf.Tensor], reward_scale: tf.Tensor) -> None:
-        self.encoder.assign_moments(moments)
-        if isinstance(self.reward_scale, tf.Variable):
-            self.reward_scale.assign(reward_scale, read_value=False)
+    def set_units(self, units: dict[str, Any]) -> None:
+        """As `Units.values` gives them."""
+        self.encoder.assign_moments(units["moments"])
+        named = units | dict(zip(RETURN_UNITS, tf.unstack(units["returns"]), strict=True))
+        for name, variable in self.units.items():
+            variable.assign(named[name], read_value=False)
 
     def keras_models(self) -> dict[str, keras.Model]:
         return {name: x for name, x in self.learner.weights.items() if isinstance(x, keras.Model)}
@@ -78,7 +94,7 @@ class Model:
         return {name: np.asarray(self.variables[name].numpy()) for name in names}
 
     def acting_weights(self) -> Arrays:
-        groups = ("encoder", "reward_scale", *self.learner.acting_weights)
+        groups = ("encoder", *self.units, *self.learner.acting_weights)
         return self.values(name for name in self.variables if name.partition("/")[0] in groups)
 
     def assign(self, values: Arrays) -> None:

@@ -4,22 +4,24 @@ import warnings
 from typing import Any
 
 from tfrl.agents.agent import LearningAgent
+from tfrl.agents.model import RETURN_UNITS
+from tfrl.algorithms.declaration import REACH
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError
 
-_ENCODER, _MOMENTS, _SCALE = "encoder/", "/moments", "reward_scale"
-_ASSUMED_OBSERVATIONS = 100_000  # Behind an export's normaliser, so that it moves only slowly.
+_ENCODER, _MOMENTS = "encoder/", "/moments"
+_ASSUMED_OBSERVATIONS = 100_000  # Behind the source's units, so that they move only slowly.
 
 
 def from_checkpoint(agent: LearningAgent, state: dict[str, Any]) -> None:
     agent.model.restore(state["variables"], agent.model.weights)
     agent.moments.restore(state["moments"])
-    _take_reward_scale(agent, state["variables"])
+    _take_units(agent, state["variables"])
 
 
 def exported_names(agent: LearningAgent) -> list[str]:
     """An export holds only the variables that acting needs."""
-    return [name for name in agent.policy.variable_names if name not in ("", _SCALE)]
+    return [name for name in agent.policy.variable_names if name not in ("", *agent.model.units)]
 
 
 def from_export(agent: LearningAgent, named: Arrays) -> None:
@@ -30,7 +32,7 @@ def from_export(agent: LearningAgent, named: Arrays) -> None:
             "same agent, spaces and network settings."
         )
     model.restore(named, names)
-    _take_reward_scale(agent, named)
+    _take_units(agent, named)
     model.assign({f"target_{n}": x for n, x in named.items() if f"target_{n}" in model.weights})
     moments = {
         n[len(_ENCODER) : -len(_MOMENTS)]: x for n, x in named.items() if n.startswith(_ENCODER)
@@ -45,7 +47,10 @@ def from_export(agent: LearningAgent, named: Arrays) -> None:
         )
 
 
-def _take_reward_scale(agent: LearningAgent, variables: Arrays) -> None:
-    if _SCALE in variables and _SCALE in agent.model.variables:
-        agent.model.assign({_SCALE: variables[_SCALE]})
-        agent.buffer.rewards.start_from(float(variables[_SCALE]))
+def _take_units(agent: LearningAgent, variables: Arrays) -> None:
+    taken = {name: variables[name] for name in agent.model.units if name in variables}
+    agent.model.assign(taken)
+    agent.units.start_from(_ASSUMED_OBSERVATIONS, taken.get(REACH))
+    if RETURN_UNITS[0] in taken:
+        returns = (float(agent.model.units[name].numpy()) for name in RETURN_UNITS)
+        agent.buffer.rewards.start_from(*returns)

@@ -15,6 +15,7 @@ from tfrl.spaces.actions import Actions
 
 # Settings by name. A value may be a rule, which works it out from the others and from the task.
 Preset = Mapping[str, Any]
+REACH = "reach"  # An extra of this name is not stored, but tells the noise its scale.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Noise(Protocol):
 
     state: Arrays  # What a checkpoint keeps of it.
 
-    def perturb(self, proposed: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
+    def perturb(self, proposed: np.ndarray, reach: Any, rng: np.random.Generator) -> np.ndarray:
+        """`reach` is the share of its bounds over which each amount usually lies."""
 
     def end_episodes(self, ended: np.ndarray) -> None: ...
 
@@ -62,5 +64,6 @@ class Algorithm:
     noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None
     # The share of actions that are wholly random at a step, if it explores that way.
     epsilon: Callable[[Any, int], float | None] = lambda settings, step: None
+    narrows_amounts: bool = False  # Its learner works in the units of `setup.reach`.
     # A run's actors scale these settings, so that some explore more than others.
     exploration_settings: tuple[str, ...] = ()

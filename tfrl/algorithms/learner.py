@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Protocol
 from tfrl.algorithms.declaration import Acted
 from tfrl.backend import tf
 from tfrl.common.seeding import generator
+from tfrl.losses.values import Tail
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
 from tfrl.networks.models import Blueprint
 from tfrl.networks.seeds import Seed
 from tfrl.networks.settings import NetworkSettings
 from tfrl.networks.torsos import TorsoSpec
+from tfrl.networks.units import Reach
 from tfrl.spaces.actions import Actions
 
 Tensors = dict[str, tf.Tensor]
@@ -27,8 +29,12 @@ class Setup:
     seed: int
     actions: Actions
     torso: TorsoSpec
-    # Rewards in a batch have been multiplied by this. Under `auto` it is a variable.
+    # A batch's returns are the user's, less the offset, times the scale. Under `auto` these two
+    # and the tail's steepness are variables.
     reward_scale: Any
+    return_offset: Any
+    tail: Tail
+    reach: Reach | None  # For an algorithm that narrows its amounts.
     updates_until: Callable[[int], float]  # From a step to the gradient steps before it.
     uses_xla: bool
 
@@ -47,6 +53,9 @@ class Setup:
         Call this inside a traced function.
         """
         return auto if isinstance(value, str) else value * self.reward_scale
+
+    def in_user_units(self, value: tf.Tensor) -> tf.Tensor:
+        return value / self.reward_scale + self.return_offset
 
     def blueprint(self, name: str, settings: NetworkSettings, **options: Any) -> Blueprint:
         """Each name has its own stream of initial weights."""

@@ -116,8 +116,9 @@ class HindsightView:
             # Where no step pays, a reward that no episode has outlived is taken to be the goal's.
             # A wrong guess is only hopeful, and lasts until a real step earns that reward.
             terminated = (terminated & (stored <= best)) | (reward > best)
-        reward = self._rewards.clipped(reward) * self._rewards.scale
-        return reward.reshape(slots.shape), self._gamma * ~terminated.reshape(slots.shape)
+        discount = self._gamma * ~terminated
+        reward = self._rewards.scaled(self._rewards.clipped(reward), discount)
+        return reward.reshape(slots.shape), discount.reshape(slots.shape)
 
     def _relabel(self, desired: np.ndarray) -> np.ndarray:
         anchors, new = self._is_relabelled.shape, self._new

@@ -1,4 +1,4 @@
-"""Running mean and spread of observations (Chan et al. 1979)."""
+"""The centre and scale of observations: running moments (Chan et al. 1979), or narrower ones."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,12 +8,34 @@ import numpy as np
 from tfrl.common.arrays import Arrays
 from tfrl.spaces.leaves import Leaf
 
+MOST_DEVIATIONS = 10.0  # A network's input is cut here.
+_LOWEST_KNEE = 2.0
+_GAP = 30.0  # A value so many times further out than the one before it is a sentinel or a glitch.
+_USUAL_SHARE, _MARGIN = 0.98, 1.3
+
+
+def usual_range(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and how far its values usually lie from that.
+
+    Equal values count once, so it does not matter how often a sentinel or a zero comes.
+    """
+    ordered, columns = np.sort(values.astype(np.float64), axis=0), np.arange(values.shape[1])
+    ordered[1:][ordered[1:] == ordered[:-1]] = np.inf
+    count = np.isfinite(ordered).sum(axis=0)
+    middle = (count - 1) // 2
+    median = np.sort(ordered, axis=0)[middle, columns]
+    far = np.sort(np.abs(ordered - median), axis=0)
+    is_last = np.append(far[1:], np.full_like(far[:1], np.inf), axis=0) > _GAP * far
+    is_last &= np.arange(len(far))[:, None] >= np.maximum(middle, count > 1)
+    return median, far[np.ceil(_USUAL_SHARE * is_last.argmax(axis=0)).astype(int), columns]
+
 
 class Moments:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._count = 0
         self.mean = np.zeros(shape)
         self._squares = np.zeros(shape)
+        self._narrowed = np.full((3, *shape), np.nan, np.float32)  # As `values`, where not NaN.
 
     @property
     def std(self) -> np.ndarray:
@@ -29,11 +51,28 @@ class Moments:
         self.mean = self.mean + before.sum(axis=0) / self._count
         self._squares = np.maximum(self._squares + (before * (batch - self.mean)).sum(axis=0), 0)
 
+    def narrow(self, recent: np.ndarray) -> None:
+        """A feature whose recent values lie well within one deviation gets units from those."""
+        median, distance = usual_range(recent)
+        share = _MARGIN * distance / self.std
+        share[(share == 0) | (share >= 1)] = np.nan
+        centre = median + (self.mean - median) * share**2
+        knee = np.maximum(share * MOST_DEVIATIONS, _LOWEST_KNEE)
+        self._narrowed = np.array([centre, share * self.std, knee], np.float32)
+
+    def values(self) -> np.ndarray:
+        """Rows of centres, of scales, and of the scaled sizes from which inputs grow slowly."""
+        plain = np.full((3, *self.mean.shape), MOST_DEVIATIONS, np.float32)
+        plain[0], plain[1] = self.mean, self.std
+        return np.where(np.isnan(self._narrowed), plain, self._narrowed)
+
     def state(self) -> dict[str, Any]:
-        return {"count": self._count, "mean": self.mean, "squares": self._squares}
+        sums = {"count": self._count, "mean": self.mean, "squares": self._squares}
+        return sums | {"narrowed": self._narrowed}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._count, self.mean, self._squares = state["count"], state["mean"], state["squares"]
+        self._narrowed = state["narrowed"]
 
 
 class ObservationMoments:
@@ -42,6 +81,7 @@ class ObservationMoments:
     def __init__(self, leaves: Iterable[Leaf]) -> None:
         self._leaves = [leaf for leaf in leaves if leaf.features]
         self._moments = {leaf.name: Moments((leaf.features,)) for leaf in self._leaves}
+        self.vectors = [leaf.name for leaf in self._leaves if not leaf.picture]  # These may narrow.
 
     def add(self, observations: Arrays) -> None:
         for leaf in self._leaves:
@@ -50,14 +90,20 @@ class ObservationMoments:
                 values = values.transpose(0, *(axis + 1 for axis in leaf.picture.axes))
             self._moments[leaf.name].add(values.reshape(-1, leaf.features))
 
-    def means_and_stds(self) -> Arrays:
-        return {name: np.array([x.mean, x.std], np.float32) for name, x in self._moments.items()}
+    def narrow(self, recent: Arrays) -> None:
+        for name, values in recent.items():
+            self._moments[name].narrow(values.reshape(len(values), -1))
 
-    def assume(self, means_and_stds: Arrays, count: int) -> None:
+    def values(self) -> Arrays:
+        return {name: moments.values() for name, moments in self._moments.items()}
+
+    def assume(self, values: Arrays, count: int) -> None:
         """Goes on as if `count` observations had given these."""
         for name, moments in self._moments.items():
-            mean, std = means_and_stds[name].astype(np.float64)
-            moments.restore({"count": count, "mean": mean, "squares": count * std**2})
+            mean, scale, knee = values[name].astype(np.float64)
+            squares = count * (scale * MOST_DEVIATIONS / knee) ** 2
+            narrowed = np.where(knee < MOST_DEVIATIONS, values[name], np.nan)
+            moments.restore(dict(count=count, mean=mean, squares=squares, narrowed=narrowed))
 
     def state(self) -> dict[str, Any]:
         return {name: moments.state() for name, moments in self._moments.items()}

@@ -87,7 +87,7 @@ class Replay:
         batches, slots = self._own(buffer, (updates, count - logged), step)
         if buffer.logged and logged:
             drawn = buffer.rng.integers(len(buffer.logged), size=(updates, logged))
-            view = StoredView(buffer.logged, buffer.rewards.scale)
+            view = StoredView(buffer.logged, buffer.rewards)
             batches = _side_by_side(batches, self.batches_at(buffer, view, drawn))
         return batches, slots
 
@@ -95,11 +95,13 @@ class Replay:
         return {"priority_beta": self._beta(step)} if self.prioritized else {}
 
     def batches_at(self, buffer: Buffer, view: View, slots: np.ndarray) -> Batches:
+        # A later action's outsized loss would be blamed on this one, and drown its own reward.
+        n_step = 1 if buffer.rewards.has_outsized_losses else self.n_step
         if MEMORY in view.store.columns:
             lengths = self.burn_in_steps, self.batches.sequence_steps
-            batches, slots = sequences_around(view, slots, *lengths, self.n_step, buffer.rng)
+            batches, slots = sequences_around(view, slots, *lengths, n_step, buffer.rng)
         else:
-            batches = n_step_transitions(view, slots, self.n_step)
+            batches = n_step_transitions(view, slots, n_step)
         return batches | {"extras": buffer.extras_at(view.store, slots)}
 
     def _own(self, buffer: Buffer, shape: tuple[int, int], step: int) -> tuple[Batches, np.ndarray]:
@@ -108,7 +110,7 @@ class Replay:
             slots, weights = rng.integers(len(store), size=shape), None
         else:
             slots, weights = buffer.priorities.sample(rng, shape, self._beta(step))
-        view: View = StoredView(store, buffer.rewards.scale)
+        view: View = StoredView(store, buffer.rewards)
         if buffer.later_steps and buffer.goals:
             later = buffer.later_steps.draw(slots, rng)
             view = HindsightView(
@@ -149,7 +151,7 @@ class Logged:
     def draw(self, buffer: Buffer, updates: int, step: int) -> tuple[Batches, None]:
         store = buffer.main_store
         slots = buffer.rng.integers(len(store), size=(updates, self.batches.batch_size))
-        batches = n_step_transitions(StoredView(store, buffer.rewards.scale), slots, 1)
+        batches = n_step_transitions(StoredView(store, buffer.rewards), slots, 1)
         return batches | {"extras": buffer.extras_at(store, slots)}, None
 
     def metrics(self, step: int) -> dict[str, float]:

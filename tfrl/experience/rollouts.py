@@ -92,7 +92,7 @@ class Rollouts:
         follows = follows.reshape(-1, self.steps_that_follow)
         slots, follows = np.tile(slots, (updates, 1)), np.tile(follows, (updates, 1, 1))
 
-        batches = n_step_transitions(StoredView(store, buffer.rewards.scale), slots, 1)
+        batches = n_step_transitions(StoredView(store, buffer.rewards), slots, 1)
         if MEMORY in store.columns:
             batches["observation"][MEMORY] = store.take(MEMORY, slots)
         minibatches = self.minibatches(buffer.rng, updates)

@@ -7,6 +7,7 @@ import numpy as np
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.hindsight import HindsightView
+from tfrl.experience.rewards import Rewards
 from tfrl.experience.sampler import Batches
 from tfrl.experience.store import Store
 
@@ -15,15 +16,15 @@ class StoredView(NamedTuple):
     """Stored steps as a loss is to see them."""
 
     store: Store
-    reward_scale: float
+    rewards: Rewards
 
     def observations(self, slots: np.ndarray, side: str = "observation") -> Arrays:
         return self.store.observations(slots, side)
 
     def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each step's scaled reward, and its discount."""
-        rewards = self.store.take("reward", slots) * self.reward_scale
-        return rewards, self.store.take("discount", slots)
+        discounts = self.store.take("discount", slots)
+        return self.rewards.scaled(self.store.take("reward", slots), discounts), discounts
 
 
 View = StoredView | HindsightView

@@ -4,11 +4,42 @@ Each class here models an action's return with the last axis of a Q-network's ou
 `size` of that axis, a `mean` and a `loss`. `parameters` are `[members, batch, size]`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.backend import distributions, tf
+
+_KNEE = 2.0  # Usual returns reach to 10.
+
+
+class Tail(NamedTuple):
+    """Lets a network's output stand for a loss far beyond the usual ones.
+
+    Below the knee a value grows exponentially with the output, until its slope is `steepness`.
+    With a steepness of 1 the two are the same.
+    """
+
+    steepness: Any = 1.0
+
+    def value(self, output: tf.Tensor) -> tf.Tensor:
+        beyond = tf.nn.relu(-output / _KNEE - 1)
+        bent = tf.minimum(beyond, tf.math.log(self.steepness))
+        return output - _KNEE * ((tf.exp(bent) - 1) * (1 + beyond - bent) - bent)
+
+    def slope(self, value: tf.Tensor) -> tf.Tensor:
+        return tf.stop_gradient(tf.clip_by_value(-value / _KNEE, 1.0, self.steepness))
+
+    def error(self, target: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+        """Ever less, the larger the loss that `value` expects.
+
+        The weight does not depend on the target, so the best fit is still the mean.
+        """
+        slope = self.slope(value)
+        return (target - value) / (slope * (1 + tf.math.log(slope)))
+
+
+_STRAIGHT = Tail()
 
 
 def td_target(reward: tf.Tensor, discount: tf.Tensor, next_value: tf.Tensor) -> tf.Tensor:
@@ -51,15 +82,15 @@ class Outcome(NamedTuple):
 class Scalar:
     size = 1
 
-    def __init__(self, loss: str) -> None:
-        self._loss = huber if loss == "huber" else squared
+    def __init__(self, loss: str, tail: Tail = _STRAIGHT) -> None:
+        self._loss, self._tail = huber if loss == "huber" else squared, tail
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(parameters, -1)
+        return self._tail.value(tf.squeeze(parameters, -1))
 
     def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
         target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
-        return self._loss(target - self.mean(parameters))
+        return self._loss(self._tail.error(target, self.mean(parameters)))
 
 
 class Categorical:
@@ -81,38 +112,43 @@ class Categorical:
 
 
 class Quantile:
-    def __init__(self, quantiles: int) -> None:
-        self.size = quantiles
+    def __init__(self, quantiles: int, tail: Tail = _STRAIGHT) -> None:
+        self.size, self._tail = quantiles, tail
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(parameters, axis=-1)
+        return tf.reduce_mean(self._tail.value(parameters), axis=-1)
 
     def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
         reward, discount, following = outcome
-        targets = td_target(reward[:, None], discount[:, None], following)
-        return quantile_huber(parameters, targets)
+        targets = td_target(reward[:, None], discount[:, None], self._tail.value(following))
+        return quantile_huber(self._tail.value(parameters), targets, self._tail)
 
 
 class Gaussian:
     """A mean, and the noise of the one-step target around it: not the spread of returns."""
 
-    def __init__(self, fixed_std: float | None, min_std: float, beta: float) -> None:
+    def __init__(
+        self, fixed_std: float | None, min_std: float, beta: float, tail: Tail = _STRAIGHT
+    ) -> None:
         self.size = 2 if fixed_std is None else 1
-        self._fixed_std, self._min_std, self._beta = fixed_std, min_std, beta
+        self._fixed_std, self._min_std, self._beta, self._tail = fixed_std, min_std, beta, tail
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
-        return parameters[..., 0]
+        return self._tail.value(parameters[..., 0])
 
     def std(self, parameters: tf.Tensor) -> tf.Tensor:
         if self._fixed_std is not None:
             return tf.zeros_like(self.mean(parameters)) + self._fixed_std
         raw = parameters[..., 1]
         # Softplus, spelt out because TensorFlow Lite's expansion of it overflows.
-        return self._min_std + tf.nn.relu(raw) + tf.math.log(1 + tf.exp(-tf.abs(raw)))
+        std = self._min_std + tf.nn.relu(raw) + tf.math.log(1 + tf.exp(-tf.abs(raw)))
+        return std * self._tail.slope(self.mean(parameters))
 
     def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
         target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
-        return gaussian_nll(self.mean(parameters), self.std(parameters), target, self._beta)
+        mean, std = self.mean(parameters), self.std(parameters)
+        unit = self._tail.slope(mean)
+        return gaussian_nll(mean / unit, std / unit, target / unit, self._beta)
 
 
 Returns = Scalar | Categorical | Quantile | Gaussian
@@ -131,11 +167,11 @@ def cross_entropy(logits: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_sum(tf.stop_gradient(target) * tf.nn.log_softmax(logits), axis=-1)
 
 
-def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor, tail: Tail = _STRAIGHT) -> tf.Tensor:
     """Summed over quantiles and averaged over targets (Dabney et al. 2018, algorithm 1)."""
     count = quantiles.shape[-1]
     levels = (tf.range(count, dtype=tf.float32) + 0.5) / count
-    error = targets[..., :, None] - quantiles[..., None, :]  # [..., targets, quantiles]
+    error = tail.error(targets[..., :, None], quantiles[..., None, :])  # [..., targets, quantiles]
     weight = tf.where(error < 0, 1 - levels, levels)
     return tf.reduce_sum(weight * huber(error), axis=[-2, -1]) / targets.shape[-1]
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from tfrl.backend import keras, tf
 from tfrl.experience.carried import MEMORY, PAST, PAST_ACTION, PAST_IS_REAL, Carried, carried_fields
+from tfrl.experience.moments import MOST_DEVIATIONS
 from tfrl.networks.layers import add_weight
+from tfrl.networks.units import soft_tail
 from tfrl.spaces.actions import Actions
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import Leaf, zeros
@@ -16,7 +18,6 @@ from tfrl.spaces.masks import MASK
 from tfrl.spaces.pictures import Picture
 
 VECTOR = "vector"
-_MOST_DEVIATIONS = 10.0
 _ENOUGH_PIXELS = 84  # A larger picture is averaged down by a whole factor, to no less than this.
 
 
@@ -51,8 +52,8 @@ class Numbers(keras.layers.Layer):
         super().__init__(autocast=False)
         self._leaf = leaf
         self.moments = None
-        if normalize and leaf.features:  # A row of means and a row of standard deviations.
-            initial = np.outer([0.0, 1.0], np.ones(leaf.features))
+        if normalize and leaf.features:  # As `Moments.values` gives them.
+            initial = np.outer([0.0, 1.0, MOST_DEVIATIONS], np.ones(leaf.features))
             self.moments = add_weight(self, "moments", initial, trainable=False)
 
     def call(self, x: tf.Tensor, may_compile: bool = False) -> tf.Tensor:
@@ -65,7 +66,9 @@ class Numbers(keras.layers.Layer):
         if self.moments is None:
             return x / 255 if is_scaled else x
         standard = (x - self.moments[0]) / self.moments[1]
-        return tf.clip_by_value(standard, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        if not leaf.picture:
+            standard = soft_tail(standard, self.moments[2])
+        return tf.clip_by_value(standard, -MOST_DEVIATIONS, MOST_DEVIATIONS)
 
 
 class Categories(keras.layers.Layer):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class ActionNoise:
         self._settings = settings
         self.state = {"ou": np.full((num_envs, action_size), settings.ou_start)}
 
-    def perturb(self, proposed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def perturb(self, proposed: np.ndarray, reach: Any, rng: np.random.Generator) -> np.ndarray:
         settings, ou = self._settings, self.state["ou"]
         shock = settings.noise_sigma * rng.standard_normal(ou.shape)
         if settings.noise == "gaussian":
@@ -57,7 +58,7 @@ class ActionNoise:
             drift = settings.ou_theta * (settings.noise_mean - ou)
             noise = ou + drift * settings.ou_dt + shock * math.sqrt(settings.ou_dt)
             self.state["ou"] = noise
-        return (proposed + noise).clip(-1, 1).astype(np.float32)
+        return (proposed + reach * noise).clip(-1, 1).astype(np.float32)
 
     def end_episodes(self, ended: np.ndarray) -> None:
         self.state["ou"][ended] = self._settings.ou_start
@@ -79,5 +80,6 @@ ALGORITHM = Algorithm(
     },
     defaults=defaults.ACTOR_CRITIC,
     noise=lambda settings, actions, num_envs: ActionNoise(settings.noise, num_envs, actions.size),
+    narrows_amounts=True,
     exploration_settings=("noise_sigma",),
 )

@@ -1,5 +1,5 @@
 from tfrl.algorithms.ddpg import DdpgSettings
-from tfrl.algorithms.declaration import Acted
+from tfrl.algorithms.declaration import REACH, Acted
 from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.shared.critic import Critic
 from tfrl.algorithms.shared.optimization import actor_optimizer, every, move_targets
@@ -13,7 +13,8 @@ class DdpgLearner:
     acting_weights = ("actor",)
 
     def __init__(self, settings: DdpgSettings, setup: Setup) -> None:
-        self._settings, shared = settings, settings.actor_critic
+        assert setup.reach
+        self._settings, self._reach, shared = settings, setup.reach, settings.actor_critic
 
         def build_actor() -> Actor:
             blueprint = setup.blueprint("actor", shared.network, batch_norm=settings.batch_norm)
@@ -43,11 +44,11 @@ class DdpgLearner:
 
     def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         settings = self._settings
-        next_action = tf.tanh(self.target_actor(batch.next_observation))
+        next_action = self._reach.amounts(tf.tanh(self.target_actor(batch.next_observation)))
         if settings.target_noise:
             noise = settings.target_noise * seed.normal(next_action.shape)
             noise = tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
-            next_action = tf.clip_by_value(next_action + noise, -1.0, 1.0)
+            next_action = tf.clip_by_value(next_action + self._reach.noise * noise, -1.0, 1.0)
         next_value = self.critic.target_value(batch.next_observation, next_action)
         update = self.critic.update(batch, next_value)
         every(
@@ -60,14 +61,14 @@ class DdpgLearner:
         return update._replace(metrics=update.metrics | {"actor_loss": self._actor_loss.value()})
 
     def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
-        return Acted(self.predict(observation)["action"])
+        return Acted(self.predict(observation)["action"], extras={REACH: self._reach.noise})
 
     def predict(self, observation: Observed) -> Tensors:
-        return {"action": tf.tanh(self.actor(observation))}
+        return {"action": self._reach.amounts(tf.tanh(self.actor(observation)))}
 
     def _update_actor(self, observation: Observed) -> None:
         with tf.GradientTape() as tape:
-            action = tf.tanh(self.actor(observation, training=True))
-            loss = -tf.reduce_mean(self.critic.online(observation, action)[0])
+            action = self._reach.amounts(tf.tanh(self.actor(observation, training=True)))
+            loss = -tf.reduce_mean(self.critic.outputs(observation, action)[0])
         self._optimizer.step(tape, loss)
         self._actor_loss.assign(loss)

@@ -46,7 +46,7 @@ class ActorAndCritic(keras.Model):
         self.trunk = MLP(blueprint, self.torsos[0].width, shared)
         self.actor = MLP(blueprint, self.trunk.width, sizes[len(shared) :], setup.action_size)
         self.critic = MLP(blueprint, self.trunk.width, sizes[len(shared) :], 1)
-        self.log_std = 0.0
+        self._value, self.log_std = setup.tail.value, 0.0
         if amounts := setup.actions.amounts:
             self.log_std = add_weight(
                 self, "log_std", np.full(amounts, math.log(settings.initial_std))
@@ -70,7 +70,7 @@ class ActorAndCritic(keras.Model):
         )
         hidden = [self.trunk(x) for x in features]
         memory = tf.concat(after, axis=1) if self.memory_width else None
-        return self.actor(hidden[0])[0], self.critic(hidden[-1])[0, :, 0], memory
+        return self.actor(hidden[0])[0], self._value(self.critic(hidden[-1])[0, :, 0]), memory
 
     def distribution(self, outputs: tf.Tensor, observed: Observed) -> ActionDistribution:
         return ActionDistribution(self._actions, outputs, self.log_std, observed.mask)
@@ -153,7 +153,7 @@ class PpoLearner:
     def predict(self, observation: Observed) -> Tensors:
         outputs, values, memory = self.network(observation)
         named = self.network.distribution(outputs, observation).outputs()
-        named["value"] = values / self._setup.reward_scale
+        named["value"] = self._setup.in_user_units(values)
         return named if memory is None else named | {MEMORY: memory}
 
     def _old_log_probability(self, batch: Batch, rollout: Observed) -> tf.Tensor:
@@ -185,7 +185,7 @@ class PpoLearner:
             policy_loss = tf.reduce_mean(
                 clipped_surrogate(log_ratio, advantage, settings.clip_range)
             )
-            value_loss = tf.reduce_mean(tf.square(value_target - values))
+            value_loss = tf.reduce_mean(tf.square(self._setup.tail.error(value_target, values)))
             entropy = tf.reduce_mean(distribution.entropy())
             loss = policy_loss + settings.value_weight * value_loss
             if settings.entropy_weight:

@@ -19,7 +19,7 @@ class QLearner:
     acting_weights = ("q", "prior")
 
     def __init__(self, settings: QSettings, setup: Setup) -> None:
-        self._settings = settings
+        self._settings, self._tail = settings, setup.tail
         self.q = q = QFunction(settings, setup)
         policy = QPolicy(settings, setup, q)
         self.act, self.predict = policy.act, policy.predict
@@ -52,7 +52,8 @@ class QLearner:
             row_loss = tf.reduce_mean(losses, axis=0)
             loss = tf.reduce_sum(tf.reduce_mean(weight * row_loss, axis=1))  # Sums the members.
             loss, metrics = self._regularized(loss, samples[0], batch.replay_size, seed)
-        gradient_norm = self._optimizer.step(tape, loss)
+        # A rare large loss must count in full, or values would be too high.
+        gradient_norm = self._optimizer.step(tape, loss, leeway=self._tail.steepness)
         if settings.target_network:
             move_targets(settings.targets, count, (q.target, q.online))
 
@@ -61,7 +62,12 @@ class QLearner:
         error = tf.abs(target - value)
         metrics |= value_metrics(loss, error, value, gradient_norm) | self._diagnostics(target)
         is_distribution = settings.returns.head in ("categorical", "quantile")
-        return Update(metrics, tf.reduce_mean(row_loss if is_distribution else error, axis=0))
+        return Update(
+            metrics,
+            tf.reduce_mean(
+                row_loss if is_distribution else error / self._tail.slope(value), axis=0
+            ),
+        )
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""

@@ -38,12 +38,13 @@ class QPolicy:
         returns, parameters = self._q.returns, self._plausible(observation)
         to_raw = 1 / self._setup.reward_scale
         choices, mask = self._q.choices, observation.mask
-        q = self._q.values(parameters, mask) * to_raw
-        outputs = {"q_values": tf.reduce_mean(q, axis=0)}
+        q = self._q.values(parameters, mask) * to_raw  # Without the offset, which would round it.
+        mean = tf.reduce_mean(q, axis=0)
+        outputs = {"q_values": mean + self._setup.return_offset}
         if self._settings.eval_rule == "vote":
             outputs["action"] = vote(q, choices, mask)
         else:
-            outputs["action"] = choices.best(outputs["q_values"], mask)
+            outputs["action"] = choices.best(mean, mask)
         if isinstance(returns, Gaussian):
             outputs["noise_std"] = pooled_std(returns.std(parameters)) * to_raw
         if self.reference_std is not None:

@@ -43,22 +43,26 @@ class QFunction:
     @property
     def returns(self) -> Returns:
         """Made anew each time, since its bounds may follow the reward scale."""
-        settings, scaled = self._head_settings, self._setup.scaled
+        settings, scaled, tail = self._head_settings, self._setup.scaled, self._setup.tail
         match settings.head:
             case "categorical":
                 return Categorical(*self.value_range(), settings.atoms)
             case "quantile":
-                return Quantile(settings.quantiles)
+                return Quantile(settings.quantiles, tail)
             case "gaussian":
                 fixed = settings.fixed_noise_std and scaled(settings.fixed_noise_std)
                 floor = scaled(settings.min_noise_std, auto=_SCALED_MIN_NOISE_STD)
-                return Gaussian(fixed, floor, settings.nll_beta)
-        return Scalar(settings.loss)
+                return Gaussian(fixed, floor, settings.nll_beta, tail)
+        return Scalar(settings.loss, tail)
 
     def value_range(self) -> tuple[Any, Any]:
-        settings, scaled = self._head_settings, self._setup.scaled
-        low = scaled(settings.value_min, auto=-SCALED_RETURN_BOUND)
-        high = scaled(settings.value_max, auto=SCALED_RETURN_BOUND)
+        settings, setup = self._head_settings, self._setup
+
+        def bound(given: float | str, auto: Any) -> Any:
+            return auto if isinstance(given, str) else setup.scaled(given - setup.return_offset)
+
+        low = bound(settings.value_min, -SCALED_RETURN_BOUND * setup.tail.steepness)
+        high = bound(settings.value_max, SCALED_RETURN_BOUND)
         if (settings.value_min == AUTO) == (settings.value_max == AUTO):
             return low, high
         # The user's one bound may lie beyond all that has been seen.

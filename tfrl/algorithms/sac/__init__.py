@@ -33,4 +33,5 @@ ALGORITHM = Algorithm(
     },
     recommended="sac",
     defaults=defaults.ACTOR_CRITIC,
+    narrows_amounts=True,
 )

@@ -20,7 +20,9 @@ class SacLearner:
     acting_weights = ("actor",)
 
     def __init__(self, settings: SacSettings, setup: Setup) -> None:
+        assert setup.reach
         self._settings, self._setup, shared = settings, setup, settings.actor_critic
+        self._reach = setup.reach
         self.critic = Critic(
             shared.network, shared.optimizer, setup, shared.critics, shared.action_layer
         )
@@ -63,17 +65,18 @@ class SacLearner:
 
     def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         mean, log_std = self._gaussian(observation)
-        return Acted(squashed_gaussian(mean, log_std, seed.normal(mean.shape))[0])
+        squashed = squashed_gaussian(mean, log_std, seed.normal(mean.shape))[0]
+        return Acted(self._reach.amounts(squashed))
 
     def predict(self, observation: Observed) -> Tensors:
-        return {"action": tf.tanh(self._gaussian(observation)[0])}
+        return {"action": self._reach.amounts(tf.tanh(self._gaussian(observation)[0]))}
 
     def _update_actor(
         self, observation: Observed, noise: tf.Tensor, temperature: tf.Tensor
     ) -> None:
         with tf.GradientTape() as tape:
             action, log_density = self._sample(observation, noise, training=True)
-            q = tf.reduce_min(self.critic.online(observation, action), axis=0)
+            q = tf.reduce_min(self.critic.outputs(observation, action), axis=0)
             loss = tf.reduce_mean(temperature * log_density - q)
         self._actor_optimizer.step(tape, loss)
         self._latest["actor_loss"].assign(loss)
@@ -88,7 +91,9 @@ class SacLearner:
     def _sample(
         self, observation: Observed, noise: tf.Tensor, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        return squashed_gaussian(*self._gaussian(observation, training), noise)
+        """The density is that of the actor's output, so entropy narrows with the reach."""
+        squashed, log_density = squashed_gaussian(*self._gaussian(observation, training), noise)
+        return self._reach.amounts(squashed), log_density
 
     def _gaussian(
         self, observation: Observed, training: bool = False

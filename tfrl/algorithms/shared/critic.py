@@ -11,6 +11,8 @@ from tfrl.networks.settings import NetworkSettings
 
 
 class Critic:
+    """Its values are the networks' outputs, in which a large loss counts by its logarithm."""
+
     def __init__(
         self,
         network: NetworkSettings,
@@ -24,20 +26,31 @@ class Critic:
             blueprint = setup.blueprint("critics", network, members=members, batch_norm=batch_norm)
             return Critics(blueprint, setup.action_size, action_layer)
 
+        self._tail = setup.tail
+        self._features = setup.reach.features if setup.reach else lambda action: action
         self.online = build()
         self.target = as_target(build(), self.online)
         self.optimizer = Optimizer(optimizer, setup, self.online, members=members)
         self.weights = {"critics": self.online, "target_critics": self.target}
 
+    def outputs(
+        self, observation: Observed, action: tf.Tensor, training: bool = False
+    ) -> tf.Tensor:
+        """`[critics, batch]`"""
+        return self.online(observation, self._features(action), training=training)
+
     def target_value(self, observation: Observed, action: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_min(self.target(observation, action), axis=0)
+        return tf.reduce_min(self.target(observation, self._features(action)), axis=0)
 
     def update(self, batch: Batch, next_value: tf.Tensor) -> Update:
-        target = td_target(batch.reward, batch.discount, next_value)
+        target = td_target(batch.reward, batch.discount, self._tail.value(next_value))
         with tf.GradientTape() as tape:
-            q = self.online(batch.observation, batch.action, training=True)  # [critics, batch]
-            loss = tf.reduce_sum(tf.reduce_mean(batch.weight * squared(target - q), axis=1))
+            q = self._tail.value(self.outputs(batch.observation, batch.action, training=True))
+            errors = self._tail.error(target, q)
+            loss = tf.reduce_sum(tf.reduce_mean(batch.weight * squared(errors), axis=1))
             loss = self.optimizer.penalized(loss)
-        gradient_norm = self.optimizer.step(tape, loss)
-        error = tf.reduce_mean(tf.abs(target - q), axis=0)
-        return Update(value_metrics(loss, error, q, gradient_norm), error)
+        gradient_norm = self.optimizer.step(tape, loss, leeway=self._tail.steepness)
+        return Update(
+            value_metrics(loss, tf.abs(target - q), q, gradient_norm),
+            tf.reduce_mean(tf.abs(errors), axis=0),
+        )

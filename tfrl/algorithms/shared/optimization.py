@@ -55,11 +55,12 @@ class Optimizer:
         l2 = self._settings.l2
         return loss + l2 * l2_penalty(self.variables) if l2 else loss
 
-    def step(self, tape: tf.GradientTape, loss: tf.Tensor) -> tf.Tensor:
-        """Returns the gradient's norm before clipping."""
+    def step(self, tape: tf.GradientTape, loss: tf.Tensor, leeway: Any = 1.0) -> tf.Tensor:
+        """Returns the gradient's norm before clipping. `leeway` multiplies the limit on that."""
         gradients = tape.gradient(loss, self.variables, unconnected_gradients="zero")
         gradients = self._bundles.join([tf.convert_to_tensor(one) for one in gradients])
         limit = self._settings.clip_gradient_norm
+        limit = None if limit is None else limit * leeway
         gradients, norm = clip_by_member(gradients, self._bundles.is_stacked, limit)
         if (limit := self._settings.clip_gradient_value) is not None:
             gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]

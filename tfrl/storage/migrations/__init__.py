@@ -92,8 +92,9 @@ def exported_settings(record: State, read_its_run: Callable[[], Layer | None]) -
 def exported_variables(record: State, values: list[np.ndarray], wanted: list[str]) -> Arrays:
     """`wanted` has the names that a policy reads, in the order in which it reads them."""
     if "variables" not in record:
-        return format_1.exported_variables(record, values, wanted)
-    return dict(zip(record["variables"], values, strict=True))
+        return format_2.variables(format_1.exported_variables(record, values, wanted))
+    named = dict(zip(record["variables"], values, strict=True))
+    return format_2.variables(named) if record["format_version"] < 3 else named
 
 
 def is_unmarked_picture(png: bytes, page: Path) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.common.arrays import Arrays
+
 State = dict[str, Any]
 # With a numeric reward_scale, format 2 gave these in scaled units.
 _IN_REWARD_UNITS = (
@@ -33,6 +35,7 @@ def checkpoint(state: State) -> State:
     agent, old = state["agent"], state["plan"]["settings"]
     if "log_temperature" in agent["variables"] and old["temperature"] != "auto":
         agent["variables"]["log_temperature"] -= np.float32(math.log(_fixed_scale(old)))
+    _add_units(agent, old)
     state["validation"] = {"failed": state.pop("failed_evaluation_episodes", [])}
     memory = agent.pop("next_memory")
     if choice := state.get("stream", {}).get("choice"):
@@ -67,6 +70,31 @@ def summary(values: State) -> State:
         "constraints": [],
         "baselines": baselines,
     }
+
+
+def variables(named: Arrays) -> Arrays:
+    """Moments have a third row now. With 10 in it, an input is cut there as it used to be."""
+    moments = [name for name in named if name.startswith("encoder/") and name.endswith("/moments")]
+    return named | {x: np.pad(named[x], [(0, 1), (0, 0)], constant_values=10) for x in moments}
+
+
+def _add_units(agent: State, old: State) -> None:
+    """None had narrowed."""
+    named = agent["variables"] = variables(agent["variables"])
+    amounts = 0
+    if old["agent"] in ("ddpg", "td3", "sac"):
+        amounts = named["actor/mlp/last/bias"].size // (2 if old["agent"] == "sac" else 1)
+        named["reach"] = np.ones(amounts, np.float32)
+    if "reward_scale" in named:
+        named |= {
+            "return_offset": np.zeros((), np.float32),
+            "tail_steepness": np.ones((), np.float32),
+        }
+    for moments in agent["moments"].values():
+        moments["narrowed"] = np.full((3, *moments["mean"].shape), np.nan, np.float32)
+    agent["rewards"] |= {"narrowed": [1.0, 0.0, 0.0, 1.0], "has_outliers": False}
+    counts = [agent["steps"], agent["steps"], 0]
+    agent["units"] = {"counts": counts, "recent": {}, "reach": [np.ones(amounts)] * 2}
 
 
 def _fixed_scale(values: State) -> float:
