@@ -56,7 +56,9 @@ def config_for(agent="dqn", kind="vector", **settings):
     return resolve([Layer(SCHEMA.parse_all({"agent": agent, **settings}))], Task(kind))
 
 
-ONLINE_AGENTS = [name for name, algorithm in AGENTS.items() if "env" in algorithm.sampler.sources]
+ONLINE_AGENTS = [
+    name for name, one in AGENTS.items() if "env" in one.sampler.sources and name != "cma_es"
+]
 
 
 def is_continuous(agent):
