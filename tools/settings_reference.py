@@ -30,6 +30,7 @@ _TYPES = {
     "actions": "Sequence[int | str] | str",
     "init_from": "str | os.PathLike[str] | None",
     "dataset": "Any",
+    "time_budget": "float | str | None",
 }
 _INTRODUCTION = """\
 # Settings

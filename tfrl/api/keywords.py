@@ -24,6 +24,8 @@ class Keywords(TypedDict, total=False):
     sticky_actions: float | None
     noop_max: float
     steps: float
+    time_budget: float | str | None
+    budget_steps: Mapping[str, Any] | str
     stop_at_return: float | None
     max_seconds: float | None
     eval_every_steps: float | None

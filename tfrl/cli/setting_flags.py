@@ -15,6 +15,7 @@ _BRIEF = {
     "agent": ("NAME", f"auto chooses one. Or: {', '.join(AGENTS)}."),
     "env": ("NAME", "A Gymnasium id, an Atari game, or module:name."),
     "steps": ("COUNT", "Environment steps in all."),
+    "time_budget": ("TIME", "Or the time for the whole call, such as 3m. With auto, agents race."),
     "seed": ("0", "Fixes a CPU run bit for bit."),
 }
 

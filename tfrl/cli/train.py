@@ -45,4 +45,4 @@ COMMAND.flag("logdir", "The run's folder. Default: a new one under runs/.", "FOL
 COMMAND.flag("config", "A YAML file of settings, such as a run's config.yaml.", "FILE")
 COMMAND.switch("resume", "Continue the run in --logdir, or start it if there is none.")
 COMMAND.flag("address", "The Ray cluster for --num_actors. Default: one on loopback.", "HOST:PORT")
-add_setting_flags(COMMAND, first=("agent", "env", "steps", "seed"))
+add_setting_flags(COMMAND, first=("agent", "env", "steps", "time_budget", "seed"))

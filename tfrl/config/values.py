@@ -19,6 +19,8 @@ from tfrl.config.fields import Setting
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 _NOTHING = ("", "none", "null", "~")
+_SECONDS_IN = {"": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS_IN |= {"h": 3_600, "hr": 3_600, "hour": 3_600}
 _LARGEST_COUNT = 2**62
 
 
@@ -88,6 +90,21 @@ def positive_count(name: str, value: Any) -> int:
     if (count := parse_count(name, value)) < 1:
         raise UsageError(f"{name} must be above 0, not {value}.")
     return count
+
+
+def parse_duration(name: str, value: Any) -> float:
+    """Seconds, from a number or from text such as `90s`, `5 min` or `1h30m`."""
+    text, part = str(value).strip().lower(), r"([\d._]+(?:e\d+)?) *([a-z]*) *"
+    pairs = re.findall(part, text) if re.fullmatch(f"(?:{part}){{1,3}}", text) else []
+    units = [_SECONDS_IN.get(unit.removesuffix("s")) for _, unit in pairs]
+    is_clear = len(pairs) == 1 or all(unit for _, unit in pairs)
+    expected = "seconds above 0, or a time such as 90s, 5m or 2h"
+    if not pairs or None in units or not is_clear or text.endswith("ms"):
+        raise _wrong(name, value, expected)
+    numbers = (float(_number(name, number, expected)) for number, _ in pairs)
+    if not 0 < (seconds := sum(map(math.prod, zip(numbers, units, strict=True)))) < math.inf:  # type: ignore[arg-type]
+        raise _wrong(name, value, expected)
+    return float(seconds)
 
 
 def parse_switch(name: str, value: Any) -> bool:

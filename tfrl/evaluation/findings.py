@@ -101,6 +101,14 @@ def stopped_early(step: int, steps: int) -> Finding:
     )
 
 
+def slowed_down(step: int, planned: int) -> Finding:
+    return Finding(
+        "stopped_early",
+        f"Steps took longer than at first, so time_budget ended the run at step {step:,} of the "
+        f"{planned:,} that its schedules were made for. Resume it with --steps={planned}.",
+    )
+
+
 def about_the_comparison(compared: Comparison, is_the_training_env: bool) -> Iterator[Finding]:
     returns, lead = compared.policy.returns, compared.leads.get(compared.strongest or "")
     if compared.is_one_episode:

@@ -70,8 +70,10 @@ def read_study(folders: Sequence[Path]) -> Study:
         names = [
             name
             for name in differing(records)
-            if not SCHEMA.settings[name].resumable or name in ("steps", "dataset")
+            if not SCHEMA.settings[name].resumable or name in ("steps", "time_budget", "dataset")
         ]
+        if all(record.settings.get("budget_steps") for record in records):  # The clock chose these.
+            names = [name for name in names if not name.endswith(("step", "steps"))]
         for record in sorted(records, key=lambda record: record.settings["seed"]):
             pairs = [f"{name}={as_typed(record.settings.get(name))}" for name in names]
             groups = study.tasks.setdefault(task, {})

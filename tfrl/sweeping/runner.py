@@ -138,7 +138,7 @@ class Runner:
             logdir = (self.folder / name).absolute()
             logdir.mkdir(parents=True, exist_ok=True)
             _withdraw_stop(logdir)
-            settings = plan.config.as_dict() | {"threads": share.cores}
+            settings = plan.settings_to_repeat() | {"threads": share.cores}
             self._tasks.start(name, share, functools.partial(run_trial, settings, logdir))
             self._cores_in_use[name] = share.cores
 

@@ -117,6 +117,8 @@ def resolve_resumed(
                 f"{shown(value)}. Leave it out, or start a new run from this one's weights with "
                 "--init_from."
             )
+    if changes.get("steps", before.steps) != before.steps:  # An earlier budget's plan is over.
+        changes = {"budget_steps": {}, "time_budget": None} | changes
     return _checked({**stored, **changes})
 
 

@@ -127,7 +127,9 @@ def surveyed(plan: Plan, probed: ProbedEnv, seconds: float = math.inf) -> Plan:
     moves: list[Move] = []
     if needs_order or not (limit or config.search_episode_steps):
         cap = limit or config.search_episode_steps or max(_SHORTEST_CUT, config.steps // 100)
-        protocol = EvaluationProtocol(max_episode_steps=cap)
+        protocol = EvaluationProtocol(
+            max_episode_steps=min(cap, config.eval_max_episode_steps or cap)
+        )
         with contextlib.closing(Evaluator(probed, protocol)) as evaluator:
             card = Scorecard(evaluator, UniformPlayer(interface.actions), Stream(0, False))
             card.on_step = lambda move: moves.append(move) if len(moves) < _SURVEYED_STEPS else None
@@ -136,8 +138,7 @@ def surveyed(plan: Plan, probed: ProbedEnv, seconds: float = math.inf) -> Plan:
                 allowance.play([card], _SURVEYED_STEPS)
         ended = np.compress(np.logical_not(card.columns["is_capped"]), card.columns["length"])
         found["search_episode_steps"] = limit or max(_SHORTEST_CUT, 2 * int(ended.max(initial=0)))
-        traits = dataclasses.replace(plan.traits, steps=plan.traits.steps + evaluator.steps)
-        plan = dataclasses.replace(plan, traits=traits)
+        plan = plan.having_played(evaluator.steps)
     if needs_order and moves:
         names = [x.name for x in interface.observations.leaves if not x.picture and x.size]
         effects = [

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,13 @@ from tfrl.spaces.interface import Interface
 from tfrl.training.config import SCHEMA, Config, task_name
 
 
+class Timing(NamedTuple):
+    """For a call whose steps the clock is still to choose."""
+
+    most_steps: float  # The user's, or infinity.
+    config_for: Callable[[int], Config] | None  # None for a resumed run, whose schedules are set.
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     config: Config
@@ -46,6 +54,8 @@ class Plan:
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By rules, for this task.
     traits: Traits = dataclasses.field(default_factory=Traits)
     dataset: Dataset | None = None
+    time_limit: int | None = None
+    timing: Timing | None = None
 
     def __post_init__(self) -> None:
         unfit = [x for x in ("monitor", "num_actors", "hindsight") if getattr(self.config, x)]
@@ -103,6 +113,38 @@ class Plan:
     def with_settings(self, **changes: Any) -> "Plan":
         return dataclasses.replace(self, config=self.config.replace(**changes))
 
+    def with_steps(self, steps: int) -> "Plan":
+        """With all that follows from them. They are never more than the user's own."""
+        assert self.timing and self.timing.config_for
+        config = self.timing.config_for(int(min(steps, self.timing.most_steps)))
+        changes = {name: getattr(config, name) for name in self.following_steps}
+        chosen = {name: changes.get(name, value) for name, value in self.chosen.items()}
+        return dataclasses.replace(self.with_settings(**changes), chosen=chosen)
+
+    @property
+    def following_steps(self) -> list[str]:
+        """The settings that a time budget is still to decide."""
+        if not (self.timing and self.timing.config_for):
+            return []
+        few, many = (vars(self.timing.config_for(steps)) for steps in (1, 10**12))
+        return [name for name in few if few[name] != many[name]]
+
+    def settings_to_repeat(self) -> dict[str, Any]:
+        """Those with which another process carries this plan out."""
+        left_open = set(self.following_steps)
+        left_open -= {"steps"} if self.timing and self.timing.most_steps < math.inf else set()
+        return {name: x for name, x in self.config.as_dict().items() if name not in left_open}
+
+    def having_played(self, steps: int) -> "Plan":
+        """Counts simulator steps that were taken before training."""
+        traits = dataclasses.replace(self.traits, steps=self.traits.steps + steps)
+        return dataclasses.replace(self, traits=traits)
+
+    def expected_steps(self, step: int = 0) -> int:
+        """What evaluation is spread over. A budget may end the run before them, or go beyond."""
+        planned = self.config.budget_steps.get("planned")
+        return int(max(planned, step) if planned else self.config.steps)
+
     @functools.cached_property
     def agent(self) -> AgentSpec:
         config, algorithm = self.config, AGENTS[self.config.agent]
@@ -140,7 +182,7 @@ class Plan:
     @property
     def evaluation_period(self) -> int:
         given = self.config.eval_every_steps
-        return max(5_000, self.config.steps // 10) if given is None else int(given)
+        return max(5_000, self.expected_steps() // 10) if given is None else int(given)
 
     @property
     def evaluation(self) -> EvaluationProtocol:

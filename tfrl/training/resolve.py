@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -38,7 +40,7 @@ from tfrl.training.config import (
     resolve_resumed,
     resolve_spaces,
 )
-from tfrl.training.plan import Plan
+from tfrl.training.plan import Plan, Timing
 from tfrl.training.request import (
     ConfigFile,
     check_recorded_torso,
@@ -48,6 +50,7 @@ from tfrl.training.request import (
     warm_start_settings,
 )
 
+_SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
 
@@ -140,15 +143,33 @@ def open_plan(
             {} if stored else _chosen(config, given),
             traits,
             dataset,
+            for_evaluation.time_limit if for_evaluation else None,
         )
+        # A file that has `budget_steps` repeats a run, so its `time_budget` has been spent.
+        if config.time_budget and ("time_budget" in layers[-1].values or not config.budget_steps):
+            rules = None if stored else functools.partial(_config_for, layers, task, source, found)
+            most = config.steps if "steps" in merged(layers) else math.inf
+            plan = dataclasses.replace(plan, timing=Timing(most, rules))
         for key in plan.info_keys:
             if any(key in columns for columns in (*COLUMNS.values(), traits.channels)):
                 raise UsageError(f"info_keys: the logs already have a column '{key}'. Rename it.")
         if plan.constraints and probed and for_evaluation and not stored:
             both = {id(one): one for one in (probed, for_evaluation)}.values()
-            steps = traits.steps + sum(find_constrained_keys(x, plan.evaluation) for x in both)
-            plan = dataclasses.replace(plan, traits=dataclasses.replace(traits, steps=steps))
+            plan = plan.having_played(sum(find_constrained_keys(x, plan.evaluation) for x in both))
         yield _fitting_in_memory(plan, given), probed, for_evaluation
+
+
+def _config_for(
+    layers: list[Layer], task: Task, source: dict[str, Any], found: dict[str, Any], steps: int
+) -> Config:
+    """For the steps that a time budget has room for, which may be very few or very many."""
+    config, given = resolve(layers, task, source, **found, steps=steps), merged(layers)
+    checkpoints = max(5, int(config.time_budget // _SECONDS_PER_CHECKPOINT))
+    usual = {
+        "warmup_steps": min(config.warmup_steps, steps // 5),
+        "checkpoint_every_steps": max(1, steps // checkpoints),
+    }
+    return config.replace(**{name: x for name, x in usual.items() if name not in given})
 
 
 def factory_for(given: Mapping[str, Any]) -> EnvFactory:
@@ -168,6 +189,8 @@ def plan_own_loop(
     given = merged(layers)
     if given.get("num_envs", 1) != 1:
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
+    if given.get("time_budget") and not given.get("budget_steps"):
+        raise UsageError("An Agent goes on for as long as your loop does. Remove time_budget.")
     agent, source = _fitting_agent(given["agent"], actions), warm_start_settings(given)
     if "env" not in AGENTS[agent].sampler.sources:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")

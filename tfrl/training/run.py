@@ -1,11 +1,13 @@
 """Puts a run together, and carries it out. Nothing is written until nothing can be refused."""
 
 import contextlib
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tfrl.common import clock
 from tfrl.common.errors import Diverged, RunError, UsageError
 from tfrl.common.terminal import say, silence
 from tfrl.config.files import Layer
@@ -21,8 +23,19 @@ from tfrl.evaluation.verdict import Summary
 from tfrl.storage.exports import RunExports
 from tfrl.storage.folder import RunFolder
 from tfrl.storage.logs import Logs
+from tfrl.training.budget import (
+    Budget,
+    Costs,
+    Stopwatch,
+    Trial,
+    fitted,
+    measured,
+    refuse_if_too_short,
+    with_bounded_episodes,
+)
 from tfrl.training.callbacks.checkpoint import Checkpoint
 from tfrl.training.callbacks.curves import Curves
+from tfrl.training.callbacks.deadline import Deadline
 from tfrl.training.callbacks.delivery import Delivery
 from tfrl.training.callbacks.export import Export
 from tfrl.training.callbacks.extremes import KEPT, Extremes
@@ -41,6 +54,7 @@ from tfrl.training.collectors import (
 from tfrl.training.config import SCHEMA, Config
 from tfrl.training.generations import GenerationCollector, surveyed
 from tfrl.training.plan import Plan
+from tfrl.training.request import ConfigFile
 from tfrl.training.resolve import check_resume, open_plan
 from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
@@ -64,7 +78,7 @@ class Result(NamedTuple):
 
 def train(
     settings: Mapping[str, Any],
-    config_file: str | Path | None,
+    config_file: ConfigFile,
     logdir: str | os.PathLike[str] | None,
     resume: bool,
     signals: StopSignals,
@@ -72,13 +86,22 @@ def train(
     progress: bool = False,
     callbacks: Sequence[Callback] = (),
     address: str | None = None,
+    began: float | None = None,
+    budget: Budget | None = None,
 ) -> Result:
-    """Starts or resumes a run, and trains until it is finished or stopped."""
-    folder, stored = _find_run(logdir, resume, is_described=bool(settings or config_file))
+    """Starts or resumes a run, and trains until it is finished or stopped.
+
+    A `time_budget` counts from when the call `began`, unless the caller gives the whole `budget`.
+    """
+    began = clock.now() if began is None else began
+    folder, stored = find_run(logdir, resume, is_described=bool(settings or config_file))
     with contextlib.ExitStack() as parts:
         plan, probed, for_evaluation = parts.enter_context(open_plan(settings, config_file, stored))
         if address and not plan.config.num_actors:
-            raise UsageError("--address has no effect without --num_actors. Remove it.")
+            raise UsageError(
+                "--address has no effect without --num_actors, or auto with a --time_budget. "
+                "Remove it."
+            )
         saved = None
         if folder and stored:
             saved = parts.enter_context(folder.claimed()).checkpoint_to_resume(stored.values)
@@ -86,55 +109,112 @@ def train(
             check_resume(saved, plan)
 
         # These may be refused, so they come before TensorFlow's slow import.
-        ray = envs = goals = evaluator = None
+        ray = None
         if probed and plan.config.num_actors:
             ray = parts.enter_context(connected(address, "num_actors"))
-        elif probed and "env" in plan.agent.sampler.sources and not probed.graph:
-            envs = open_envs(
-                plan.environments, plan.config.num_envs, plan.config.env_workers, probed
-            )
-            parts.callback(envs.close)
-        if probed and plan.config.hindsight:
-            goals = _goals(plan, probed, parts)
+        timed = None
+        if plan.timing:
+            seconds = plan.config.time_budget
+            most_steps = plan.config.steps if stored else plan.timing.most_steps
+            budget = budget or Budget(seconds, began + seconds, most_steps=most_steps)
+            plan, costs = _in_its_budget(plan, probed, ray, budget)
+            timed = budget, costs
+        evaluator = None
         if for_evaluation:
             evaluator = Evaluator(for_evaluation, plan.evaluation)
             parts.callback(evaluator.close)
 
-        if probed and plan.agent.sampler.pace.plays_whole_episodes and not saved:
-            plan = surveyed(start_device(plan)[0], probed)
-        plan, agent = start_agent(plan, saved, goals)
+        plan, agent, collector_for = _start(_surveyed(plan, probed), probed, ray, saved, parts)
         folder = folder or RunFolder.new(plan.config.agent, plan.task_name)
         if not stored:  # Another run may have come and gone meanwhile.
             parts.enter_context(folder.claimed()).refuse_unless_free()
         parts.enter_context(_explaining_faults(agent, plan.config.env))
         logs = open_logs(plan, agent.steps, folder, saved and saved["logs"])
         parts.callback(logs.close)
-
-        collector: Collector = DatasetCollector(agent)
-        if ray:
-            started = saved["envs"][0]["actors_started"] if saved else 0
-            pool = ActorPool(ray, agent, plan.config.num_actors, plan.actor, started)
-            collector = ActorCollector(agent, parts.enter_context(contextlib.closing(pool)))
-        elif probed and plan.agent.sampler.pace.plays_whole_episodes:
-            own = saved["generations"] if saved else {}
-            with agent.model.device.scope():
-                collector = GenerationCollector(agent, plan, envs, probed.graph, logs, own)
-        elif envs and probed:
-            kind = TurnCollector if plan.lineup else LocalCollector
-            collector = kind(agent, plan, envs, _is_shared(plan, probed))
-        elif probed and "env" in plan.agent.sampler.sources:
-            with agent.model.device.scope():
-                collector = _graph_collector(agent, plan, probed.graph, logs)
+        collector = collector_for(logs)
         if saved:
             collector.restore(saved["envs"], logs)
 
         if progress:
             say(_announcement(plan, agent.steps, folder))
-        every, verdict = in_order(plan, folder, evaluator, callbacks, saved or {}, progress)
+        every, verdict = in_order(plan, folder, evaluator, callbacks, saved or {}, progress, timed)
+        trainer = Trainer(plan, agent, logs, collector, every, signals)
         signals.defer()
         with agent.model.device.scope():
-            Trainer(plan, agent, logs, collector, every, signals).train()
-        return Result(folder.path, plan.config, verdict.summary)
+            trainer.train()
+        return Result(folder.path, trainer.plan.config, verdict.summary)
+
+
+def _start(
+    plan: Plan,
+    probed: ProbedEnv | None,
+    ray: Any,
+    saved: dict[str, Any] | None,
+    parts: contextlib.ExitStack,
+) -> tuple[Plan, "LearningAgent", Callable[[Logs], Collector]]:
+    """Opens the environments and builds the agent. Its collector has to wait for the logs."""
+    envs = goals = None
+    if probed and "env" in plan.agent.sampler.sources and not (ray or probed.graph):
+        envs = open_envs(plan.environments, plan.config.num_envs, plan.config.env_workers, probed)
+        parts.callback(envs.close)
+    if probed and plan.config.hindsight:
+        goals = _goals(plan, probed, parts)
+    plan, agent = start_agent(plan, saved, goals)
+
+    def collector_for(logs: Logs) -> Collector:
+        if ray:
+            started = saved["envs"][0]["actors_started"] if saved else 0
+            pool = ActorPool(ray, agent, plan.config.num_actors, plan.actor, started)
+            return ActorCollector(agent, parts.enter_context(contextlib.closing(pool)))
+        if not (probed and "env" in plan.agent.sampler.sources):
+            return DatasetCollector(agent)
+        with agent.model.device.scope():
+            if plan.agent.sampler.pace.plays_whole_episodes:
+                own = saved["generations"] if saved else {}
+                return GenerationCollector(agent, plan, envs, probed.graph, logs, own)
+            if not envs:
+                return _graph_collector(agent, plan, probed.graph, logs)
+        kind = TurnCollector if plan.lineup else LocalCollector
+        return kind(agent, plan, envs, _is_shared(plan, probed))
+
+    return plan, agent, collector_for
+
+
+def _surveyed(plan: Plan, probed: ProbedEnv | None, seconds: float = math.inf) -> Plan:
+    if not (probed and plan.agent.sampler.pace.plays_whole_episodes):
+        return plan
+    # A GraphEnv's first step would start TensorFlow with other threads.
+    return surveyed(start_device(plan)[0] if probed.graph else plan, probed, seconds)
+
+
+def _in_its_budget(
+    plan: Plan, probed: ProbedEnv | None, ray: Any, budget: Budget
+) -> tuple[Plan, Costs]:
+    plan, costs = measured(plan, probed)
+    if not plan.following_steps:  # It is resumed.
+        planned = {"planned": plan.expected_steps()} | plan.config.budget_steps
+        return plan.with_settings(budget_steps=planned), costs.within(plan)
+    plan = with_bounded_episodes(plan, costs, budget)
+    costs, steps = costs.within(plan), []
+    refuse_if_too_short(plan, costs, budget)
+
+    def run_a_trial(trial: Plan) -> Trial:
+        start_device(trial)
+        with contextlib.ExitStack() as parts:
+            began, stopwatch = clock.now(), Stopwatch(budget)
+            trial, agent, collector_for = _start(trial, probed, ray, None, parts)
+            parts.enter_context(_explaining_faults(agent, trial.config.env))
+            logs = open_logs(trial, 0, None, None)
+            trainer = Trainer(trial, agent, logs, collector_for(logs), [stopwatch])
+            building = clock.now() - began
+            with agent.model.device.scope():
+                trainer.train()
+                known = costs.with_policy(trial, agent)
+            steps.append(agent.steps * ("env" in trial.agent.sampler.sources))
+            return Trial(stopwatch.step, building + stopwatch.compiling / 2, known)
+
+    plan = fitted(_surveyed(plan, probed, budget.seconds / 50), costs, budget, run_a_trial)
+    return plan.having_played(sum(steps)), costs
 
 
 def in_order(
@@ -144,6 +224,7 @@ def in_order(
     users: Sequence[Callback],
     saved: dict[str, Any],
     progress: bool,
+    timed: tuple[Budget, Costs] | None = None,
 ) -> tuple[list[Callback], Verdict]:
     """A run's callbacks. Each sees what those above it have done at the same step."""
     settings, extremes = plan.config.take(LoopSettings), Extremes(plan, saved.get("extremes", {}))
@@ -151,13 +232,16 @@ def in_order(
         Validation(plan, evaluator, extremes, saved.get("validation", {})) if evaluator else None
     )
     exports, delivery = RunExports(folder.path, settings.keep_exports), Delivery(validation)
-    verdict = Verdict(folder, exports, delivery, validation, extremes)
+    deadline = Deadline(*timed, folder, validation) if timed else None
+    seconds_left = deadline.seconds_for_the_test if deadline else lambda: math.inf
+    verdict = Verdict(folder, exports, delivery, validation, extremes, seconds_left)
     callbacks = [
         Curves(say if progress else silence),
         extremes,
+        deadline,
         validation,
         Stopping(settings),
-        Export(exports),
+        Export(exports, timed[0].seconds_between_exports if timed else 0),
         *users,
         delivery,
         Checkpoint(folder, settings, delivery, saved),
@@ -168,7 +252,7 @@ def in_order(
     return [callback for callback in callbacks if callback], verdict
 
 
-def _find_run(
+def find_run(
     logdir: str | os.PathLike[str] | None, resume: bool, is_described: bool
 ) -> tuple[RunFolder | None, Layer | None]:
     """The folder, if one is named, and the settings of the run to resume, if it holds one."""

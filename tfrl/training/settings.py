@@ -1,10 +1,12 @@
 """The settings of a run as a whole."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from tfrl.algorithms import AGENTS
 from tfrl.config.fields import AUTO, FRACTION, NOT_NEGATIVE, POSITIVE, Condition, derived, setting
+from tfrl.config.values import parse_count, parse_duration, parse_mapping
 from tfrl.evaluation.baselines import baseline_names
 
 _DISCRETE = Condition("agents with discrete actions", lambda c: AGENTS[c.agent].actions.choices)
@@ -16,6 +18,11 @@ USUAL_STEPS = {
     "MountainCar": 120_000,
     "Pendulum": 20_000,
 }
+
+
+def _budget_steps(given: Any) -> dict[str, int]:
+    counts = parse_mapping("budget_steps", given)
+    return {name: parse_count("budget_steps", count) for name, count in counts.items()}
 
 
 # fmt: off
@@ -34,6 +41,8 @@ class LoopSettings:
     """How long a run lasts, and what it keeps"""
 
     steps: int = setting(100_000, "Environment steps in all, rounded up to a whole cycle.", POSITIVE, resumable=True)
+    time_budget: float | None = setting(None, "The whole call ends within this time, such as 90s, 5m or 2h, and steps follow from it. With steps too, whichever ends first. With agent=auto, several agents race.", parser=functools.partial(parse_duration, "time_budget"), resumable=True)
+    budget_steps: dict[str, Any] = setting({}, "What time_budget chose: the steps that were planned, and those for the choice among snapshots. A file that has them repeats its run, whatever time that takes.", parser=_budget_steps, resumable=True)
     stop_at_return: float | None = setting(None, "Stop once an evaluation's mean return reaches this.", resumable=True)
     max_seconds: float | None = setting(None, "Stop after training for so long; a resume gets as long again.", POSITIVE, resumable=True)
     eval_every_steps: int | None = setting(None, "Steps between evaluations and exports; 0: only at the end. Default: a tenth of steps, at least 5,000, and more if episodes are long.", NOT_NEGATIVE, resumable=True)

@@ -37,6 +37,7 @@ class ProgressBar(Callback):
         )
 
     def on_step(self, trainer: Trainer) -> None:
+        self._bar.total = self._total = trainer.plan.config.steps  # A time budget may change them.
         if trainer.episodes:
             self._returns.extend(trainer.episodes["return"][-_RECENT_EPISODES:].tolist())
         if trainer.evaluation:

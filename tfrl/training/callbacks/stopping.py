@@ -21,7 +21,7 @@ class Stopping(Callback):
         is_reached = goal is not None and last is not None and last["mean_return"] >= goal
         if is_reached and last and all(x.excess(last[x.expression]) <= 0 for x in constraints):
             trainer.stop("stop_at_return")
-        elif trainer.step >= self._settings.steps:
+        elif trainer.step >= trainer.plan.config.steps:
             trainer.stop("steps")
         elif time.monotonic() >= self._deadline:
             trainer.stop("max_seconds")

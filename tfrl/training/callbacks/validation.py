@@ -63,7 +63,7 @@ class Validation(Callback):
         if trainer.collector.steps_into_episode:
             return
         is_wanted = is_due(trainer.plan.evaluation_period, self._last_chance, trainer.step)
-        if trainer.step >= self._config.steps or (is_wanted and self._can_afford(trainer)):
+        if trainer.step >= trainer.plan.config.steps or (is_wanted and self._can_afford(trainer)):
             card = self._score(trainer)
             self._spent, self._spent_at_the_end = self._spent + card.steps, 0
             scored = [*self._comparable(), self._as_scored(trainer, card)]
@@ -107,6 +107,7 @@ class Validation(Callback):
         spare = self.steps_left_for_the_test(trainer.step) - self.least_for_the_test(cards[-1])
         steps = min(spare, self._left(_WITH_THE_CHOICE, trainer.step))
         steps += _TO_CHOOSE_WITHIN_LIMITS * trainer.step * bool(self._config.constraints)
+        steps = min(steps, trainer.plan.config.budget_steps.get("choice", math.inf))
         allowance = Allowance(self.evaluator, steps)
         with trainer.agent.keeping_its_policy():
             chosen = selection.choose(cards, allowance)
@@ -124,9 +125,14 @@ class Validation(Callback):
         """Behind the latest evaluation."""
         return len(self._scored[-1]["returns"]) if self._scored else 1
 
+    @property
+    def episode_steps(self) -> float:
+        """In the latest evaluation, or 0."""
+        return float(self._scored[-1]["steps"] / self.episodes) if self._scored else 0.0
+
     def settle_the_cap(self, trainer: Trainer, seconds: float = 0) -> None:
         """With no time limit, episodes are played to their own end, if any has been seen to end."""
-        evaluator, steps = self.evaluator, self._config.steps
+        evaluator, steps = self.evaluator, trainer.plan.expected_steps()
         if not evaluator.needs_a_cap:
             return
         is_known = trainer.plan.eval_factory is trainer.plan.factory
@@ -158,20 +164,21 @@ class Validation(Callback):
         ) * evaluator.envs.fewest_at_once
         if self._scored:
             cost = self._scored[-1]["steps"] * evaluator.envs.fewest_at_once / self.episodes
-        earned = _FOR_THE_CURVE * min(trainer.step + cost, config.steps) - self._spent
-        return cost <= earned and self._spent + 2 * cost <= _FOR_THE_CURVE * config.steps
+        steps = trainer.plan.expected_steps(trainer.step)
+        earned = _FOR_THE_CURVE * min(trainer.step + cost, steps) - self._spent
+        return cost <= earned and self._spent + 2 * cost <= _FOR_THE_CURVE * steps
 
     def _score(self, trainer: Trainer) -> Scorecard:
         if self._last and self._last[0] == trainer.step:
             return self._last[1]
-        config = self._config
+        config, steps = self._config, trainer.plan.expected_steps(trainer.step)
         player = PolicyPlayer(trainer.frozen_policy(), self._config.eval_epsilon)
         self.settle_the_cap(trainer)
         card = Scorecard(self.evaluator, player, self.stream)
         to_come = math.ceil(
-            max(0, config.steps - trainer.step) / (trainer.plan.evaluation_period or math.inf)
+            max(0, steps - trainer.step) / (trainer.plan.evaluation_period or math.inf)
         )
-        share = (_FOR_THE_CURVE * config.steps - self._spent) / (to_come + 1)
+        share = (_FOR_THE_CURVE * steps - self._spent) / (to_come + 1)
         wanted, fewest = config.eval_episodes or _MOST_EPISODES, config.eval_episodes or 1
         Allowance(self.evaluator, share).play([card], wanted, fewest)
         if config.stop_at_return is not None and not config.eval_episodes:

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any
 
 from tfrl.common.errors import Diverged, RunError
@@ -26,6 +28,7 @@ from tfrl.training.callbacks.extremes import Extremes
 from tfrl.training.callbacks.validation import Validation
 from tfrl.training.trainer import Callback, Trainer
 
+_MOST_OF = 0.6  # The steps that a time budget planned for.
 _FOR_THE_SEARCH = 0.4  # Of the test's allowance.
 
 
@@ -37,7 +40,9 @@ class Verdict(Callback):
         delivery: Delivery,
         validation: Validation | None,
         extremes: Extremes,
+        seconds_left: Callable[[], float] = lambda: math.inf,
     ) -> None:
+        self._seconds_left = seconds_left
         self._folder, self._exports = folder, exports
         self._delivery, self._validation, self._extremes = delivery, validation, extremes
         self._constant: Any = None
@@ -58,6 +63,8 @@ class Verdict(Callback):
             found.append(findings.no_updates(trainer.step, trainer.plan.agent.sampler.pace))
         if reason == "max_seconds":
             found.append(findings.stopped_early(trainer.step, trainer.plan.config.steps))
+        elif reason == "steps" and trainer.step < _MOST_OF * trainer.plan.expected_steps():
+            found.append(findings.slowed_down(trainer.step, trainer.plan.expected_steps()))
         with self._delivery.policy(trainer) as policy:
             summary: Summary = {}
             try:
@@ -103,12 +110,13 @@ class Verdict(Callback):
     def _test(self, trainer: Trainer, validation: Validation, policy: Predictor) -> Comparison:
         """On episodes that no choice has used."""
         plan, evaluator, seconds = trainer.plan, validation.evaluator, free_seconds()
+        seconds = min(seconds, self._seconds_left())
         validation.settle_the_cap(trainer, seconds)
         steps = validation.steps_left_for_the_test(trainer.step)
         stream = Stream(derive_seed(plan.config.seed, "test"))
         stand_ins = () if evaluator.plays_matches else plan.baselines
         players = {x.name: player_for(x, plan.interface) for x in stand_ins if x.name != CONSTANT}
-        most_seconds = max(seconds, trainer.logs.wall_seconds / 4)
+        most_seconds = min(max(seconds, trainer.logs.wall_seconds / 4), self._seconds_left())
         allowance = Allowance(evaluator, steps, seconds, most_seconds)
         ours = Scorecard(evaluator, PolicyPlayer(policy, plan.config.eval_epsilon), stream)
         ours.play(FEWEST_EPISODES if evaluator.probed.traits.has_repeated else 1)
