@@ -185,39 +185,44 @@ class Stopwatch(Callback):
 
     def __init__(self, budget: Budget) -> None:
         self._enough = _seconds_of_a_trial(budget)
-        # Seconds and steps, without and with an update. The first few include compiling.
+        # Seconds and steps, without and with an update.
         self._laps: tuple[list[tuple[float, int]], ...] = ([], [])
-        self._steady = 0.0
 
     def on_start(self, trainer: Trainer) -> None:
-        self._last, self._updates = clock.now(), trainer.agent.updates
-        self._pace = trainer.plan.agent.sampler.pace
-        self._cycle = self._pace.cycle_steps(trainer.plan.config.num_envs)
-        self._skipped = 1, 1 + 2 * self._pace.overlap
+        pace, self._updates = trainer.plan.agent.sampler.pace, trainer.agent.updates
+        self._cycle = pace.cycle_steps(trainer.plan.config.num_envs)
+        # Besides the first of its kind, so many laps may wait for a program to be compiled.
+        self._slow = 2, 2 * pace.overlap
+        self._last = self._next_look = clock.now()
 
     def on_step(self, trainer: Trainer) -> None:
         now, has_learnt = clock.now(), trainer.agent.updates > self._updates
         if trainer.step == trainer.previous_step and not has_learnt:  # Actors are starting.
             return
-        laps = self._laps[has_learnt]
-        laps.append((now - self._last, trainer.step - trainer.previous_step))
-        self._steady += laps[-1][0] * (len(laps) > self._skipped[has_learnt])
-        self._last, self._updates = now, trainer.agent.updates
-        has_an_update = len(self._laps[True]) > self._skipped[True]
-        if self._steady >= self._enough * (1 if has_an_update else 3):
-            trainer.stop("trial")
+        self._laps[has_learnt].append((now - self._last, trainer.step - trainer.previous_step))
+        if now >= self._next_look:
+            plain, learning = self._steady()
+            if plain[:, 0].sum() + learning[:, 0].sum() >= self._enough * (3 - 2 * learning.any()):
+                trainer.stop("trial")
+            self._next_look = now + self._enough / 10
+        self._last, self._updates = clock.now(), trainer.agent.updates
 
     @property
     def compiling(self) -> float:
-        return sum(seconds for laps in self._laps for seconds, _ in laps) - self._steady
+        whole = sum(seconds for laps in self._laps for seconds, _ in laps)
+        return whole - float(np.concatenate(self._steady())[:, 0].sum())
 
     @property
     def step(self) -> float:
-        plain, learning = (np.array(x[n:]) for x, n in zip(self._laps, self._skipped, strict=True))
+        plain, learning = self._steady()
         if len(plain) and len(learning):
             each, (seconds, steps) = np.divide(*plain.sum(axis=0)), learning.mean(axis=0)
             return float(each + (seconds - each * steps) / max(self._cycle, steps))
         return float(np.divide(*(plain if len(plain) else learning).sum(axis=0)))
+
+    def _steady(self) -> list[np.ndarray]:
+        pairs = zip(self._laps, self._slow, strict=True)
+        return [np.reshape(sorted(laps[1:], reverse=True)[slow:], (-1, 2)) for laps, slow in pairs]
 
 
 def fitted(plan: Plan, costs: Costs, budget: Budget, run_a_trial: Callable[[Plan], Trial]) -> Plan:

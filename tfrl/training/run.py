@@ -211,7 +211,7 @@ def _in_its_budget(
                 trainer.train()
                 known = costs.with_policy(trial, agent)
             steps.append(agent.steps * ("env" in trial.agent.sampler.sources))
-            return Trial(stopwatch.step, building + stopwatch.compiling / 2, known)
+            return Trial(stopwatch.step, building + stopwatch.compiling / 3, known)
 
     plan = fitted(_surveyed(plan, probed, budget.seconds / 50), costs, budget, run_a_trial)
     return plan.having_played(sum(steps)), costs

@@ -6,9 +6,21 @@ from typing import Any
 from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.shared.settings import ActorCriticSettings, OptimizerSettings, TargetSettings
 from tfrl.backend import keras, tf
+from tfrl.backend.calls import as_argument
 from tfrl.backend.optimizers import Bundles, OneKernelAdam, slots
 from tfrl.losses.values import kernels, l2_penalty
 from tfrl.networks.models import named_variables
+
+
+class _LinearDecay(keras.optimizers.schedules.LearningRateSchedule):
+    """Its length is an argument of the graph, so runs that differ in their steps share code."""
+
+    def __init__(self, first: float, updates: int, final: float) -> None:
+        self._first, self._updates, self._final = first, updates, final
+
+    def __call__(self, update: tf.Tensor) -> tf.Tensor:
+        decay = keras.optimizers.schedules.PolynomialDecay
+        return decay(self._first, as_argument(self._updates), self._final)(update)
 
 
 class Optimizer:
@@ -33,9 +45,7 @@ class Optimizer:
         if settings.final_learning_rate_fraction < 1:
             updates = setup.updates_until(settings.learning_rate_decay_steps) / period_updates
             final = rate * settings.final_learning_rate_fraction
-            schedule = keras.optimizers.schedules.PolynomialDecay(
-                rate, max(1, round(updates)), final
-            )
+            schedule = _LinearDecay(rate, max(1, round(updates)), final)
         # Whole updates are compiled, so the optimiser must not compile its own part.
         options = dict(epsilon=settings.optimizer_epsilon, jit_compile=False)
         if settings.optimizer == "adam":
