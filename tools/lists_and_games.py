@@ -185,14 +185,14 @@ def _games(outcome: str, opponent: Any, games: int, policy: tfrl.Policy, seed: i
 
 
 def _spread(policy: tfrl.Policy, seed: int) -> Scores:
-    from mpe2 import simple_spread_v3
+    from mpe2 import simple_spread_v4
 
     def to_its_landmark(seat: int, seen: np.ndarray) -> int:
         x, y = seen[4 + 2 * seat : 6 + 2 * seat] - 0.3 * seen[:2]  # Less where it would coast.
         return int(np.argmax([0.03, -x, x, -y, y]))
 
     def mean_return(act: Callable[[int, np.ndarray], int]) -> float:
-        game, total = simple_spread_v3.parallel_env(), 0.0
+        game, total = simple_spread_v4.parallel_env(), 0.0
         for episode in range(100):
             seen, _ = game.reset(seed=1_000 * seed + episode)
             while game.agents:
@@ -228,7 +228,7 @@ ROWS = {
         dict(time_budget="20m"),
         functools.partial(_games, "wins", two_moves_ahead, 400),
     ),
-    "spread": Row("mpe2.simple_spread_v3:parallel_env", {}, dict(time_budget="10m"), _spread),
+    "spread": Row("mpe2.simple_spread_v4:parallel_env", {}, dict(time_budget="10m"), _spread),
 }
 
 

@@ -99,7 +99,7 @@ def test_mixed_leaves_keep_their_dtypes_and_the_export_takes_the_raw_observation
     assert stored_columns(state)["observation/observation_pair_1"].dtype == np.int8
     frames = state["replay"]["store"]["frames"]
     assert frames["observation_camera"]["chunks"]["0"].shape == (24 + 6, 36 * 40 * 3)
-    assert state["variables"]["encoder/observation_depth/moments"].shape == (2, 2)
+    assert state["variables"]["encoder/observation_depth/moments"].shape == (3, 2)
     inputs = {leaf.name: leaf.input_dtype for leaf in run.policy._interface.leaves}
     assert inputs == {
         "observation_camera": np.uint8,

@@ -95,7 +95,7 @@ class Explorer:
 class Acting:
     def __init__(self, spec: AgentSpec, carried: dict[str, Field]) -> None:
         self.explorer = Explorer(spec)
-        self._carried = Carried(carried, spec.num_envs)
+        self.carried = Carried(carried, spec.num_envs)
         self._extras = list(spec.algorithm.extras(spec.settings))
 
     def act(
@@ -108,7 +108,7 @@ class Acting:
 
     def inputs(self, observations: Arrays) -> dict[str, Any]:
         """For the cycle."""
-        leaves = observations | self._carried.arrays
+        leaves = observations | self.carried.arrays
         return {"observation": leaves, "state": self.explorer.acting_state}
 
     def from_outputs(self, outputs: Arrays, observations: Arrays, step: int) -> Acted:
@@ -121,7 +121,7 @@ class Acting:
 
     def advance(self, observations: Arrays, acted: Acted, ended: np.ndarray) -> Acted:
         """Takes in a step. Adds to its extras the memory that its observations were met with."""
-        carried = self._carried
+        carried = self.carried
         if MEMORY in carried.arrays:
             acted = acted._replace(extras={**acted.extras, MEMORY: carried.arrays[MEMORY].copy()})
         if carried.arrays:
@@ -132,12 +132,12 @@ class Acting:
     def end_episodes(self, ended: np.ndarray) -> None:
         if np.count_nonzero(ended):
             self.explorer.end_episodes(ended)
-            self._carried.forget(ended)
+            self.carried.forget(ended)
 
     def state(self) -> dict[str, Any]:
-        return {"explorer": self.explorer.state(), "carried": self._carried.arrays}
+        return {"explorer": self.explorer.state(), "carried": self.carried.arrays}
 
     def restore(self, state: dict[str, Any]) -> None:
         if state["explorer"] is not None:  # Otherwise the agent has other environments now.
             self.explorer.restore(state["explorer"])
-            self._carried.arrays = state["carried"]
+            self.carried.arrays = state["carried"]

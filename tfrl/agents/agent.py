@@ -103,15 +103,13 @@ class LearningAgent:
         sample, inputs = self._draw(updates)
         return self._take_in(self.cycle.run(inputs)[0], sample)
 
-    def observe(
-        self, observations: Arrays, acted: Acted, step: Step, actor: int | None = None
-    ) -> None:
-        """Takes a step of its own environments, or of an actor's."""
-        if actor is None:
+    def observe(self, observations: Arrays, acted: Acted, step: Step, source: Any = None) -> None:
+        """Takes a step of its own environments, or of a `source`: an actor, or seats and games."""
+        if source is None:
             acted = self.acting.advance(observations, acted, step.ended)
-        actions, extras, streams = acted.action, dict(acted.extras), self._streams[actor or 0]
+        actions, extras, streams = acted.action, dict(acted.extras), self._streams[source or 0]
         if (stepped := step.stepped) is not None:
-            self.break_episodes(~stepped, actor or 0)
+            self.break_episodes(~stepped, source or 0)
             observations, extras = arrays.rows(observations, stepped), arrays.rows(extras, stepped)
             actions, streams, step = actions[stepped], streams[stepped], step.only(stepped)
         if len(actions):
@@ -130,7 +128,7 @@ class LearningAgent:
         self.units.count(len(self.buffer.logged), episodes=0)
         self.units.look_at(self.buffer.logged)
 
-    def break_episodes(self, broken: np.ndarray, source: int = 0) -> None:
+    def break_episodes(self, broken: np.ndarray, source: Any = 0) -> None:
         """No transition will span the break in these environments."""
         self.buffer.store.end_episodes(self._streams[source][broken])
 

@@ -19,6 +19,7 @@ from tfrl.common.seeding import derive_seed
 from tfrl.experience.carried import MEMORY
 from tfrl.networks.layers import for_cpu_xla, mixed_precision
 from tfrl.networks.seeds import Seed
+from tfrl.spaces.sets import padded_alike
 
 # To learn: `batches`, whose arrays lead with [updates, batch], and `units`.
 # To act: each environment's `observation` and `state`.
@@ -88,6 +89,7 @@ class Cycle:
             self._background.wait()
 
     def _to_device(self, inputs: Inputs) -> tuple[Packing, tf.Tensor]:
+        inputs = padded_alike(inputs) if self._model.encoder.has_sets else inputs
         flat = tf.nest.flatten(inputs)
         shapes = tuple(array.shape for array in flat)
         if shapes not in self._packings:

@@ -21,6 +21,7 @@ from tfrl.networks.encoder import Encoder
 from tfrl.networks.models import named_variables
 from tfrl.networks.torsos import TorsoSpec
 from tfrl.networks.units import Reach
+from tfrl.spaces.actions import RowActions
 
 RETURN_UNITS = ("reward_scale", "return_offset", "tail_steepness")  # As in `Rewards.values`.
 
@@ -45,10 +46,12 @@ class Model:
                 reach = Reach(pivot_of(spec.interface.actions))
                 self.units[REACH] = reach.share
             torso = spec.own_torso or spec.inputs.torso
+            leaves, actions = self.encoder.leaves, spec.interface.actions
+            picks = actions if isinstance(actions, RowActions) else None
             setup = Setup(
                 spec.seed,
                 spec.interface.actions,
-                TorsoSpec(self.encoder.spec, torso, device.pads_lone_images, self.encoder.leaves),
+                TorsoSpec(self.encoder.spec, torso, device.pads_lone_images, leaves, picks),
                 *returns[:2],
                 Tail(returns[2]),
                 reach,

@@ -22,6 +22,7 @@ from tfrl.spaces.actions import (
     CompositeActions,
     DiscreteActions,
     PartActions,
+    RowActions,
     of_chosen,
     output_names,
 )
@@ -71,7 +72,9 @@ class PolicyGraph:
     def trace(self, only_float32: bool = False) -> Any:
         """Without XLA, which TensorFlow Serving refuses."""
         specs = {
-            leaf.name: tf.TensorSpec([None, *leaf.shape], leaf.input_dtype, leaf.name)
+            leaf.name: tf.TensorSpec(
+                [None, *[None] * leaf.is_ragged, *leaf.shape], leaf.input_dtype, leaf.name
+            )
             for leaf in self.interface.inputs
         }
 
@@ -130,6 +133,8 @@ class PolicyGraph:
 
 def to_env(actions: Actions, action: tf.Tensor, only_float32: bool) -> Tensors:
     """`Actions.to_env`, inside the graph."""
+    if isinstance(actions, RowActions):
+        return {"action": tf.cast(action - actions.before, actions.space.dtype)}
     if isinstance(actions, DiscreteActions):
         return {"action": tf.gather(tf.constant(actions.table), action)}
     if isinstance(actions, CompositeActions):

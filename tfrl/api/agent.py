@@ -127,6 +127,10 @@ class Agent:
         """
         leaves = self._read(observation, "observation")
         leaves |= self._read_mask(observation, mask, "mask")
+        try:
+            leaves = masks.with_the_rows(self._interface.actions, leaves)
+        except BadValue as error:
+            raise UsageError(f"At step {self.steps}, {error}.") from None
         if explore or (explore is None and self._loop):
             return self._interface.actions.to_env(self._own_loop("explore").act(leaves))[0]
         self._trainer.agent.cycle.wait()

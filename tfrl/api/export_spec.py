@@ -9,7 +9,8 @@ import numpy as np
 from tfrl.calibration.monitor import MONITOR, NEXT, Transitions
 from tfrl.common.arrays import Arrays
 from tfrl.experience.carried import PAST, PAST_ACTION, PAST_IS_REAL, carried_fields
-from tfrl.spaces.actions import from_outputs, output_names
+from tfrl.spaces import masks
+from tfrl.spaces.actions import RowActions, from_outputs, output_names
 from tfrl.spaces.interface import SIGNATURE, Interface
 from tfrl.spaces.leaves import BadValue
 
@@ -29,6 +30,8 @@ class _StateLayout(NamedTuple):
     def of(cls, interface: Interface, history: int) -> "_StateLayout":
         ranges = {PAST + leaf.name: leaf.categories for leaf in interface.observations.leaves}
         ranges |= {PAST_IS_REAL: [(0, 2)], PAST_ACTION: [(0, n) for n in interface.actions.choices]}
+        if isinstance(interface.actions, RowActions):  # A list may have any length.
+            ranges[PAST_ACTION] = []
         entries, start = [], 0
         for name, field in carried_fields(interface, history, 0).items():
             for step in range(history - 1):
@@ -60,7 +63,9 @@ class ExportSpec:
         rows = {}
         for leaf in self.inputs[signature]:
             values = [start for start, _ in leaf.categories] or leaf.input_dtype is np.bool_
-            rows[leaf.name] = np.resize(leaf.input_dtype(values), (1, *leaf.shape))
+            rows[leaf.name] = np.resize(
+                leaf.input_dtype(values), (1, *[1] * leaf.is_ragged, *leaf.shape)
+            )
         return rows
 
     def is_table(self, given: Any) -> bool:
@@ -130,6 +135,18 @@ class ExportSpec:
         cells = self.columns.actions(self.interface.actions, outputs)
         row = {name: column[0].item() for name, column in cells.items()}
         return row if len(row) > 1 else row[self.columns.action[0]]
+
+    def check_choices(self, inputs: Arrays) -> None:
+        """Refuses sets that the graph would misread, and inputs that leave no action to take."""
+        actions, mask = self.interface.actions, inputs.get(masks.MASK)
+        present = {leaf.name: leaf.present(inputs) for leaf in self.interface.observations.sets}
+        if isinstance(actions, RowActions):
+            options = actions.options(present[actions.leaf.name])
+            if mask is not None:
+                options = options[:, : mask.shape[1]] & mask[:, : options.shape[1]]
+            masks.refuse_nothing_to_pick(actions, options.any(axis=1))
+        elif mask is not None:
+            masks.refuse_dead_ends(actions, mask)
 
     def check_state(self, state: np.ndarray) -> None:
         """Refuses what no `next_state` holds, since the graph would misread it or fail."""

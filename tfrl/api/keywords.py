@@ -52,6 +52,8 @@ class Keywords(TypedDict, total=False):
     channels: str
     one_hot_limit: float
     action_mask: bool | None
+    sets: Sequence[str] | str
+    pick_from: str | None
     torso: str | Callable[..., Any]
     normalize_observations: bool
     longest_hold_steps: float

@@ -92,7 +92,7 @@ class Policy:
             mask = masks.in_observation(observation)
         try:
             inputs = self._spec.of_observation(observation) | self._state
-            outputs = self._call(inputs | self._masks(None if mask is None else [mask], 1))
+            outputs = self._call(self._with_masks(inputs, None if mask is None else [mask]))
         except BadValue as error:
             raise UsageError(f"act takes one observation, but {error}.") from None
         if self._state:
@@ -114,7 +114,7 @@ class Policy:
         try:
             inputs = self._observations(batch, by_column)
             if rows := rows_in(inputs):
-                outputs = self._call(inputs | self._masks(mask, rows) | self._states(state, rows))
+                outputs = self._call(self._with_masks(inputs, mask) | self._states(state, rows))
             else:  # Not every runtime takes an empty batch.
                 outputs = arrays.each(lambda x: x[:0], self._call(spec.example()))
         except BadValue as error:
@@ -152,8 +152,8 @@ class Policy:
             protocol = dataclasses.replace(protocol, max_episode_steps=cap)
         factory = self._factory(env, parse_mapping("env_kwargs", env_kwargs or {}), wrappers)
         factory, rivals = for_scoring(self._seated(factory, players, opponents), rivals)
-        if record and factory.lineup.seats:
-            raise UsageError("record does not work with several players. Remove it.")
+        if record and (factory.lineup.seats or self._interface.observations.sets):
+            raise UsageError("record does not work with sets or with several players. Remove it.")
         recording = Recording(Path(record).expanduser(), self._interface) if record else None
         played: dict[int, list[Move]] = collections.defaultdict(list)
 
@@ -191,6 +191,8 @@ class Policy:
         """
         columns, seed = SCHEMA.parse("dataset_columns", dataset_columns), SCHEMA.parse("seed", seed)
         source = log if is_frame(log) else SCHEMA.parse("dataset", log)
+        if sets := self._interface.observations.sets:
+            raise UsageError(f"A log cannot hold a set, as {sets[0].name} is. Use evaluate.")
         wanted = Wanted(self._interface, lambda *_: self._interface, needs_outcomes=True)
         return Estimator(read_dataset(source, columns, wanted), seed).estimate(self._predictor)
 
@@ -259,12 +261,18 @@ class Policy:
             return arrays.concatenate([spec.of_observation(row) for row in batch])
         return observations.inputs(batch)
 
-    def _masks(self, given: Any, rows: int) -> Arrays:
-        if given is None and not self._interface.is_masked:
-            return {}
-        if given is None or not isinstance(given, Sized) or len(given) != rows:
-            raise BadValue("it needs one action mask for each observation, as mask=")
-        return arrays.stack([self._interface.read_mask(one) for one in cast(Any, given)])
+    def _with_masks(self, inputs: Arrays, given: Any) -> Arrays:
+        interface = self._interface
+        if given is not None or interface.is_masked:
+            if given is None or not isinstance(given, Sized) or len(given) != rows_in(inputs):
+                raise BadValue("it needs one action mask for each observation, as mask=")
+            if interface.is_masked and interface.observations.picked:
+                inputs = inputs | {masks.MASK: masks.of_any_width(given)}
+            else:
+                inputs = inputs | arrays.stack(list(map(interface.read_mask, cast(Any, given))))
+        if interface.observations.sets:
+            self._spec.check_choices(inputs)
+        return inputs
 
     def _states(self, given: Any, rows: int) -> Arrays:
         if not (size := self._interface.state_size):

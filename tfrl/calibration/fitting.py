@@ -77,7 +77,9 @@ class Calibration:
     def interval(self, outputs: Tensors, action: tf.Tensor) -> Tensors:
         """The export's `return_low` and `return_high`, from its other outputs."""
         actions, weights = self._interface.actions, self._interval_weights
-        shares = Choices(actions.choices, is_scalar=not actions.shape).shares(action)
+        shares = Choices(actions.choices, is_scalar=not actions.shape).shares(
+            action, outputs["q_std"]
+        )
         ends = weights[:, :1]
         for column, name in enumerate(intervals.INPUTS, 1):
             if name in outputs:

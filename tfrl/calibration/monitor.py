@@ -25,10 +25,10 @@ FEWEST_HEALTHY_EPISODES = 4
 def check_monitor_settings(interface: Interface, calibration_episodes: int | None) -> None:
     """Refuses, before training, a monitor that could not be fitted after it."""
     leaves = interface.observations.leaves
-    if pictures := [leaf.name for leaf in leaves if leaf.picture]:
+    if unfit := [x.name for x in leaves if x.picture or x in interface.observations.sets]:
         raise UsageError(
-            f"monitor cannot work here: it predicts each next observation, and {pictures[0]} "
-            "is a picture or a board. Remove monitor."
+            f"monitor cannot work here: it predicts each next observation, and {unfit[0]} "
+            "is a picture, a board or a set. Remove monitor."
         )
     features = sum(sum(count for _, count in leaf.categories) or leaf.size for leaf in leaves)
     if features > MOST_FEATURES:

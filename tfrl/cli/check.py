@@ -35,7 +35,16 @@ _SECONDS, _MOST_EPISODES = 2.0, 100
 _STEPS_TO_JUDGE_AN_ENDING = 1_000
 _SETTINGS = (
     *("env", "env_kwargs", "wrappers", "agent", "num_envs", "env_workers", "actions", "info_keys"),
-    *("action_mask", "observation_keys", "channels", "one_hot_limit", "players", "opponents"),
+    *(
+        "action_mask",
+        "observation_keys",
+        "sets",
+        "pick_from",
+        "channels",
+        "one_hot_limit",
+        "players",
+        "opponents",
+    ),
     *("pixels", "frame_size", "frame_stack", "sticky_actions", "noop_max", "terminal_on_life_loss"),
 )
 
@@ -140,7 +149,7 @@ class _RandomPlay:
                     self._episodes.append((tally.returns[0].item(), tally.lengths[0].item()))
 
     def _note_bounds(self, observation: dict[str, np.ndarray]) -> None:
-        for leaf in self._probed.interface.observations.leaves:
+        for leaf in self._probed.interface.observations.arrays:
             values, space = observation[leaf.name], leaf.space
             if isinstance(space, spaces.Box):
                 with np.errstate(over="ignore"):

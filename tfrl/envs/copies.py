@@ -149,7 +149,7 @@ class Copies:
             )
             self.observations = zeros(self.interface.leaves, len(self.envs))
         leaves = self.interface.observations.read_rows([answer[0] for answer in answers])
-        return self._with_masks(leaves, which, None)
+        return self._with_masks(leaves, which, None, None)
 
     def _read_steps(self, which: list[int], answers: list[Any]) -> tuple[Any, ...]:
         if len(answers[0]) != 5:
@@ -169,7 +169,8 @@ class Copies:
         except BadValue:
             leaves = arrays.stack(list(map(self._last_if_none, which, terminated)))
         channels = self._channels(which, infos, ended) if self.channels else {}
-        return self._with_masks(leaves, which, terminated), paid, terminated, ended, channels
+        leaves = self._with_masks(leaves, which, terminated, ended)
+        return leaves, paid, terminated, ended, channels
 
     def _last_if_none(self, index: int, terminated: bool) -> Arrays:
         """After a termination no loss reads the observation, so the last one may stand in."""
@@ -183,19 +184,22 @@ class Copies:
             )
         return {leaf.name: self.observations[leaf.name][index] for leaf in observations.leaves}
 
-    def _with_masks(self, leaves: Arrays, which: list[int], terminated: Any) -> Arrays:
+    def _with_masks(self, leaves: Arrays, which: list[int], terminated: Any, ended: Any) -> Arrays:
         if self.lineup:
             leaves = leaves | {TURN: np.array([self.infos[i][TURN] for i in which], float)}
-            terminated = Turn.of(leaves[TURN]).lacks_mask
-        if not self.interface.is_masked:
-            return leaves
+            turn = Turn.of(leaves[TURN])
+            terminated, ended = turn.lacks_mask, turn.ended
+        if self.interface.is_masked:
+            leaves = leaves | {MASK: self._masks(which, terminated)}
+        return masks.with_the_rows(self.interface.actions, leaves, ended is None or ~ended)
+
+    def _masks(self, which: list[int], terminated: Any) -> np.ndarray:
         is_needed = np.ones(len(which), bool) if terminated is None else ~terminated
         pairs = zip(which, is_needed.tolist(), strict=True)
         offered, sources = zip(
             *(self.offered_mask(i) if x else (None, "") for i, x in pairs), strict=True
         )
-        allowed = validation.checked_masks(self.interface.actions, offered, is_needed, sources[0])
-        return leaves | {MASK: allowed}
+        return validation.checked_masks(self.interface.actions, offered, is_needed, sources[0])
 
     def _channels(self, which: list[int], infos: Sequence[Any], ended: np.ndarray) -> Arrays:
         channels = {}

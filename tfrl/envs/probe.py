@@ -51,6 +51,9 @@ class Traits:
     share_arrays: bool = False  # Copies keep apart, but write their answers into one array.
     is_graph: bool = False
     steps: int = dataclasses.field(default=0, compare=False)  # That the probe took.
+    set_bytes: int = dataclasses.field(
+        default=0, compare=False
+    )  # The most that a step's sets took.
 
     @property
     def may_share_state(self) -> bool:
@@ -99,6 +102,8 @@ class Probe:
         if isinstance(first, VectorEnv):
             return _probe_vector(factory, first, interface)
         if isinstance(first, GraphEnv):
+            if interface.observations.sets:
+                raise UsageError("A GraphEnv cannot have sets. Write it as a gymnasium.Env.")
             graph = simulator_of(first, factory.name)
             traits = Traits(has_repeated=True, offers_mask=graph.offers_mask, is_graph=True)
             interface = graph.settled(interface)
@@ -131,6 +136,7 @@ class Probe:
             offers_mask=player.offers_mask,
             share_arrays=any(one.shares_arrays for one in self._players),
             steps=sum(one.steps for one in self._players),
+            set_bytes=max(one.set_bytes for one in self._players),
         )
         interface = dataclasses.replace(player.batch.interface, awaits_mask=False)
         return ProbedEnv(factory, interface, limit, traits, lone)
@@ -204,13 +210,12 @@ def probe_for_a_policy(
     """For an evaluation alone, which refuses an environment with other spaces."""
     if not draws:
         with contextlib.closing(Probe(factory)) as probe:
-            interface.check_env(probe.env, factory.name)
-            yield probe.run(interface, plays_lone=False)
+            yield probe.run(interface.check_env(probe.env, factory.name), plays_lone=False)
     elif isinstance(factory.source, VectorEnv):
         raise UsageError("A VectorEnv cannot be recorded. Pass one environment.")
     else:
         with contextlib.closing(factory.make(render=True)) as env:
-            interface.check_env(env, factory.name)
+            interface = interface.check_env(env, factory.name)
             yield ProbedEnv(factory, interface, time_limit(env), Traits(), lone=env)
 
 

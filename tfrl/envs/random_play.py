@@ -14,7 +14,7 @@ from tfrl.common import arrays
 from tfrl.common.seeding import derive_seed, generator
 from tfrl.envs.copies import Copies
 from tfrl.envs.validation import EnvFault
-from tfrl.spaces import masks
+from tfrl.spaces import masks, sets
 from tfrl.spaces.interface import Interface, spaces_of
 from tfrl.spaces.structure import parts
 
@@ -38,7 +38,7 @@ class RandomPlayer:
         self._actions = interface.actions
         self.has_started = self.offers_mask = self.shares_arrays = False
         self.fault: EnvFault | None = None
-        self.reward, self.steps = 0.0, 0
+        self.reward, self.steps, self.set_bytes = 0.0, 0, 0
         self.start_over()
 
     def start_over(self, seed: int = 0) -> "RandomPlayer":
@@ -62,8 +62,10 @@ class RandomPlayer:
         except EnvFault as fault:
             self.is_playing, self.fault = False, fault
             return Answer(type(fault.__cause__))
-        leaves = (values.tobytes() for values in self.batch.observations.values())
-        return Answer(hash(tuple(leaves)), self.reward, self.is_playing)
+        seen, interface = self.batch.observations, self.batch.interface
+        held = sum(seen[leaf.name][0].nbytes for leaf in interface.observations.sets)
+        self.set_bytes = max(self.set_bytes, held)
+        return Answer(hash(tuple(map(sets.content, seen.values()))), self.reward, self.is_playing)
 
     def note_shared_arrays(self, other: "RandomPlayer") -> None:
         """Whether the other's move has overwritten this one's answer, though not its state."""
@@ -76,11 +78,12 @@ class RandomPlayer:
 
     def _mask(self) -> np.ndarray | None:
         """Obeyed even if the run will not, since an illegal action may raise."""
+        rows = self.batch.observations.get(masks.MASK)  # With pick_from: those that exist.
         with contextlib.suppress(Exception):  # The run itself reports a bad mask, if it is used.
             if self._actions.choices and (mask := self.batch.offered_mask(0)[0]) is not None:
                 self.offers_mask = True
-                return masks.as_bools(self._actions, mask)[None]
-        return None
+                return masks.as_bools(self._actions, mask)[None] & (True if rows is None else rows)
+        return rows
 
 
 def first_moves(player: RandomPlayer, most_to_see_an_end: int = 0) -> Trace:

@@ -52,7 +52,8 @@ class VectorAdapter:
             self.interface = dataclasses.replace(
                 self.interface, is_masked=is_offered, awaits_mask=False
             )
-        self.observations, self._stepped = self._observed("reset", batch, infos, self._every), None
+        leaves, self._stepped = self._observed("reset", batch, infos, self._every), None
+        self.observations = self._with_the_rows("reset", leaves, True)
         self.tally.clear(slice(None))
 
     def step(self, actions: Any) -> Step:
@@ -68,7 +69,8 @@ class VectorAdapter:
             "step", lambda rows: validation.checked_rewards(np.asarray(rewards)[rows])
         )
         needs_mask = self._every if is_same_step else ~terminated
-        reached = self.observations = self._observed("step", batch, infos, needs_mask)
+        reached = self._observed("step", batch, infos, needs_mask)
+        reached = self.observations = self._with_the_rows("step", reached, ~ended | is_same_step)
         channels = {name: self._info(key, infos, ended) for name, key in self._info_keys.items()}
         rows = slice(None) if stepped is None else stepped
         self.tally.add(rows, paid[rows], {name: x[rows] for name, x in channels.items()})
@@ -77,14 +79,17 @@ class VectorAdapter:
             episodes = self.tally.records(over)
             self.tally.clear(over)
             if is_same_step:
-                reached = arrays.put(reached, over, self._final(infos, over, terminated))
+                final = self._with_the_rows("step", self._final(infos, over, terminated), False)
+                reached = arrays.put(reached, over, final)
             elif self._mode is AutoresetMode.NEXT_STEP:
                 self._stepped = ~ended
             else:
                 with self._calling("reset"):
                     batch, infos = self._vector.reset(options={"reset_mask": ended.copy()})
                 begun = arrays.rows(self._observed("reset", batch, infos, ended), over)
-                self.observations = arrays.put(reached, over, begun)
+                self.observations = arrays.put(
+                    reached, over, self._with_the_rows("reset", begun, True)
+                )
         ended = ended if stepped is None else ended | ~stepped
         outcomes = paid, terminated, ended, self.observations
         return Step(reached, *outcomes, episodes, stepped, channels=channels)
@@ -105,6 +110,12 @@ class VectorAdapter:
             return validation.checked_masks(actions, some, needs_mask[rows], source)
 
         return leaves | {MASK: self._checked(method, read)}
+
+    def _with_the_rows(self, method: str, leaves: Arrays, goes_on: Any) -> Arrays:
+        try:
+            return masks.with_the_rows(self.interface.actions, leaves, goes_on)
+        except BadValue as error:
+            raise fault_of(f"the VectorEnv ({self._name})", method, error) from None
 
     def _offered_masks(self, batch: Any, infos: Any) -> tuple[Any, str]:
         if (offered := _column(infos, MASK)) is not None:

@@ -26,6 +26,7 @@ from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.environments import Stream, open_evaluation_envs
 from tfrl.evaluation.players import UNCERTAINTY, Player, Seated, UniformPlayer, View
 from tfrl.evaluation.scores import Evaluation
+from tfrl.spaces.sets import content
 
 _FREE_SECONDS = 2.0
 LONGEST_SEARCH_FOR_AN_END = 110_000  # Steps. A year has 105,120 periods of five minutes.
@@ -268,7 +269,9 @@ def _finished(
         index, has_ended = int(playing[row]), bool(step.ended[row])
         record = next(records) if has_ended else arrays.as_rows(batch.tally.records([index]))[0]
         episode = {name: record.pop(name) for name in ("return", "length")}
-        ends = (first[x][index].tobytes() + step.next_observations[x][row].tobytes() for x in first)
+        ends = (
+            content(one) for x in first for one in (first[x][index], step.next_observations[x][row])
+        )
         episode["fingerprint"] = hash((*episode.values(), *ends))
         episode |= {"is_capped": not has_ended, "terminated": bool(step.terminated[row])}
         episode["last_reward"] = float(step.rewards[row])

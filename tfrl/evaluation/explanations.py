@@ -31,6 +31,8 @@ def refuse_the_unexplainable(interface: Interface) -> None:
             "explain needs inputs that are plain numbers or categories, and this policy looks at a "
             "picture or a board. To see what it does, use evaluate with --video."
         )
+    if sets := interface.observations.sets:
+        raise UsageError(f"explain needs a fixed number of inputs, and {sets[0].name} is a set.")
     if interface.state_size:
         raise UsageError(
             "explain needs a policy that acts on the present observation alone, and this one has a "

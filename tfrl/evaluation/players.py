@@ -13,7 +13,7 @@ from tfrl.common.arrays import Arrays
 from tfrl.envs.games import TURN, Turn
 from tfrl.envs.validation import EnvFault
 from tfrl.spaces import masks
-from tfrl.spaces.actions import Actions, all_from_outputs, of_chosen
+from tfrl.spaces.actions import Actions, RowActions, all_from_outputs, of_chosen
 from tfrl.spaces.interface import NEXT_STATE, STATE, Interface
 from tfrl.spaces.masks import MASK
 
@@ -173,6 +173,9 @@ class Seated(Player):
 
 def random_actions(actions: Actions, rng: np.random.Generator, observations: Arrays) -> Any:
     count = len(next(iter(observations.values())))
+    if isinstance(actions, RowActions):  # The environment may have more rows than the policy had.
+        scores = np.where(observations[MASK], rng.random(observations[MASK].shape), -1)
+        return scores.argmax(axis=1) - actions.before
     return actions.to_env(masks.random_actions(actions, rng, count, observations.get(MASK)))
 
 

@@ -23,7 +23,7 @@ def carried_fields(interface: Interface, history: int, memory_width: int) -> dic
         actions = interface.actions
         fields[PAST_IS_REAL] = Field((steps,), np.float32)
         fields[PAST_ACTION] = Field((steps, *actions.shape), actions.dtype)
-        for leaf in interface.observations.leaves:
+        for leaf in interface.observations.arrays:
             fields[PAST + leaf.name] = Field((steps, *leaf.shape), leaf.stored_dtype)
     return fields | ({MEMORY: Field((memory_width,), np.float32)} if memory_width else {})
 

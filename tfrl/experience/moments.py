@@ -85,14 +85,13 @@ class ObservationMoments:
 
     def add(self, observations: Arrays) -> None:
         for leaf in self._leaves:
-            values = observations[leaf.name]
-            if leaf.picture:
-                values = values.transpose(0, *(axis + 1 for axis in leaf.picture.axes))
-            self._moments[leaf.name].add(values.reshape(-1, leaf.features))
+            if len(samples := leaf.samples(observations[leaf.name])):
+                self._moments[leaf.name].add(samples)
 
     def narrow(self, recent: Arrays) -> None:
-        for name, values in recent.items():
-            self._moments[name].narrow(values.reshape(len(values), -1))
+        for leaf in (leaf for leaf in self._leaves if leaf.name in recent):
+            if len(samples := leaf.samples(recent[leaf.name])):  # Sets may all be empty.
+                self._moments[leaf.name].narrow(samples)
 
     def values(self) -> Arrays:
         return {name: moments.values() for name, moments in self._moments.items()}

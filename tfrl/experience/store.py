@@ -15,6 +15,7 @@ from tfrl.experience.carried import newest_past
 from tfrl.experience.frames import Frames, frames_in
 from tfrl.spaces.leaves import Leaf
 from tfrl.spaces.masks import MASK
+from tfrl.spaces.sets import SetLeaf
 
 SIDES = ("observation", "next_observation")
 STREAM = "stream"  # A field for the samplers that need to know whose step a row is.
@@ -38,6 +39,7 @@ class Store:
         self.capacity = capacity
         self.added = 0
         self._leaves = [leaf.name for leaf in leaves]
+        self._remembered = [x.name for x in leaves if x.name != MASK and not isinstance(x, SetLeaf)]
         self.columns: Arrays = {
             name: np.zeros((capacity, *shape), dtype)
             for name, (shape, dtype) in _layout(leaves, fields).items()
@@ -76,7 +78,8 @@ class Store:
         chunks_before = [one.chunks_started for one in frames.values()]
         rows = {name: values for name, values in step.items() if name not in SIDES}
         for side in SIDES:
-            for leaf, x in step[side].items():
+            for leaf in self._leaves:
+                x = step[side][leaf]
                 rows[f"{side}/{leaf}"] = frames[leaf].add(x, streams) if leaf in frames else x
         self.added += count
         lost = max(0, count - self.capacity)
@@ -134,8 +137,7 @@ class Store:
         while len(steps) < self._past_steps:
             steps.insert(0, self.preceding(steps[0][0] if steps else slots))
         earlier, is_real = (np.stack(column, axis=-1) for column in zip(*steps, strict=True))
-        leaves = self.leaves_at(earlier, "observation")
-        leaves.pop(MASK, None)
+        leaves = {name: self.leaf(name, earlier) for name in self._remembered}
         past = newest_past(leaves, self.take("action", earlier), is_real.astype(np.float32))
         for values in past.values():
             values[~is_real] = 0

@@ -22,6 +22,8 @@ class Choices:
     def by_part(self, scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """`[..., parts, most options]`, with FORBIDDEN for what is masked or does not exist."""
         scores = masked(scores, mask)
+        if scores.shape[-1] is None:  # An export that picks from a list of any length.
+            return tf.expand_dims(scores, -2)
         if self._exists.all():
             return tf.reshape(scores, _leading(scores, *self._exists.shape))
         return tf.where(self._exists, tf.gather(scores, self._columns, axis=-1), FORBIDDEN)
@@ -39,10 +41,17 @@ class Choices:
 
     def highest(self, scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """In each option's place, the highest allowed score of its part."""
-        return tf.gather(tf.reduce_max(self.by_part(scores, mask), -1), self._part_of, axis=-1)
+        highest = tf.reduce_max(self.by_part(scores, mask), -1)
+        return highest if scores.shape[-1] is None else tf.gather(highest, self._part_of, axis=-1)
 
-    def shares(self, actions: tf.Tensor) -> tf.Tensor:
-        """`[..., options]`: weights that take the mean of the chosen options."""
+    def shares(self, actions: tf.Tensor, scores: tf.Tensor | None = None) -> tf.Tensor:
+        """`[..., options]`: weights that take the mean of the chosen options.
+
+        An export passes its `scores`, since they may have any number of options.
+        """
+        if scores is not None and scores.shape[-1] is None:
+            options = tf.range(tf.shape(scores, tf.int64)[-1])
+            return tf.cast(tf.expand_dims(actions, -1) == options, tf.float32)
         if self._is_scalar:
             return tf.one_hot(actions, self.options)
         return self.side_by_side(tf.one_hot(actions, self._exists.shape[1])) / self.parts

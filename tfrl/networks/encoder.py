@@ -10,12 +10,14 @@ from tfrl.backend import keras, tf
 from tfrl.experience.carried import MEMORY, PAST, PAST_ACTION, PAST_IS_REAL, Carried, carried_fields
 from tfrl.experience.moments import MOST_DEVIATIONS
 from tfrl.networks.layers import add_weight
+from tfrl.networks.sets import as_options
 from tfrl.networks.units import soft_tail
-from tfrl.spaces.actions import Actions
+from tfrl.spaces.actions import Actions, RowActions
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.leaves import Leaf, zeros
 from tfrl.spaces.masks import MASK
 from tfrl.spaces.pictures import Picture
+from tfrl.spaces.sets import COUNT, SetLeaf, padded_alike
 
 VECTOR = "vector"
 _ENOUGH_PIXELS = 84  # A larger picture is averaged down by a whole factor, to no less than this.
@@ -24,7 +26,7 @@ _ENOUGH_PIXELS = 84  # A larger picture is averaged down by a whole factor, to n
 class Observed(NamedTuple):
     """A batch of observations, ready for a network."""
 
-    # One tensor, if that is all. Otherwise `vector`, and each picture or embedded leaf by name.
+    # One tensor, if that is all. Else `vector`, and each picture, set or embedded leaf by name.
     features: Any
     mask: tf.Tensor | None = None  # [batch, options]: which of the agent's options are allowed.
     # What a recurrent layer remembered before each row, or before each sequence.
@@ -90,6 +92,32 @@ class Categories(keras.layers.Layer):
         return tf.reshape(tf.one_hot(x - starts[0], counts[0]), [-1, *x.shape[1:-1], width])
 
 
+class Rows(Numbers):
+    """Gives a set's items as `networks/sets.py` takes them."""
+
+    def __init__(self, leaf: SetLeaf, normalize: bool) -> None:
+        super().__init__(leaf.inputs[0], normalize)
+        self._is_padded, self._categories = leaf.is_padded, tuple(leaf.item_categories)
+
+    def items(self, rows: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        rows, length = tf.convert_to_tensor(rows), rows.shape[1]
+        if length is None:  # An export may get no row at all.
+            length = tf.maximum(tf.shape(rows)[1], 1)
+            rows = tf.pad(rows, [[0, 0], [0, length - tf.shape(rows)[1]], [0, 0]])
+            rows = tf.reshape(rows, [-1, length, self._leaf.size])
+        places = tf.range(tf.cast(length, tf.int64))
+        present = tf.reshape(places, [1, -1, 1]) < tf.reshape(counts, [-1, 1, 1])
+        if self._is_padded:
+            present &= tf.reduce_max(tf.abs(rows), axis=2, keepdims=True) > 0
+        rows = tf.where(present, rows, 0.0)
+        parts = [tf.reshape(self(rows), [-1, length, self._leaf.size])]
+        for place, start, count in self._categories:
+            values = np.arange(start, start + count, dtype=np.float32)
+            parts.append(tf.cast(rows[:, :, place : place + 1] == values, tf.float32))
+        flags = tf.cast(present, tf.float32)
+        return tf.concat([*(part * flags for part in parts), flags], axis=2)
+
+
 class Encoder:
     def __init__(
         self, interface: Interface, history: int, normalize: bool, shrinks_pictures: bool
@@ -97,17 +125,20 @@ class Encoder:
         self._interface, self._shrinks_pictures = interface, shrinks_pictures
         self._past_steps = history - 1
         self.leaves = {leaf.name: leaf for leaf in interface.observations.leaves}
-        self.layers: dict[str, Any] = {
-            name: Categories(leaf) if leaf.categories else Numbers(leaf, normalize)
-            for name, leaf in self.leaves.items()
+        self._sets = {leaf.name: Rows(leaf, normalize) for leaf in interface.observations.sets}
+        self._arrays = {
+            leaf.name: Categories(leaf) if leaf.categories else Numbers(leaf, normalize)
+            for leaf in interface.observations.arrays
         }
+        self.layers: dict[str, Any] = self._arrays | self._sets
+        self.has_sets = bool(self._sets)
         past = Carried(carried_fields(interface, history, 0), 1).arrays
-        example = self(zeros(interface.leaves, 1) | past).features
+        example = self(padded_alike(zeros(interface.leaves, 1)) | past).features
         self.spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), example)
 
     def __call__(self, leaves: dict[str, tf.Tensor], may_compile: bool = False) -> Observed:
         """An export may hold nothing that is compiled."""
-        parts = {name: layer(leaves[name], may_compile) for name, layer in self.layers.items()}
+        parts = {name: layer(leaves[name], may_compile) for name, layer in self._arrays.items()}
         if self._past_steps:
             parts = self._with_the_past(parts, leaves)
         flat = [x for x in parts.values() if x.shape.rank == 2 and x.dtype.is_floating]
@@ -115,9 +146,14 @@ class Encoder:
         features |= {name: x for name, x in parts.items() if x.dtype.is_integer}
         if flat:
             features[VECTOR] = tf.concat(flat, axis=1) if len(flat) > 1 else flat[0]
-        only = next(iter(features.values()))
-        is_one_tensor = len(features) == 1 and only.dtype.is_floating
-        mask = self._legal(leaves.get(MASK))
+        for name, layer in self._sets.items():
+            features[name] = layer.items(leaves[name], leaves[name + COUNT])
+        only, actions = next(iter(features.values())), self._interface.actions
+        is_one_tensor = len(features) == 1 and only.dtype.is_floating and not self._sets
+        if isinstance(actions, RowActions):
+            mask = _rows_to_pick(actions, features[actions.leaf.name], leaves.get(MASK))
+        else:
+            mask = self._legal(leaves.get(MASK))
         return Observed(only if is_one_tensor else features, mask, leaves.get(MEMORY))
 
     def assign_moments(self, moments: dict[str, tf.Tensor]) -> None:
@@ -142,10 +178,10 @@ class Encoder:
             name: tf.concat([side_by_side(self.layers[name], PAST + name), now], axis=-1)
             for name, now in parts.items()
         }
-        actions = side_by_side(
-            functools.partial(action_codes, self._interface.actions), PAST_ACTION
-        )
-        return joined | {PAST_ACTION: actions, PAST_IS_REAL: tf.convert_to_tensor(is_real)}
+        if not isinstance(actions := self._interface.actions, RowActions):  # Order means nothing.
+            codes = functools.partial(action_codes, actions)
+            joined[PAST_ACTION] = side_by_side(codes, PAST_ACTION)
+        return joined | {PAST_IS_REAL: tf.convert_to_tensor(is_real)}
 
     def _shrunk(self, picture: tf.Tensor) -> tf.Tensor:
         factor = min(picture.shape[1:3]) // _ENOUGH_PIXELS if self._shrinks_pictures else 1
@@ -156,6 +192,20 @@ class Encoder:
             return None
         entries = tf.gather(tf.cast(mask, tf.float32), self._interface.actions.mask_columns, axis=1)
         return tf.reduce_min(entries, axis=2) > 0
+
+
+def _rows_to_pick(actions: RowActions, items: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """An export's mask may have any width. What lies beyond it is forbidden."""
+    present = items[:, :, -1]
+    ones = tf.ones_like(present[:, :1])
+    before, after = (tf.tile(ones, [1, count]) for count in (actions.before, actions.after))
+    options = as_options(actions, before, present, after, axis=1)
+    if mask is None:
+        return options > 0
+    mask = tf.cast(mask, tf.float32)
+    if options.shape[1] is None:
+        mask = tf.concat([mask, tf.zeros_like(options)], axis=1)[:, : tf.shape(options)[1]]
+    return options * mask > 0
 
 
 def action_codes(actions: Actions, chosen: tf.Tensor) -> tf.Tensor:

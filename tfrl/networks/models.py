@@ -30,8 +30,8 @@ class Blueprint:
     batch_norm: bool = False
     memory: MemorySettings = dataclasses.field(default_factory=MemorySettings)
 
-    def torso(self) -> Torso:
-        return Torso(self.torso_spec, self.settings, self.rng, self.memory)
+    def torso(self, chooses: bool = False) -> Torso:
+        return Torso(self.torso_spec, self.settings, self.rng, self.memory, chooses)
 
     def dense(self, inputs: int, units: int, initializer: str) -> keras.layers.Layer:
         def draw(rows: int) -> np.ndarray:
@@ -112,8 +112,9 @@ class QNetwork(keras.Model):
         super().__init__()
         sizes = blueprint.settings.hidden_sizes
         shared = max(0, len(sizes) - own_layers)
+        self.torso = blueprint.torso(chooses=True)
+        actions = self.torso.pointer.outputs if self.torso.pointer else actions
         self._shape = (blueprint.members, -1, actions, parameters)
-        self.torso = blueprint.torso()
         self.trunk = MLP(blueprint, self.torso.width, sizes[:shared])
         width, own = self.trunk.width, sizes[shared:]
         self.per_action = MLP(blueprint, width, own, actions * parameters)
@@ -124,12 +125,16 @@ class QNetwork(keras.Model):
         return self.head(self.torso(x, training=training), seed, training)
 
     def head(self, features: tf.Tensor, seed: Seed | None, training: bool = False) -> tf.Tensor:
-        hidden = self.trunk(features, seed=branch(seed, "trunk"), training=training)
+        pointer = self.torso.pointer
+        context = pointer.context(features) if pointer else features
+        hidden = self.trunk(context, seed=branch(seed, "trunk"), training=training)
         outputs = self.per_action(hidden, seed=branch(seed, "actions"), training=training)
         outputs = tf.reshape(outputs, self._shape)
         if self.value is None:
-            return outputs
+            return pointer.scores(features, outputs) if pointer else outputs
         value = self.value(hidden, seed=branch(seed, "value"), training=training)
+        if pointer:
+            return value[:, :, None] + pointer.scores(features, outputs, centred=True)
         return value[:, :, None] + outputs - tf.reduce_mean(outputs, axis=2, keepdims=True)
 
 

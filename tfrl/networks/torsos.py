@@ -21,7 +21,9 @@ from tfrl.networks.layers import (
     initial_kernel,
     orthogonal,
 )
+from tfrl.networks.sets import ItemEncoder, Pointer, Pool
 from tfrl.networks.settings import CONVOLUTIONS, MemorySettings, NetworkSettings
+from tfrl.spaces.actions import RowActions
 from tfrl.spaces.leaves import Leaf
 
 TorsoFunction = Callable[[Any], Any]
@@ -38,6 +40,8 @@ class TorsoSpec:
     kind: str | TorsoFunction = "mlp"
     pads_lone_images: bool = False
     leaves: Mapping[str, Leaf] = dataclasses.field(default_factory=dict)
+    picks: RowActions | None = None
+    encodes_items: bool = True
 
 
 class Torso(keras.layers.Layer):
@@ -49,15 +53,23 @@ class Torso(keras.layers.Layer):
         settings: NetworkSettings,
         rng: np.random.Generator,
         memory: MemorySettings,
+        chooses: bool = False,
     ) -> None:
+        """If the network `chooses` actions and those are rows, its features are for a `pointer`."""
         super().__init__()
+        named = spec.inputs if isinstance(spec.inputs, dict) else {}
+        self.sets = {
+            name: ItemEncoder(x.shape[1], rng, spec.encodes_items)
+            for name, x in named.items()
+            if x.shape.rank == 2
+        }
         if callable(spec.kind):
             model, shape = _own_model(spec.kind, spec.inputs, rng)
             self._stack = [model]
             # A user's layers get new names in each process, so their weights go by position.
             self.own = [*model.trainable_weights, *model.non_trainable_weights]
         elif isinstance(spec.inputs, dict):
-            self.joined = _Joined(spec, settings, rng)
+            self.joined = _Joined(spec, settings, rng, self.sets)
             self._stack, shape = [self.joined], [self.joined.width]
         else:
             self.convolutions, shape = _convolutions(spec.kind, spec.inputs.shape, settings, rng)
@@ -67,6 +79,9 @@ class Torso(keras.layers.Layer):
         self._inputs = math.prod(shape)
         self.recurrent = Recurrent(self._inputs, memory, rng) if memory.width else None
         self.width = self.recurrent.width if self.recurrent else self._inputs
+        self.pointer, self._picked = None, spec.picks and spec.picks.leaf.name
+        if chooses and spec.picks:
+            self.pointer = Pointer(spec.picks, self.sets[self._picked].units, self.width, rng)
 
     def call(self, observed: Observed, training: bool = False) -> tf.Tensor:
         return self.features_and_memory(observed, training)[0]
@@ -75,9 +90,13 @@ class Torso(keras.layers.Layer):
         self, observed: Observed, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         observed = as_observed(observed)
-        x, memory = self._feed_forward(observed.features, training), None
+        features = observed.features
+        if self.sets:
+            features = features | {name: x(features[name]) for name, x in self.sets.items()}
+        x, memory = self._feed_forward(features, training), None
         if self.recurrent:
             x, memory = self.recurrent(x, observed.memory, observed.follows)
+        x = self.pointer(x, features[self._picked]) if self.pointer else x
         x = x if observed.rows is None else tf.gather(x, observed.rows)
         return tf.expand_dims(x, 0), memory
 
@@ -94,13 +113,19 @@ class _Joined(keras.layers.Layer):
     """Gives the features of several kinds of leaf side by side."""
 
     def __init__(
-        self, spec: TorsoSpec, settings: NetworkSettings, rng: np.random.Generator
+        self,
+        spec: TorsoSpec,
+        settings: NetworkSettings,
+        rng: np.random.Generator,
+        sets: Mapping[str, ItemEncoder],
     ) -> None:
         super().__init__()
         self.parts: dict[str, keras.layers.Layer] = {}
         has_camera = any(leaf.is_camera for leaf in spec.leaves.values())
         for name, inputs in spec.inputs.items():
-            if inputs.dtype.is_integer:
+            if name in sets:
+                self.parts[name] = Pool(sets[name].units)
+            elif inputs.dtype.is_integer:
                 self.parts[name] = _Embedding(spec.leaves[name], inputs.shape[0], rng)
             elif name != VECTOR and spec.kind != "mlp":
                 kind = "board" if has_camera and not spec.leaves[name].is_camera else str(spec.kind)

@@ -40,6 +40,10 @@ class RowSize(NamedTuple):
     inputs: int
     outputs: int
 
+    def times(self, items: int) -> "RowSize":
+        """For sets that have so many items. It bounds the work that they cause, too."""
+        return RowSize(self.inputs * items, self.outputs * items)
+
     @property
     def most_rows(self) -> int:
         return min(MAX_ROWS, MAX_BODY_VALUES // self.inputs, MAX_ANSWER_NUMBERS // self.outputs)

@@ -47,7 +47,7 @@ class Predictions:
     async def _answer(self, request: web.Request, version: Version, hold: Hold) -> bytes:
         encoding = request.headers.get("Content-Encoding", "").lower()
         parsed = await self._parse(await _receive(request, hold), encoding, version)
-        numbers = parsed.rows * version.sizes[parsed.signature].outputs
+        numbers = parsed.rows * version.sizes[parsed.signature].times(parsed.items).outputs
         answer_bytes = numbers * _ANSWER_BYTES_PER_NUMBER
         hold(sum(values.nbytes for values in parsed.inputs.values()) + answer_bytes)
         try:
@@ -115,9 +115,10 @@ class Batcher:
 
     def _next_batch(self) -> tuple[list[_Waiting], int]:
         queue, batch, rows = self._queue, list[_Waiting](), 0
-        version, signature = queue[0].version, queue[0].request.signature
-        while queue and (queue[0].version, queue[0].request.signature) == (version, signature):
-            if batch and rows + queue[0].request.rows > version.sizes[signature].most_rows:
+        version, first = queue[0].version, queue[0].request
+        most_rows = version.sizes[first.signature].times(first.items).most_rows
+        while queue and queue[0].version is version and _are_alike(queue[0].request, first):
+            if batch and rows + queue[0].request.rows > most_rows:
                 break
             rows += queue[0].request.rows
             batch.append(queue.popleft())
@@ -136,6 +137,10 @@ class Batcher:
             results.append({name: x[start : start + request.rows] for name, x in outputs.items()})
             start += request.rows
         return results
+
+
+def _are_alike(one: protocol.Request, other: protocol.Request) -> bool:
+    return (one.signature, one.items) == (other.signature, other.items)
 
 
 async def _receive(request: web.Request, hold: Hold) -> bytes:

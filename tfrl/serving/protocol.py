@@ -13,7 +13,6 @@ from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.serving import limits
 from tfrl.serving.limits import Refusal, RowSize
-from tfrl.spaces import masks
 from tfrl.spaces.interface import SIGNATURE, STATE
 from tfrl.spaces.leaves import BadValue, Leaf
 
@@ -29,6 +28,7 @@ class Request(NamedTuple):
     rows: int
     in_rows: bool  # It came as "instances", and is answered by "predictions".
     signature: str = SIGNATURE
+    items: int = 1  # In the sets of one row, padding included.
     by_column: bool = False  # It named a table's columns, and not the export's tensors.
 
 
@@ -64,14 +64,14 @@ def parse_request(
         counts = {name: len(values) for name, values in inputs.items()}
         if len(set(counts.values())) > 1 or not (rows := rows_in(inputs)):
             raise Refusal(f"The inputs must have equal batch sizes, above 0, not {counts}.")
-        limits.check_rows(rows, sizes[signature])
-        if masks.MASK in inputs:
-            masks.refuse_dead_ends(spec.interface.actions, inputs[masks.MASK])
+        items = max(1, sum(inputs[x.name].shape[1] for x in leaves.values() if x.is_ragged))
+        limits.check_rows(rows, sizes[signature].times(items))
+        spec.check_choices(inputs)
         if STATE in inputs:
             spec.check_state(inputs[STATE])
     except BadValue as error:
         raise Refusal(f"In the request, {error}.") from None
-    return Request(inputs, rows, in_rows, signature, by_column)
+    return Request(inputs, rows, in_rows, signature, items, by_column)
 
 
 def answer(outputs: Arrays, in_rows: bool) -> bytes:
@@ -131,17 +131,20 @@ def _by_name(value: Any, names: list[str]) -> dict[str, Any]:
 
 def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
     """Checks shape and type first: NumPy would read true as 1, and pad numbers to text."""
-    values = rows
-    for axis, size in enumerate(leaf.shape, 1):
+    values, shape = rows, list(leaf.shape)
+    if leaf.is_ragged:
+        shape.insert(0, len(rows[0]) if type(rows[0]) is list else 1)
+    for axis, size in enumerate(shape, 1):
         if any(type(item) is not list or len(item) != size for item in values):
+            hint = " Pad every list to one length." * (leaf.is_ragged and axis == 1)
             raise Refusal(
                 f"{leaf.name} has the wrong shape on axis {axis}. It takes a batch of "
-                f"{list(leaf.shape)}, so one observation is {[1, *leaf.shape]}."
+                f"{shape}, so one observation is {[1, *shape]}.{hint}"
             )
         values = list(itertools.chain.from_iterable(values))
     found = set(map(type, values))
     if list in found:
-        raise Refusal(f"{leaf.name} has too many axes. Its shape is a batch of {list(leaf.shape)}.")
+        raise Refusal(f"{leaf.name} has too many axes. Its shape is a batch of {shape}.")
     is_float = leaf.input_dtype is np.float32
     kinds, expected = _JSON_TYPES.get(leaf.input_dtype, _WHOLE_NUMBERS)
     if not found <= kinds:
@@ -150,6 +153,6 @@ def _tensor(rows: list[Any], leaf: Leaf) -> np.ndarray:
         )
     try:
         array = np.array(values, np.float64 if is_float else np.int64)
-        return leaf.cast(array.reshape(len(rows), *leaf.shape), leaf.input_dtype)
+        return leaf.cast(array.reshape(len(rows), *shape), leaf.input_dtype)
     except OverflowError:
         raise Refusal(f"{leaf.name} holds a number that is too large.") from None

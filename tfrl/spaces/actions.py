@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from tfrl.common.errors import UsageError
 from tfrl.spaces.leaves import BadValue
+from tfrl.spaces.sets import SetLeaf
 from tfrl.spaces.structure import Path, assemble, name_for
 
 _LARGEST_BOUND = 1e30
@@ -48,6 +49,40 @@ class DiscreteActions:
 
     def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.integers(self.size, size=count)
+
+
+class RowActions(DiscreteActions):
+    """Action i takes row i of a set. Other options lie below 0, or after a padded array's rows."""
+
+    def __init__(self, space: spaces.Space, leaf: SetLeaf) -> None:
+        if not isinstance(space, spaces.Discrete) or not -space.n < space.start <= 0:
+            raise UsageError(
+                f"pick_from needs a Discrete action in which 0 is the first row, not {space}."
+            )
+        super().__init__(space, range(space.start, space.start + space.n))
+        self.leaf, self.before = leaf, -int(space.start)
+        self.rows = leaf.space.shape[0] if leaf.is_padded else self.size - self.before  # type: ignore[index]
+        self.after = self.size - self.before - self.rows
+        if self.after < 0:
+            raise UsageError(f"{leaf.name} has {self.rows} rows, which {space} cannot all name.")
+
+    def existing(self, sets: np.ndarray) -> np.ndarray:
+        """`[batch, size]`: the options that each of these sets offers."""
+        if (most := max(one.length for one in sets)) > self.rows:
+            raise BadValue(
+                f"{self.leaf.name} has {most:,} items, but the action can name only {self.rows:,}. "
+                "Widen the action space, which costs little"
+            )
+        present = np.zeros((len(sets), self.rows), bool)
+        for row, one in zip(present, sets, strict=True):
+            row[: len(one.rows)] = one.rows.any(axis=1) if self.leaf.is_padded else True
+        return self.options(present)
+
+    def options(self, present: np.ndarray) -> np.ndarray:
+        """From the rows that are present to the options that exist."""
+        options = np.ones((len(present), self.before + present.shape[1] + self.after), bool)
+        options[:, self.before : self.before + present.shape[1]] = present
+        return options
 
 
 class PartActions:
@@ -222,7 +257,9 @@ def of_chosen(
     picks = []
     for leaf, name in zip(leaves, output_names(actions), strict=True):
         taken = outputs[name].reshape(len(outputs[name]), -1)
-        if isinstance(leaf, DiscreteActions):
+        if isinstance(leaf, RowActions):
+            picks.append(taken[:, 0] + leaf.before)
+        elif isinstance(leaf, DiscreteActions):
             picks.append((taken[:, None] == leaf.table.reshape(leaf.size, -1)).all(2).argmax(1))
         elif isinstance(leaf, PartActions):
             picks.append(taken - leaf.starts)

@@ -17,12 +17,14 @@ from tfrl.spaces.actions import (
     CompositeActions,
     ContinuousActions,
     DiscreteActions,
+    RowActions,
     options_of,
 )
 from tfrl.spaces.columns import Columns
 from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.masks import MASK
 from tfrl.spaces.observations import Observations
+from tfrl.spaces.sets import SetLeaf
 from tfrl.spaces.settings import PLAIN_SPACES, SpaceSettings
 from tfrl.spaces.structure import from_json, parts, to_json
 
@@ -57,7 +59,12 @@ class Interface:
         observation_space, action_space = spaces_of(env)
         names: list[str] = getattr(getattr(env, "unwrapped", env), "get_action_meanings", list)()
         actions = actions_for(action_space, abilities, subset, names)
+        observations = Observations(observation_space, settings)
         can_obey = bool(actions.choices) and abilities.masks
+        if observations.picked:
+            actions = RowActions(action_space, observations.picked)
+            if subset or not can_obey:
+                raise UsageError("pick_from needs an agent that obeys masks, and all the actions.")
         if settings.action_mask and not can_obey:
             raise UsageError(
                 "action_mask needs discrete actions, and an agent that can obey a mask. Remove it."
@@ -65,7 +72,7 @@ class Interface:
         if_offered = can_obey and settings.action_mask is None
         is_observed = if_offered and masks.in_observation(observation_space) is not None
         return cls(
-            Observations(observation_space, settings),
+            observations,
             actions,
             settings.action_mask or is_observed,
             awaits_mask=if_offered and not is_observed,
@@ -78,10 +85,15 @@ class Interface:
         space, table = from_json(record["action_space"]), record.get("actions")
         abilities = Abilities(choices=True, amounts="action_choices" not in record)
         # The recorded space has only the parts that are in use.
-        settings = dataclasses.replace(settings, observation_keys=())
+        sets, pick_from = tuple(record.get("sets", ())), record.get("pick_from")
+        settings = dataclasses.replace(
+            settings, observation_keys=(), sets=sets, pick_from=pick_from
+        )
+        observations = Observations(from_json(record["observation_space"]), settings)
+        actions = actions_for(space, abilities) if table is None else DiscreteActions(space, table)
         return cls(
-            Observations(from_json(record["observation_space"]), settings),
-            actions_for(space, abilities) if table is None else DiscreteActions(space, table),
+            observations,
+            RowActions(space, observations.picked) if observations.picked else actions,
             record.get(MASK, False),
             record.get("state_size", 0),
             Columns.from_record(record),
@@ -91,6 +103,7 @@ class Interface:
         record: dict[str, Any] = {
             "observation_space": to_json(self.observations.space),
             "action_space": to_json(self.actions.space),
+            **self.observations.record(),
         }
         if isinstance(self.actions, DiscreteActions):
             record["actions"] = self.actions.table.tolist()
@@ -110,7 +123,10 @@ class Interface:
     def inputs(self) -> tuple[Leaf, ...]:
         """Of the export."""
         state = Leaf(STATE, gym.spaces.Box(-np.inf, np.inf, (self.state_size,)), np.float32)
-        return (*self.leaves, *[state] * bool(self.state_size))
+        leaves = [one for leaf in self.leaves for one in leaf.inputs]
+        if self.is_masked and isinstance(self.actions, RowActions):
+            leaves[-1] = Leaf(MASK, gym.spaces.Box(0, 1, (), np.bool_), np.bool_, is_ragged=True)  # type: ignore[arg-type]
+        return (*leaves, *[state] * bool(self.state_size))
 
     def read_mask(self, mask: Any) -> Arrays:
         """A mask that a caller has passed, or None, as a leaf."""
@@ -122,7 +138,8 @@ class Interface:
 
     def as_inputs(self, stored: Arrays) -> Arrays:
         """An export's inputs for a batch of stored leaves."""
-        return {leaf.name: np.asarray(stored[leaf.name], leaf.input_dtype) for leaf in self.inputs}
+        leaves = (*self.leaves, *self.inputs[-1:] * bool(self.state_size))
+        return {k: x for leaf in leaves for k, x in leaf.as_inputs(stored[leaf.name]).items()}
 
     def describe(self) -> list[str]:
         actions = self.actions
@@ -130,18 +147,33 @@ class Interface:
         options = f"{sum(actions.choices):,} options"
         kinds = [f"one of {options}" if count == 1 else f"{count} choices with {options} in all"]
         kinds = kinds * bool(count) + [f"{amounts} amount{'s' * (amounts > 1)}"] * bool(amounts)
+        if isinstance(actions, RowActions):
+            others = actions.before + actions.after
+            kinds = [f"a row of {actions.leaf.name}" + f", or one of {others} more" * bool(others)]
+        elif self.observations.sets and isinstance(actions.space, gym.spaces.Discrete):
+            kinds[0] += " (if it names a row, set pick_from)"
         is_rounded = isinstance(actions, ContinuousActions) and actions.is_rounded
         notes = ", rounded" * is_rounded + ", with a mask" * self.is_masked
         return [*self.observations.describe(), f"action: {' and '.join(kinds)}{notes}"]
 
-    def check_env(self, env: Any, name: str) -> None:
-        """Refuses an environment in which a policy with this interface could not play."""
+    def check_env(self, env: Any, name: str) -> "Interface":
+        """Refuses an environment in which a policy with this interface could not play.
+
+        It gives the interface for that environment, which may have more rows to pick from.
+        """
         observed, theirs = spaces_of(env)
-        if not (self._can_act_in(theirs) and self.observations.are_within(observed)):
-            raise UsageError(
-                f"{name} observes {observed} and takes {theirs}, but the policy "
-                f"observes {self.observations.space} and gives {self.actions.space}."
-            )
+        leaves, ours = self.observations.within(observed), self.actions
+        if leaves and isinstance(ours, RowActions):
+            picked = next(x for x in leaves if isinstance(x, SetLeaf) and x.path == ours.leaf.path)
+            actions = RowActions(theirs, picked)
+            if (actions.before, actions.after) == (ours.before, ours.after):
+                return dataclasses.replace(self, actions=actions)
+        elif leaves and self._can_act_in(theirs):
+            return self
+        raise UsageError(
+            f"{name} observes {observed} and takes {theirs}, but the policy "
+            f"observes {self.observations.space} and gives {self.actions.space}."
+        )
 
     def _can_act_in(self, space: gym.Space) -> bool:
         """Amounts may have other bounds."""

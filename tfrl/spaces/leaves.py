@@ -26,6 +26,7 @@ class Leaf:
     path: tuple[str | int, ...] = ()
     picture: Picture | None = None
     is_embedded: bool = False
+    is_ragged: bool = False  # An export's input that has an axis of any length before its shape.
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -60,6 +61,23 @@ class Leaf:
         if self.categories or (self.is_camera and self.stored_dtype == np.uint8):
             return 0
         return self.picture.channels if self.picture else self.size
+
+    @functools.cached_property
+    def inputs(self) -> tuple["Leaf", ...]:
+        """What an export takes for it."""
+        return (self,)
+
+    def as_inputs(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.name: np.asarray(values, self.input_dtype)}
+
+    def blank(self, count: int) -> np.ndarray:
+        return np.zeros((count, *self.shape), self.stored_dtype)
+
+    def samples(self, values: np.ndarray) -> np.ndarray:
+        """`[samples, features]`: what its moments are taken of."""
+        if self.picture:
+            values = values.transpose(0, *(axis + 1 for axis in self.picture.axes))
+        return values.reshape(-1, self.features)
 
     def describe(self) -> str:
         if picture := self.picture:
@@ -162,4 +180,4 @@ def _first_entry(values: np.ndarray, is_bad: np.ndarray, source: Any) -> str:
 
 
 def zeros(leaves: tuple[Leaf, ...], rows: int) -> dict[str, np.ndarray]:
-    return {leaf.name: np.zeros((rows, *leaf.shape), leaf.stored_dtype) for leaf in leaves}
+    return {leaf.name: leaf.blank(rows) for leaf in leaves}

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.spaces.actions import Actions, chosen_columns
+from tfrl.common.arrays import Arrays
+from tfrl.spaces.actions import Actions, RowActions, chosen_columns
 from tfrl.spaces.leaves import BadValue
 
 MASK = "action_mask"
@@ -28,6 +29,8 @@ def as_bools(actions: Actions, mask: Any, name: str = "the action mask") -> np.n
         flat = np.concatenate([np.ravel(part) for part in mask]) if is_split else np.ravel(mask)
     except (IndexError, ValueError):
         raise BadValue(f"{name} is not an array") from None
+    if isinstance(actions, RowActions) and not actions.after:  # It may end with the last item.
+        flat = np.pad(flat, (0, max(0, actions.mask_width - len(flat))))
     if len(flat) != actions.mask_width:
         raise BadValue(
             f"{name} has {len(flat)} entries, not {actions.mask_width}: one for each "
@@ -55,6 +58,32 @@ def refuse_dead_ends(actions: Actions, masks: np.ndarray) -> None:
     if not np.logical_or.reduceat(legal(actions, masks), starts, axis=1).all():
         which = "no option for a part of the action" if len(starts) > 1 else "no action"
         raise BadValue(f"the action mask allows {which}, which only a terminal step may do")
+
+
+def with_the_rows(actions: Actions, leaves: Arrays, goes_on: Any = True) -> Arrays:
+    """Where the action is a row, the leaves get a mask that also forbids the absent ones."""
+    if not isinstance(actions, RowActions):
+        return leaves
+    allowed = actions.existing(leaves[actions.leaf.name]) & leaves.get(MASK, True)
+    refuse_nothing_to_pick(actions, allowed.any(axis=1) | ~np.asarray(goes_on))
+    return leaves | {MASK: allowed}
+
+
+def refuse_nothing_to_pick(actions: RowActions, has_an_option: np.ndarray) -> None:
+    if not has_an_option.all():
+        raise BadValue(
+            f"{actions.leaf.name} has no row that may be picked, and there is no other option. For "
+            "one such as waiting, let the action space start at -1"
+        )
+
+
+def of_any_width(given: Any) -> np.ndarray:
+    """Masks for an export that picks rows, which takes lists of any length."""
+    rows = [np.ravel(mask) for mask in given]
+    if not all(np.isin(row, (0, 1)).all() for row in rows):
+        raise BadValue("the action mask holds values other than 0 and 1, or False and True")
+    width = max(1, *map(len, rows))
+    return np.array([np.pad(row, (0, width - len(row))) for row in rows], bool)
 
 
 def legal(actions: Actions, masks: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,34 +12,54 @@ from tfrl.common import arrays
 from tfrl.common.arrays import Arrays
 from tfrl.common.errors import UsageError, suggestion
 from tfrl.spaces.leaves import Leaf
+from tfrl.spaces.masks import MASK
 from tfrl.spaces.pictures import is_byte_image, picture_of
+from tfrl.spaces.sets import MOST_ITEMS, SetLeaf
 from tfrl.spaces.settings import PLAIN_SPACES, SpaceSettings
 from tfrl.spaces.structure import ARRAY_SPACES, Path, name_for, parts, unsupported
+
+IGNORE, _LONE = "ignore", "observation"
 
 
 class Observations:
     def __init__(self, space: spaces.Space, settings: SpaceSettings = PLAIN_SPACES) -> None:
         wanted = dict(_chosen(space, settings.observation_keys))
-        usable = {path: part for path, part in wanted.items() if isinstance(part, ARRAY_SPACES)}
+        picked = _named(wanted, "pick_from", settings.pick_from) if settings.pick_from else None
+        named = {_named(wanted, "sets", name) for name in settings.sets if name != IGNORE}
+        if picked is not None:  # A mask goes by the order of the rows, so it is no feature.
+            wanted, named = {k: x for k, x in wanted.items() if k[:1] != (MASK,)}, named | {picked}
+        usable: dict[Path, Leaf] = {}
+        for path, part in wanted.items():
+            if path in named or (IGNORE not in settings.sets and _is_a_set(part)):
+                usable[path] = _set_leaf(path, part, settings.one_hot_limit)
+            elif isinstance(part, ARRAY_SPACES):
+                usable[path] = _leaf(path, part, settings)
+            elif path and not _is_text(part) and IGNORE not in settings.sets:
+                raise UsageError(
+                    f"{_dotted(path)}: {unsupported(part)} To leave it out, list the other keys "
+                    "in observation_keys."
+                )
         if not usable:
             raise unsupported(next(iter(wanted.values()), space))
-        self.space = _only(space, list(usable))
-        self.leaves = tuple(_leaf(path, part, settings) for path, part in usable.items())
+        self.space, self.leaves = _only(space, list(usable)), tuple(usable.values())
+        self.sets = [leaf for leaf in self.leaves if isinstance(leaf, SetLeaf)]
+        self.picked = next((leaf for leaf in self.sets if leaf.path == picked), None)
         # The kind of space of each part that cannot be used, by name.
         self.left_out = {
             name_for("observation", path): type(wanted[path]).__name__
             for path in wanted
             if path not in usable
         }
-        names = [leaf.name for leaf in self.leaves]
+        names = [one.name for leaf in self.leaves for one in leaf.inputs]
         if len({name.lower() for name in names}) < len(names):  # SavedModels ignore case.
             raise UsageError(
                 f"The parts of {space} need distinct names, apart from letter case and "
                 f"punctuation; they give {names}. Rename a key."
             )
-        self.numbers = [x for x in self.leaves if not x.picture and not x.categories]
+        self.arrays = [leaf for leaf in self.leaves if not isinstance(leaf, SetLeaf)]
+        self.numbers = [x for x in self.arrays if not x.picture and not x.categories]
         first = self.leaves[0]
-        is_plain = first.input_dtype is np.float32 and not first.path
+        is_plain = first.input_dtype is np.float32 and not first.path and not self.sets
         self._plain_shape = first.shape if is_plain else None
 
     @property
@@ -86,30 +106,86 @@ class Observations:
 
     def inputs(self, observations: Sequence[Any]) -> Arrays:
         """An export's inputs for a list of observations."""
-        return {
-            leaf.name: leaf.cast(np.stack([leaf.pick(x) for x in observations]), leaf.input_dtype)
-            for leaf in self.leaves
-        }
+        return self._as_inputs(lambda leaf: np.stack([leaf.pick(x) for x in observations]))
 
     def batch_inputs(self, batch: Any) -> Arrays:
         """An export's inputs for an observation whose every leaf leads with a batch axis."""
-        return {
-            leaf.name: leaf.cast(leaf.pick(batch, batched=True), leaf.input_dtype)
-            for leaf in self.leaves
-        }
+        return self._as_inputs(lambda leaf: leaf.pick(batch, batched=True))
 
-    def are_within(self, space: spaces.Space) -> bool:
-        """Whether a policy for these can read an observation of `space`; bounds may differ."""
-        offered = {path: part for path, part in parts(space) if isinstance(part, ARRAY_SPACES)}
+    def record(self) -> dict[str, Any]:
+        """The settings that say how its space is read as sets."""
+        padded = [_dotted(leaf.path) or _LONE for leaf in self.sets if leaf.is_padded]
+        picked = self.picked and (_dotted(self.picked.path) or _LONE)
+        return {name: x for name, x in (("sets", padded), ("pick_from", picked)) if x}
 
-        def form(leaf: Leaf) -> tuple[Any, ...]:
-            return leaf.shape, leaf.input_dtype, leaf.categories
+    def within(self, space: spaces.Space) -> list[Leaf] | None:
+        """Its leaves in `space`, if a policy for these can read that. Bounds may differ."""
+        offered, found = dict(parts(space)), list[Leaf]()
+        for leaf in self.leaves:
+            part = offered.get(leaf.path)
+            if isinstance(leaf, SetLeaf) and type(part) is type(leaf.space) and _has_rows(part):
+                found.append(_set_leaf(leaf.path, part, PLAIN_SPACES.one_hot_limit))
+            elif isinstance(part, ARRAY_SPACES):
+                found.append(_leaf(leaf.path, part, PLAIN_SPACES))
+        return found if list(map(_form, found)) == list(map(_form, self.leaves)) else None
 
-        return all(
-            leaf.path in offered
-            and form(leaf) == form(_leaf(leaf.path, offered[leaf.path], PLAIN_SPACES))
-            for leaf in self.leaves
+    def _as_inputs(self, pick: Callable[[Leaf], np.ndarray]) -> Arrays:
+        each = (leaf.as_inputs(leaf.cast(pick(leaf), leaf.input_dtype)) for leaf in self.leaves)
+        return {name: values for inputs in each for name, values in inputs.items()}
+
+
+def _form(leaf: Leaf) -> tuple[Any, ...]:
+    columns = list(map(_form, leaf.columns)) if isinstance(leaf, SetLeaf) else None
+    return leaf.path, leaf.shape, leaf.input_dtype, leaf.categories, columns
+
+
+def _is_a_set(space: Any) -> bool:
+    kinds = parts(space.feature_space) if isinstance(space, spaces.Sequence) else ()
+    found = [isinstance(part, ARRAY_SPACES) for _, part in kinds]
+    return bool(found) and all(found)
+
+
+def _has_rows(space: Any) -> bool:
+    return _is_a_set(space) or (isinstance(space, spaces.Box) and bool(space.shape))
+
+
+def _is_text(space: spaces.Space) -> bool:
+    return isinstance(getattr(space, "feature_space", space), spaces.Text)
+
+
+def _set_leaf(path: Path, space: Any, one_hot_limit: int) -> SetLeaf:
+    name = name_for("observation", path)
+    if not _has_rows(space):
+        raise UsageError(
+            f"{name} cannot be a set: it is {space}. Use a Box with a row for each item, or a "
+            "Sequence of arrays or of Dicts of them."
         )
+    is_padded = isinstance(space, spaces.Box)
+    item = spaces.Box(-np.inf, np.inf, space.shape[1:]) if is_padded else space.feature_space
+    columns = tuple(
+        Leaf(name_for(name, inner), part, np.float32 if part.dtype.kind == "f" else np.int64, inner)
+        for inner, part in parts(item)
+    )
+    leaf = SetLeaf(name, space, np.float32, path, columns=columns)
+    if is_padded and space.shape[0] > MOST_ITEMS:
+        raise UsageError(f"{name} has {space.shape[0]:,} rows, over the limit of {MOST_ITEMS:,}.")
+    if any(count > one_hot_limit for *_, count in leaf.item_categories):
+        raise UsageError(
+            f"An item of {name} has a category with over {one_hot_limit:,} values. Describe the "
+            "item by numbers, or raise one_hot_limit."
+        )
+    return leaf
+
+
+def _named(found: dict[Path, spaces.Space], setting: str, name: str) -> Path:
+    known = {name_for("observation", path): path for path in found}
+    keys = {_dotted(path) or _LONE: path for path in found}
+    if name not in known | keys:
+        raise UsageError(
+            f"{setting}: the observation has no '{name}'.{suggestion(name, keys)} Choose from: "
+            f"{', '.join(keys)}."
+        )
+    return (known | keys)[name]
 
 
 def _leaf(path: Path, space: spaces.Space, settings: SpaceSettings) -> Leaf:

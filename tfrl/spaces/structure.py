@@ -52,7 +52,7 @@ def is_from_old_gym(value: object) -> bool:
 def unsupported(space: object) -> UsageError:
     return UsageError(
         f"The space {space} is not supported. Use Gymnasium's Box, Discrete, MultiDiscrete or "
-        "MultiBinary, or a Tuple or Dict of them."
+        "MultiBinary, or a Tuple, Dict or Sequence of them."
     )
 
 
@@ -62,6 +62,8 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, to_json(space[key])] for key in keys]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [to_json(part) for part in space]}
+    if isinstance(space, spaces.Sequence):
+        return {"type": "Sequence", "item": to_json(space.feature_space), "stack": space.stack}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
     dtype = str(space.dtype)
@@ -82,6 +84,8 @@ def from_json(record: dict[str, Any]) -> spaces.Space:
             return spaces.Dict([(key, from_json(part)) for key, part in record["spaces"]])
         case "Tuple":
             return spaces.Tuple([from_json(part) for part in record["spaces"]])
+        case "Sequence":
+            return spaces.Sequence(from_json(record["item"]), stack=record["stack"])
         case "MultiBinary":
             return spaces.MultiBinary(record["n"])
         case "Discrete":

@@ -24,11 +24,12 @@ import numpy as np
 
 from tfrl.common.errors import RunError, check_format
 from tfrl.config.files import FORMAT_VERSION
+from tfrl.spaces import sets
 from tfrl.storage import atomic, migrations
 
 STATE_FILE = "state.json"
 _BLOCK_BYTES = 2 << 20
-_ARRAY = "__array__"
+_ARRAY, _SETS, _ONE_SET = "__array__", "__sets__", "__set__"
 _BLOCK_NAME = re.compile("[0-9a-f]{64}")
 
 # The keys that lead from the root to a part. Deeper down, the same words may be the user's names.
@@ -134,6 +135,10 @@ def read(path: Path, skipping: tuple[Place, ...] = ()) -> dict[str, Any]:
             return [build(item, place) for item in node]
         if not isinstance(node, dict):
             return node
+        if _SETS in node:
+            return sets.from_numbers(build(node[_SETS], place))
+        if _ONE_SET in node:
+            return build(node[_ONE_SET], place).item()
         if _ARRAY not in node:
             return {key: build(item, (*place, key)) for key, item in node.items()}
         dtype = np.dtype(node[_ARRAY])
@@ -175,6 +180,10 @@ class _Writer:
             return {key: self._describe(item, (*place, key)) for key, item in node.items()}
         if isinstance(node, list | tuple):
             return [self._describe(item, place) for item in node]
+        if isinstance(node, sets.Items):
+            return {_ONE_SET: self._describe(np.array(node), place)}
+        if isinstance(node, np.ndarray) and node.dtype == object:
+            return {_SETS: self._describe(sets.as_numbers(node), place)}
         if not isinstance(node, np.ndarray):
             return node.item() if isinstance(node, np.generic) else node
         header = {_ARRAY: node.dtype.str, "shape": list(node.shape)}

@@ -124,6 +124,7 @@ def surveyed(plan: Plan, probed: ProbedEnv, seconds: float = math.inf) -> Plan:
     config, interface, limit = plan.config, plan.interface, probed.time_limit
     found = {"ordered_choices": False, "search_episode_steps": limit}
     needs_order = config.ordered_choices is None and max(interface.actions.choices, default=0) > 3
+    needs_order &= not interface.observations.picked
     moves: list[Move] = []
     if needs_order or not (limit or config.search_episode_steps):
         cap = limit or config.search_episode_steps or max(_SHORTEST_CUT, config.steps // 100)
@@ -140,7 +141,7 @@ def surveyed(plan: Plan, probed: ProbedEnv, seconds: float = math.inf) -> Plan:
         found["search_episode_steps"] = limit or max(_SHORTEST_CUT, 2 * int(ended.max(initial=0)))
         plan = plan.having_played(evaluator.steps)
     if needs_order and moves:
-        names = [x.name for x in interface.observations.leaves if not x.picture and x.size]
+        names = [x.name for x in interface.observations.arrays if not x.picture and x.size]
         effects = [
             np.hstack([x.reward, *(_change(x, name) for name in names)], dtype=float) for x in moves
         ]

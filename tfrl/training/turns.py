@@ -47,7 +47,7 @@ class TurnCollector(LocalCollector):
     def next_move(self, act: Act) -> Move | None:
         observations, turn, streams = self._read(self._observations or self._envs.begin())
         acting, nobody = self._agent.acting, np.zeros(self._num_envs, bool)
-        acting._carried.arrays = arrays.rows(self._carried.arrays, streams)
+        acting.carried.arrays = arrays.rows(self._carried.arrays, streams)
         acted, learns = act(observations), ~turn.ended
         if self._past:
             acted, is_own = self._past.play(observations, acted, turn)
@@ -55,7 +55,7 @@ class TurnCollector(LocalCollector):
             learns &= turn.is_ours | is_own
         acted = acting.advance(observations, acted, nobody)
         for name, values in self._carried.arrays.items():
-            values[streams] = acting._carried.arrays[name]
+            values[streams] = acting.carried.arrays[name]
         self._carried.forget(streams[turn.ended])
         self._agent.break_episodes(~learns, self._source(streams))
         for row in np.flatnonzero(learns).tolist():

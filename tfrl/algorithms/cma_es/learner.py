@@ -18,7 +18,8 @@ from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import add_weight
 from tfrl.networks.models import MLP
 from tfrl.networks.seeds import Seed
-from tfrl.spaces.actions import Actions
+from tfrl.networks.sets import each_option, from_each_option, items_in
+from tfrl.spaces.actions import Actions, RowActions
 
 _SHARPNESS = 8.0  # With it, outputs of about 1 make a choice nearly sure. Only imitation minds.
 _LEAST_FOR_SCORES, _LEAST_FOR_AMOUNTS = 0.3, 1e-6
@@ -29,7 +30,9 @@ class _Outputs:
 
     def __init__(self, actions: Actions, is_ordered: bool) -> None:
         columns, slopes, offsets, least = list[int](), list[float](), list[float](), list[float]()
-        for count in actions.choices:
+        self._are_scores = isinstance(actions, RowActions)  # One output scores every option.
+        least += [_LEAST_FOR_SCORES] * self._are_scores
+        for count in () if self._are_scores else actions.choices:
             options = np.arange(count) - (count - 1) / 2
             if is_ordered or count == 2:  # The score of the nearest option is the highest.
                 columns += [len(least)] * count
@@ -48,6 +51,8 @@ class _Outputs:
         self.least_spreads = np.array(least + [_LEAST_FOR_AMOUNTS] * amounts)
 
     def preferences(self, outputs: tf.Tensor) -> tf.Tensor:
+        if self._are_scores:
+            return outputs * _SHARPNESS
         return tf.gather(outputs, self._columns, axis=1) * self._slopes + self._offsets
 
 
@@ -63,11 +68,15 @@ class SearchedPolicy(keras.Model):
         blueprint = setup.blueprint(
             "policy", dataclasses.replace(settings.network, activation="relu")
         )
-        self.torso, self.imitator, width = blueprint.torso(), None, 0
+        plain_items = dataclasses.replace(setup.torso, encodes_items=False)
+        self.torso = dataclasses.replace(blueprint, torso_spec=plain_items).torso()
+        self.imitator, width, features, self._picks = None, 0, self.torso.width, setup.torso.picks
+        if picks := self._picks:
+            features += setup.torso.inputs[picks.leaf.name].shape[1] + picks.before + picks.after
         if settings.imitator_sizes:
-            self.imitator = MLP(blueprint, self.torso.width, settings.imitator_sizes, outputs)
+            self.imitator = MLP(blueprint, features, settings.imitator_sizes, outputs)
             width = outputs
-        widths = [width + self.torso.width, *settings.network.hidden_sizes]
+        widths = [width + features, *settings.network.hidden_sizes]
         last = widths[0] + (widths[-1] if len(widths) > 1 else 0), outputs
         self._layout = Layout(tuple((a + 1, b) for a, b in (*itertools.pairwise(widths), last)))
         first = self._layout.initial(generator(setup.seed, "weights", "search"))
@@ -83,9 +92,28 @@ class SearchedPolicy(keras.Model):
     def call(
         self, observed: Observed, weights: tf.Tensor | None = None, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The searched layers' inputs, and the outputs. `weights` has a row for each row."""
-        features, imitated = self.torso(observed, training=training), 0.0
-        inputs = features[0]
+        """What the searched layers take and give, and the outputs. `weights` go by row.
+
+        Where the action is a row, they score each option in turn, and the first row stands for all.
+        """
+        features = self.torso(observed, training=training)
+        if not (picks := self._picks):
+            inputs, outputs = self._apply(features, weights, training)
+            return tf.concat([inputs, outputs], axis=1), outputs
+        items = observed.features[picks.leaf.name]
+        options = each_option(picks, features[0], items)
+        count = items_in(options)
+        weights = None if weights is None else tf.repeat(weights, count, axis=0)
+        inputs, scores = self._apply(
+            tf.reshape(options, [1, -1, options.shape[2]]), weights, training
+        )
+        both = tf.reshape(tf.concat([inputs, scores], axis=1), [-1, count, inputs.shape[1] + 1])
+        return both[:, picks.before], from_each_option(picks, both[:, :, -1])
+
+    def _apply(
+        self, features: tf.Tensor, weights: tf.Tensor | None, training: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        inputs, imitated = features[0], 0.0
         if self.imitator:
             imitated = self.imitator(features, training=training)[0]
             inputs = tf.concat([inputs, imitated], axis=1)
@@ -155,9 +183,9 @@ class SearchLearner:
     def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:
         """`state` may name the `member` of the population that acts in each row."""
         weights = tf.gather(self._population, state["member"]) if "member" in state else None
-        inputs, outputs = self.policy(observation, weights)
+        seen, outputs = self.policy(observation, weights)
         action = self._action(outputs, observation)
-        return Acted(action, None, {"seen": tf.concat([inputs, outputs], axis=1)})
+        return Acted(action, None, {"seen": seen})
 
     def predict(self, observation: Observed) -> Tensors:
         return {"action": self._action(self.policy(observation)[1], observation)}

@@ -39,12 +39,12 @@ class ActorAndCritic(keras.Model):
         super().__init__()
         self._actions, sizes = setup.actions, settings.network.hidden_sizes
         blueprint = setup.blueprint("ppo", settings.network, memory=settings.memory)
-        self.torsos = [
-            blueprint.torso() for _ in range(2 if settings.observation_kind == "vector" else 1)
-        ]
+        count = 2 if settings.observation_kind == "vector" else 1
+        self.torsos = [blueprint.torso(chooses=index == 0) for index in range(count)]
+        outputs = self.torsos[0].pointer.outputs if self.torsos[0].pointer else setup.action_size
         shared = sizes if len(self.torsos) == 1 else ()
         self.trunk = MLP(blueprint, self.torsos[0].width, shared)
-        self.actor = MLP(blueprint, self.trunk.width, sizes[len(shared) :], setup.action_size)
+        self.actor = MLP(blueprint, self.trunk.width, sizes[len(shared) :], outputs)
         self.critic = MLP(blueprint, self.trunk.width, sizes[len(shared) :], 1)
         self._value, self.log_std = setup.tail.value, 0.0
         if amounts := setup.actions.amounts:
@@ -68,9 +68,12 @@ class ActorAndCritic(keras.Model):
             ),
             strict=True,
         )
-        hidden = [self.trunk(x) for x in features]
+        pointer = self.torsos[0].pointer
+        hidden = [self.trunk(pointer.context(x) if pointer else x) for x in features]
+        outputs = self.actor(hidden[0])
+        outputs = pointer.scores(features[0], outputs[..., None])[..., 0] if pointer else outputs
         memory = tf.concat(after, axis=1) if self.memory_width else None
-        return self.actor(hidden[0])[0], self._value(self.critic(hidden[-1])[0, :, 0]), memory
+        return outputs[0], self._value(self.critic(hidden[-1])[0, :, 0]), memory
 
     def distribution(self, outputs: tf.Tensor, observed: Observed) -> ActionDistribution:
         return ActionDistribution(self._actions, outputs, self.log_std, observed.mask)

@@ -49,7 +49,7 @@ class QPolicy:
             outputs["noise_std"] = pooled_std(returns.std(parameters)) * to_raw
         if self.reference_std is not None:
             outputs["q_std"] = spread(q)
-            chosen = choices.shares(outputs["action"]) * outputs["q_std"]
+            chosen = choices.shares(outputs["action"], q) * outputs["q_std"]
             outputs["novelty"] = rank(tf.reduce_sum(chosen, -1), self.reference_std)
         if self._settings.memory.width:
             outputs[MEMORY] = self._next_memory(observation)
@@ -101,7 +101,7 @@ def pooled_std(std: tf.Tensor) -> tf.Tensor:
 
 def vote(q: tf.Tensor, choices: Choices, mask: tf.Tensor | None) -> tf.Tensor:
     """The action that most functions prefer. The mean breaks a tie."""
-    votes = tf.reduce_sum(tf.sign(choices.shares(choices.best(q, mask))), axis=0)
+    votes = tf.reduce_sum(tf.sign(choices.shares(choices.best(q, mask), q)), axis=0)
     return choices.best(tf.reduce_mean(q, axis=0), votes == choices.highest(votes, None))
 
 

@@ -28,7 +28,9 @@ class ActionDistribution:
         self, actions: Actions, outputs: tf.Tensor, log_std: tf.Tensor, mask: tf.Tensor | None
     ) -> None:
         self._actions, self._parts = actions, len(actions.choices)
-        logits, self._mean = tf.split(outputs, [sum(actions.choices), actions.amounts], axis=1)
+        logits, self._mean = outputs, outputs[:, :0]
+        if outputs.shape[1] is not None:  # An export that picks rows has any number of logits.
+            logits, self._mean = tf.split(outputs, [sum(actions.choices), actions.amounts], axis=1)
         self._std = tf.exp(log_std)
         if self._parts:
             self.logits = Choices(actions.choices, is_scalar=False).by_part(logits, mask)

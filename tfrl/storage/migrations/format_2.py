@@ -13,11 +13,14 @@ _IN_REWARD_UNITS = (
     *("reward_clip", "value_min", "value_max", "fixed_noise_std", "min_noise_std"),
     *("prior_scale", "temperature"),
 )
+_WITHOUT_SETS = {
+    "sets": ("ignore",)
+}  # It left out the parts of an observation that were no arrays.
 
 
 def defaults(values: State) -> State:
     """What format 2 meant by leaving a setting out of `values`, where that has changed."""
-    implied: State = {"action_mask": False, "noop_max": 29}
+    implied: State = {"action_mask": False, "noop_max": 29} | _WITHOUT_SETS
     if ":" in (values.get("torso") or ""):
         implied |= {"channels": "lone_image", "one_hot_limit": 2**31}
     return implied
@@ -27,7 +30,7 @@ def settings(values: State) -> State:
     """Those of a config file, a checkpoint or an export. Any of them may be missing."""
     scale = _fixed_scale(values)
     given = [x for x in _IN_REWARD_UNITS if isinstance(values.get(x), int | float)]
-    return _with_its_noops(values) | {name: values[name] / scale for name in given}
+    return _WITHOUT_SETS | _with_its_noops(values) | {name: values[name] / scale for name in given}
 
 
 def checkpoint(state: State) -> State:
