@@ -92,6 +92,8 @@ def test_a_run_of_format_2_goes_on_without_its_sequences():
         (Depot, dict(pick_from="job"), "no 'job'. Did you mean jobs"),
         (Mean, dict(agent="sac", pick_from="observation"), "needs a Discrete action"),
         ("Taxi", dict(sets="observation"), "cannot be a set"),
+        (Depot, dict(torso="toys:small_torso"), "cannot read sets"),
+        (Depot, dict(agent="dqn", dataset="log.csv"), "A dataset cannot hold a set"),
         (Depot, dict(pick_from="jobs", monitor=True), "a board or a set"),
     ],
 )
@@ -108,7 +110,8 @@ def test_check_names_a_list_that_outgrows_the_actions_or_leaves_nothing_to_pick(
     for env, message in ((lambda: Largest(9, 2), "can name only 2"), (Empty, "start at -1")):
         (finding,) = check({"env": env, "pick_from": "observation"}, None)["findings"]
         assert message in finding["message"]
-    assert not check({"env": Depot, "pick_from": "jobs"}, None)["findings"]
+    report = check({"env": Depot, "pick_from": "jobs"}, None)
+    assert not report["findings"] and report["agent"] == "ppo"
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
@@ -151,7 +154,7 @@ def test_the_server_checks_sets():
 @pytest.mark.parametrize(
     "agent, settings",
     [
-        ("ppo", {}),
+        long("ppo", {}),
         ("d3qn", dict(prioritized=True)),
         long("rainbow", {}),
         long("recurrent_dqn", {}),
@@ -161,6 +164,7 @@ def test_the_server_checks_sets():
 )
 def test_order_and_padding_change_nothing_and_no_absent_row_is_picked(agent, settings):
     """`Depot` raises at a row that is absent or masked, in training and in each evaluation."""
+    settings = settings | dict(eval_env_kwargs=dict(most=8), constraints="mean(waited) <= 0.9")
     run = tiny_fit(agent, Depot, pick_from="jobs", output_initializer="glorot", **settings)
     scores = "probabilities" if agent == "ppo" else "q_values"
 
@@ -186,13 +190,14 @@ def test_order_and_padding_change_nothing_and_no_absent_row_is_picked(agent, set
 
 
 @pytest.mark.slow
-def test_a_policy_learns_to_pick_and_does_so_from_longer_lists_in_every_export():
+@pytest.mark.parametrize("kinds", [["onnx"], long(["tflite"])])
+def test_a_policy_learns_to_pick_and_does_so_from_longer_lists_in_every_export(kinds):
     settings = dict(steps=3_000, rollout_steps=64, batch_size=64, epochs=4, learning_rate=0.01)
     run = tiny_fit("ppo", Largest, pick_from="observation", **settings)
     assert run.policy.evaluate(episodes=30, env_kwargs=dict(most=15)).mean_return > 2.5
     items = np.linspace(0, 0.5, 200)[:, None]
     items[170] = 1
-    for kind in ("onnx", "tflite"):
+    for kind in kinds:
         run_command("export", logdir=str(run.logdir), output=f"policy.{kind}")
         policy = tfrl.load(f"policy.{kind}")
         assert policy.act(items) == run.policy.act(items) == 170 and policy.act([[0.2]]) == 0

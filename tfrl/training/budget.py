@@ -19,6 +19,7 @@ from tfrl.envs.validation import EnvFault
 from tfrl.evaluation.environments import MOST_AT_ONCE, Stream
 from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard
 from tfrl.evaluation.players import UniformPlayer, View
+from tfrl.spaces.interface import STATE
 from tfrl.spaces.leaves import zeros
 from tfrl.training.plan import Plan
 from tfrl.training.trainer import Callback, Trainer
@@ -99,7 +100,8 @@ class Costs:
         """For an agent whose policy has not been traced yet."""
         began, policy = clock.now(), agent.policy
         agent.cycle.wait()
-        inputs, times = policy.interface.as_inputs(zeros(policy.interface.inputs, 8)), []
+        state = {STATE: np.zeros((8, policy.interface.state_size))}
+        inputs, times = policy.interface.as_inputs(zeros(policy.interface.leaves, 8) | state), []
         for _ in range(10):
             policy.predict(inputs)
             times.append(clock.now())

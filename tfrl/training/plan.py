@@ -68,6 +68,8 @@ class Plan:
                 f"{self.config.agent} plays a game only as a team or against fixed opponents, and "
                 "without history. Name the opponents, or use ppo."
             )
+        if self.interface.observations.sets and self.own_torso:
+            raise UsageError("A torso of your own cannot read sets. Remove torso.")
         if self.config.monitor:
             check_monitor_settings(self.interface, self.config.calibration_episodes)
         if self.dataset:
@@ -196,9 +198,9 @@ class Plan:
         spec = self.agent
         extras = spec.algorithm.extras(spec.settings)
         memory_width = self.config.take(MemorySettings).width
-        return replay_bytes(
-            spec.sampler.storage, self.interface, extras, memory_width, self.config.pixels
-        )
+        storage = spec.sampler.storage
+        fixed = replay_bytes(storage, self.interface, extras, memory_width, self.config.pixels)
+        return fixed + storage.capacity * self.traits.set_bytes
 
     def actor(self, index: int, *lifetime: int) -> tuple[AgentSpec, EnvsSpec]:
         """`lifetime` tells an actor from those that it replaces, so it repeats no episode."""

@@ -51,6 +51,7 @@ from tfrl.training.request import (
 )
 
 _SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
+_BEST_AT_ROWS = "ppo"  # The gaps between rows are small beside the error of their values.
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
 
@@ -84,6 +85,7 @@ def open_plan(
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
     wanted = _agent_for_the_sources(wanted, given)
+    wanted = _BEST_AT_ROWS if wanted == AUTO and reading.pick_from else wanted
     given |= objects
 
     with contextlib.ExitStack() as parts:
@@ -310,10 +312,17 @@ def _dataset_for(
 
     def of_the_data(observations: Space, actions: Space, choice: Sequence[str]) -> Interface:
         spaces = Spaces(observations, actions)
-        return _interface_for(spaces, agent, reading, {"actions": given.get("actions") or choice})
+        found = _interface_for(spaces, agent, reading, {"actions": given.get("actions") or choice})
+        return _without_sets(found)
 
-    wanted = Wanted(interface, of_the_data, sampler.needs_outcomes)
+    wanted = Wanted(interface and _without_sets(interface), of_the_data, sampler.needs_outcomes)
     return read_dataset(source, given.get("dataset_columns", {}), wanted)
+
+
+def _without_sets(interface: Interface) -> Interface:
+    if sets := interface.observations.sets:
+        raise UsageError(f"A dataset cannot hold a set, as {sets[0].name} is. Remove one of them.")
+    return interface
 
 
 def _interface_for(

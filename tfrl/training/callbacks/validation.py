@@ -191,7 +191,7 @@ class Validation(Callback):
         return card
 
     def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
-        action = typical_action(trainer.plan.interface.actions, card)
+        action = typical_action(self.evaluator.probed.interface.actions, card)
         played: Scored = {"returns": np.array(card.returns), "steps": card.steps}
         limited = (constraint.expression for constraint in self.evaluator.constraints)
         played["channels"] = {name: np.array(card.channel(name)) for name in limited}

@@ -104,7 +104,8 @@ class Verdict(Callback):
             found += findings.about_the_curve(curve, validation.episodes, noise)
         summary = self._summary(trainer, reason, found, compared)
         for one in (one for one in summary["baselines"] if one["name"] == CONSTANT):
-            one["action"] = as_plain(plan.interface.actions.to_env(self._constant[None])[0])
+            actions = validation.evaluator.probed.interface.actions
+            one["action"] = as_plain(actions.to_env(self._constant[None])[0])
         return summary
 
     def _test(self, trainer: Trainer, validation: Validation, policy: Predictor) -> Comparison:
@@ -114,8 +115,9 @@ class Verdict(Callback):
         validation.settle_the_cap(trainer, seconds)
         steps = validation.steps_left_for_the_test(trainer.step)
         stream = Stream(derive_seed(plan.config.seed, "test"))
+        interface = evaluator.probed.interface
         stand_ins = () if evaluator.plays_matches else plan.baselines
-        players = {x.name: player_for(x, plan.interface) for x in stand_ins if x.name != CONSTANT}
+        players = {x.name: player_for(x, interface) for x in stand_ins if x.name != CONSTANT}
         most_seconds = min(max(seconds, trainer.logs.wall_seconds / 4), self._seconds_left())
         allowance = Allowance(evaluator, steps, seconds, most_seconds)
         ours = Scorecard(evaluator, PolicyPlayer(policy, plan.config.eval_epsilon), stream)
@@ -127,7 +129,7 @@ class Verdict(Callback):
             )
             guess = self._delivery.typical_action
             self._constant = best_constant(evaluator, validation.stream, guess, ours, search)
-            players[CONSTANT] = ConstantPlayer(plan.interface.actions, self._constant)
+            players[CONSTANT] = ConstantPlayer(interface.actions, self._constant)
         theirs = {x.name: Scorecard(evaluator, players[x.name], stream) for x in stand_ins}
         theirs = theirs or matches(plan.baselines, ours)
         return compare(
