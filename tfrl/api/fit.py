@@ -14,13 +14,13 @@ from tfrl.api.callbacks import UsersCallback, UsersCallbacks
 from tfrl.api.introspection import listing_keywords
 from tfrl.api.keywords import Keywords
 from tfrl.api.policy import Policy, load
+from tfrl.automl.start import train_or_race
 from tfrl.common.errors import RunError, import_extra
 from tfrl.common.terminal import say
 from tfrl.envs.factory import EnvLike
 from tfrl.evaluation.verdict import verdict
 from tfrl.storage.csv_logs import EPISODES, EVALUATIONS, Row, read_table
 from tfrl.training.config import Config, task_name
-from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 from tfrl.training.trainer import CallbackError
 
@@ -90,7 +90,7 @@ def fit(
     callbacks, result, raised = [UsersCallbacks(callback)] if callback else [], None, None
     with StopSignals() as signals:
         try:
-            result = train(
+            result = train_or_race(
                 {**named, **settings},
                 config,
                 logdir,

@@ -1,15 +1,18 @@
 """Trains an agent, evaluating, exporting and checkpointing as it goes.
 
 python -m tfrl.train --agent=ddpg --env=Pendulum
-python -m tfrl.train --agent=auto --env=my_code:MyEnv --steps=200000
+python -m tfrl.train --agent=auto --env=my_code:MyEnv --time_budget=3m
 python -m tfrl.train --logdir=runs/my-run --resume
 """
 
+from tfrl.automl.start import train_or_race
+from tfrl.backend import hosting
 from tfrl.cli.command import Command, Flags
 from tfrl.cli.setting_flags import add_setting_flags, settings_among
+from tfrl.common import clock
+from tfrl.common.process import process_age
 from tfrl.common.terminal import command_line
 from tfrl.evaluation.verdict import verdict
-from tfrl.training.run import train
 from tfrl.training.signals import StopSignals
 
 
@@ -21,8 +24,14 @@ def run(given: Flags) -> int:
 
 def _train(given: Flags, signals: StopSignals) -> None:
     where = given.get("config"), given.get("logdir"), given.get("resume", False)
-    result = train(
-        settings_among(given), *where, signals, progress=True, address=given.get("address")
+    began = clock.now() - (process_age() if hosting.owns_the_process else 0)
+    result = train_or_race(
+        settings_among(given),
+        *where,
+        signals,
+        progress=True,
+        address=given.get("address"),
+        began=began,
     )
     logdir, config, summary = result
     print("\n".join(verdict(summary)))
@@ -44,5 +53,5 @@ COMMAND = Command("train", __doc__, run)
 COMMAND.flag("logdir", "The run's folder. Default: a new one under runs/.", "FOLDER")
 COMMAND.flag("config", "A YAML file of settings, such as a run's config.yaml.", "FILE")
 COMMAND.switch("resume", "Continue the run in --logdir, or start it if there is none.")
-COMMAND.flag("address", "The Ray cluster for --num_actors. Default: one on loopback.", "HOST:PORT")
+COMMAND.flag("address", "A Ray cluster for --num_actors, or for auto's race.", "HOST:PORT")
 add_setting_flags(COMMAND, first=("agent", "env", "steps", "time_budget", "seed"))

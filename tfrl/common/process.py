@@ -1,7 +1,8 @@
-"""What this process is given: its cores, its memory and its environment variables."""
+"""What this process is given: its age, its cores, its memory and its environment variables."""
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -18,6 +19,11 @@ def available_cores() -> int:
     with environment_variables({"KMP_INIT_AT_FORK": "FALSE"}):  # The import would leave this set.
         import joblib
     return joblib.cpu_count()
+
+
+def process_age() -> float:
+    """In seconds, to within one."""
+    return max(0.0, time.time() - psutil.Process().create_time())
 
 
 def machine_bytes() -> int:

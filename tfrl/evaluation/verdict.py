@@ -185,6 +185,21 @@ def table(summary: Summary) -> list[list[str]]:
     return rows
 
 
+def leaderboard(summary: Summary) -> list[list[str]]:
+    """A race's candidates under a row of headings, with the winner first. Or nothing."""
+    rows = []
+    for one in summary.get("leaderboard", ()):
+        score = one["mean_return"]
+        shown = one.get("error", "")[:60] if score is None else number(score)
+        rows.append([one["name"], f"{one['steps']:,}", f"{one['seconds']:.0f}", shown])
+    return [["candidate", "steps", "seconds", "return"], *rows] if rows else []
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
+
+
 def ending(summary: Summary) -> str:
     line, delivered = _REASONS[summary["stop_reason"]].format(**summary), summary["delivered_step"]
     if delivered in (None, summary["step"]):
@@ -195,9 +210,7 @@ def ending(summary: Summary) -> str:
 def verdict(summary: Summary) -> list[str]:
     lines = [decision_line(summary)] if summary["decision"] else []
     if summary["mean_return"] is not None:
-        rows = table(summary)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
+        lines += _aligned(table(summary))
         if summary.get("mean_task_return") not in (None, summary["mean_return"]):
             own = number(summary["mean_task_return"])
             lines.append(f"That is with the wrappers' rewards. The task's own return is {own}.")
@@ -207,6 +220,8 @@ def verdict(summary: Summary) -> list[str]:
         ).items():
             lines += [f"As {seat}{against}: {games(x)}." for seat, x in (seats or {}).items()]
     lines.append(ending(summary))
+    if rows := leaderboard(summary):
+        lines += ["The race, on its validation episodes:", *_aligned(rows)]
     if figures := summary.get("intervals"):
         lines.append(
             f"Its 90% intervals covered {figures['coverage']:.0%} of returns in "

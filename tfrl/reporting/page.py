@@ -13,7 +13,7 @@ import numpy as np
 
 from tfrl.api.explanation import Explanation
 from tfrl.config.values import as_typed
-from tfrl.evaluation.verdict import decision_line, ending, number, verdict
+from tfrl.evaluation.verdict import decision_line, ending, leaderboard, number, verdict
 from tfrl.reporting import curves
 from tfrl.reporting.study import (
     Groups,
@@ -101,6 +101,12 @@ def _one_task(groups: Groups, png: bytes) -> dict[str, Any]:
             for label, runs in groups.items()
         ],
         "runs": [[label, *_run(run)] for label, runs in groups.items() for run in runs],
+        "races": [
+            (run.path.name, rows)
+            for runs in groups.values()
+            for run in runs
+            if (rows := leaderboard(run.summary or {}))
+        ],
         "comparison": _comparison(scores),
         "settings": [
             [name, *(setting(runs, name) for runs in groups.values())]

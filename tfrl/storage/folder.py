@@ -6,6 +6,7 @@ import itertools
 import json
 import platform
 import re
+import shutil
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -153,6 +154,23 @@ class RunFolder:
     def _steps(self) -> list[int] | None:
         return [x["step"], x["delivered_step"]] if (x := self.summary()) else None
 
+    def become(self, other: "RunFolder", summary: dict[str, Any]) -> dict[str, Any]:
+        """Takes a copy of the other's run. Its `config.yaml` comes last, and so commits that."""
+        theirs, ours = ([x.relative_to(f.path) for x in run_files(f.path)] for f in (other, self))
+        for name in dict.fromkeys(file.parts[0] for file in theirs):
+            if name == CONFIG:
+                summary = self.write_summary(summary)
+            if name in (SUMMARY, _LOCK):
+                continue
+            old = [self.path / file for file in ours if file.parts[0] == name]
+            with atomic.replacing(self.path / name, lambda path, old=old: old) as draft:  # type: ignore[misc]
+                for file in (
+                    x for x in theirs if x.parts[0] == name and (other.path / x).is_file()
+                ):
+                    (draft.parent / file).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(other.path / file, draft.parent / file)
+        return summary
+
     def save_checkpoint(self, step: int, state: dict[str, Any], keep: int) -> None:
         self.checkpoints.save(step, state, keep)
         self._write_record(has_checkpoint=True)
@@ -185,6 +203,17 @@ class RunFolder:
             row["step"] for log in (EPISODES, EVALUATIONS) for row in read_table(self.path / log)
         ]
         return migrations.passed_a_checkpoint(stored, exported, logged)
+
+
+def run_files(path: Path) -> list[Path]:
+    """All that a run has written in its folder."""
+    saved = checkpoints.Checkpoints(path / CHECKPOINTS).paths()
+    models = (x for name in _FOLDERS[1:] for x in exports.exported_by_a_run(path / name))
+    files = [file for one in saved for file in checkpoints.own_files(one)]
+    files += [file for one in models for file in exports.own_files(one)]
+    files += [*events.event_files(path), *_OWN_SUMMARY(path / SUMMARY)]
+    files += [path / name for name in (EPISODES, EVALUATIONS, _LOCK, _RECORD, CONFIG)]
+    return [file for file in files if file.exists()]
 
 
 def find_weights(path: Path) -> dict[str, Any] | Path:

@@ -140,6 +140,14 @@ def applies_to(name: str) -> str:
     return "" if len(names) == len(ALGORITHMS) else ", ".join(names)
 
 
+def applicable(agent: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that only other agents have."""
+    names = _conditions(agent).keys()
+    if "warmup_steps" not in names:
+        names -= {field.name for field in dataclasses.fields(HoldSettings)}
+    return {name: value for name, value in values.items() if name in names}
+
+
 def _preset(agent: str, observation_kind: str) -> dict[str, Any]:
     return {**AGENTS[agent].defaults.get(observation_kind, {}), **AGENTS[agent].presets[agent]}
 

@@ -25,15 +25,8 @@ class ProgressBar(Callback):
         self._score = ""
         self._total = total
         self._last_step, self._last_line = start, time.monotonic()
-        self._bar = _bar_type()(
-            initial=start,
-            total=total,
-            unit=" steps",
-            unit_scale=True,
-            smoothing=0.05,
-            dynamic_ncols=True,
-            disable=not (sys.stderr.isatty() or _is_in_a_notebook()),
-            bar_format=_BAR,
+        self._bar = new_bar(
+            initial=start, total=total, unit=" steps", unit_scale=True, bar_format=_BAR
         )
 
     def on_step(self, trainer: Trainer) -> None:
@@ -75,7 +68,9 @@ def _is_in_a_notebook() -> bool:
     return type(sys.stderr).__module__.startswith("ipykernel")
 
 
-def _bar_type() -> Any:
+def new_bar(**options: Any) -> Any:
+    """It is disabled outside a terminal or a notebook."""
     with warnings.catch_warnings(action="ignore"):  # Without ipywidgets it draws the bar as text.
         from tqdm.auto import tqdm
-    return tqdm
+    is_shown = sys.stderr.isatty() or _is_in_a_notebook()
+    return tqdm(smoothing=0.05, dynamic_ncols=True, disable=not is_shown, **options)
