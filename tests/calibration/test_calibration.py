@@ -54,12 +54,26 @@ def watched(tmp_path_factory):
     return tiny_fit("dqn", Tank, monitor=True, calibration_episodes=60, logdir=logdir, **WATCHED)
 
 
-def test_returns_end_at_a_termination_and_rest_on_the_value_at_a_time_limit():
-    inputs = np.array([[1, 0, 0, 0], [1, 0, 0, 0], [1, 40, 0, 0]], float)
-    ended, cut = (intervals.outcomes_of(inputs, [1, 2, 4], end, 0.5) for end in (True, False))
-    value = np.array([0, 1, 0, 0])
-    assert ended.returns(value).tolist() == [3, 4, 4]
-    assert cut.returns(value).tolist() == [12, 22]
+def test_returns_end_at_a_termination_and_go_on_from_a_like_state_after_a_cut():
+    states = np.array([[1, value, 0, 0] for value in (7, 7, 7)], float)
+    ended = intervals.outcomes_of(states, [1, 2, 4], True, 0.5)
+    assert intervals.whole_returns([ended] * 4).tolist() == [3, 4, 4] * 4
+    cut = intervals.outcomes_of(states, [3, 3, 3], False, 0.5)
+    assert intervals.whole_returns([cut] * 4) == pytest.approx(6)
+
+
+def test_intervals_cover_the_returns_that_go_on_past_a_time_limit():
+    """A week of noisy pay, valued with an error for each day. Every episode is cut on one day."""
+    rng, gamma, day = np.random.default_rng(0), 0.97, np.arange(250) % 7
+    paid = rng.normal(5 * day, 3, (600, 250))
+    real = np.stack([paid[:, t:] @ gamma ** np.arange(250 - t) for t in range(28)], axis=1)
+    values = real.mean(axis=0)[:7].round() + np.array([0, 9, -4, 3, -8, 1, 20])
+    inputs = np.array([[1, values[one], 1, 0] for one in day[:28]])
+    episodes = [intervals.outcomes_of(inputs, rewards[:28], False, gamma) for rewards in paid]
+    weights, figures = intervals.calibrate(episodes)
+    low, high = weights @ inputs.T
+    assert np.mean((low <= real) & (real <= high)) == pytest.approx(0.9, abs=0.025)
+    assert figures["coverage"] == pytest.approx(0.9, abs=0.025)
 
 
 @pytest.mark.parametrize("slope", [0, 3])
@@ -108,11 +122,15 @@ def test_a_runs_intervals_cover_and_are_kept_with_its_checkpoint():
     assert_equal(outputs, run.policy.predict(contexts))
 
 
-def test_an_export_from_an_own_loop_says_that_it_is_not_calibrated():
-    tfrl.Agent("bootstrapped_dqn", spaces.Discrete(2), spaces.Discrete(2), members=2).export(
-        "policy"
-    )
+def test_an_export_from_an_own_loop_allows_for_any_return_and_says_so():
+    two = spaces.Discrete(2)
+    agent = tfrl.Agent("bootstrapped_dqn", two, two, members=2, gamma=0.75)
+    for reward in (-1, 3):
+        agent.observe(0, 1, reward, 1, terminated=False)
+    agent.export("policy")
     policy = tfrl.load("policy")
+    outputs = policy.predict([0])
+    assert (outputs["return_low"], outputs["return_high"]) == (-4, 12)
     assert policy.calibration == {"intervals": {"level": 0.9, "calibrated": False}}
     with pytest.raises(tfrl.UsageError, match="has no monitor"):
         policy.monitor()

@@ -150,6 +150,8 @@ class LearningAgent:
                 raise Diverged(self.steps, f"the {name} weights are no longer finite")
         if self.policy.calibration.moment != [self.steps, self.updates]:
             self.policy.calibration.clear()
+        seen, gamma = self.buffer.rewards, self._sampler.rewards.gamma
+        self.policy.calibration.allow_for(seen.lowest, seen.highest, gamma)
         if (reference := self.model.variables.get(REFERENCE_STD)) is not None and len(self.buffer):
             self.model.assign({REFERENCE_STD: self._recent_spreads(reference.shape[0])["q_std"]})
 

@@ -23,7 +23,7 @@ from tfrl.spaces.interface import Interface
 # play(episodes, played_before, on_step) has the policy play so many new episodes.
 Play = Callable[[int, int, Callable[[Move], None]], object]
 
-_EPISODES_IN_A_ROUND, _MOST_EPISODES = 10, 200
+_EPISODES_IN_A_ROUND, _ENOUGH_EPISODES, _MOST_EPISODES = 10, 200, 1_000
 _HELD_OUT_OF_AN_OWN_LOOP = 0.2
 
 
@@ -41,8 +41,9 @@ class Calibration:
     def __init__(self, interface: Interface, device: Device) -> None:
         self._interface, self._device = interface, device
         self._transitions = Transitions(interface)
+        self._widest = intervals.widest()
         with device.scope():
-            self._interval_weights = tf.Variable(intervals.UNCALIBRATED, trainable=False)
+            self._interval_weights = tf.Variable(self._widest, trainable=False)
         self.moment: list[int] | None = None  # In steps and in updates.
         self.monitor: MonitorGraph | None = None
         self.figures: dict[str, Any] = {}  # For the export's record, and for the summary.
@@ -62,7 +63,7 @@ class Calibration:
         sets_intervals = has_intervals and play is not None
         if self.moment is not None or not (settings.monitor or sets_intervals):
             return
-        episodes = _play(play, settings, most_steps=moment[0] // 2) if play else []
+        episodes = _play(play, settings, moment[0] // 2, sets_intervals) if play else []
         if sets_intervals:
             self._set_intervals(episodes, settings.gamma)
         if settings.monitor:
@@ -72,7 +73,13 @@ class Calibration:
     def clear(self) -> None:
         if self.moment is not None:
             self.moment, self.monitor, self.figures = None, None, {}
-            self._interval_weights.assign(intervals.UNCALIBRATED)
+            self._interval_weights.assign(self._widest)
+
+    def allow_for(self, lowest: float, highest: float, gamma: float) -> None:
+        """Until it is calibrated, an interval holds any return that such rewards can make."""
+        self._widest = intervals.widest(lowest, highest, gamma)
+        if "intervals" not in self.figures:
+            self._interval_weights.assign(self._widest)
 
     def interval(self, outputs: Tensors, action: tf.Tensor) -> Tensors:
         """The export's `return_low` and `return_high`, from its other outputs."""
@@ -165,7 +172,7 @@ class Calibration:
         return self._transitions.of_stored(before, actions, after)
 
 
-def _play(play: Play, settings: Settings, most_steps: int) -> list[list[Move]]:
+def _play(play: Play, settings: Settings, most_steps: int, needs_returns: bool) -> list[list[Move]]:
     """Without `calibration_episodes`, it plays in rounds until `most_steps` are used up."""
     wanted, episodes = settings.calibration_episodes, list[list[Move]]()
     most = _MOST_EPISODES if wanted is None else wanted
@@ -176,7 +183,13 @@ def _play(play: Play, settings: Settings, most_steps: int) -> list[list[Move]]:
             move = move._replace(observation={}, next_observation={})
         played[move.episode].append(move)
 
-    while len(episodes) < most and (wanted or not episodes or sum(map(len, episodes)) < most_steps):
+    def have_shown_enough() -> bool:
+        """An episode that is cut shows only a part of a return."""
+        unseen = sum(settings.gamma ** len(x) for x in episodes if not x[-1].terminated)
+        is_enough = len(episodes) - unseen * needs_returns >= _ENOUGH_EPISODES
+        return is_enough or sum(map(len, episodes)) >= max(most_steps, 1)
+
+    while len(episodes) < most and (wanted or not have_shown_enough()):
         play(min(_EPISODES_IN_A_ROUND, most - len(episodes)), len(episodes), keep)
         episodes += [played.pop(index) for index in sorted(played)]
     return episodes
