@@ -15,12 +15,13 @@ from tfrl.algorithms.shared.rollouts import RolloutValues, is_followed, rows_of
 from tfrl.backend import keras, tf
 from tfrl.experience.carried import MEMORY
 from tfrl.losses.policies import clipped_surrogate, generalized_advantages, probability_ratio
-from tfrl.losses.values import td_target
+from tfrl.losses.values import huber, td_target
 from tfrl.networks.encoder import Observed, as_observed
 from tfrl.networks.layers import add_weight
 from tfrl.networks.models import MLP
 from tfrl.networks.seeds import Seed
 
+_LARGEST_ERROR = 100.0
 _PER_MINIBATCH = (
     "loss",
     "policy_loss",
@@ -112,9 +113,13 @@ class PpoLearner:
 
         def epoch(index: tf.Tensor) -> tf.Tensor:
             targets = _Targets(old, *estimate())
+            # Over the whole rollout: in a minibatch, a rare large loss would shrink itself.
+            centred = targets.advantage - tf.reduce_mean(targets.advantage)
+            spread = tf.sqrt(tf.reduce_mean(tf.square(centred)))
+            standard = targets._replace(advantage=centred / (spread + 1e-8))
             means = repeat(
                 per_epoch,
-                lambda i: self._step(batch, minibatches[index, i], targets),
+                lambda i: self._step(batch, minibatches[index, i], standard),
                 len(_PER_MINIBATCH),
             )
             # The critic is judged before it has been fitted to this rollout.
@@ -177,10 +182,6 @@ class PpoLearner:
         )
         follows = tf.gather(tf.reshape(batch.extras["follows"], [-1]), sequences)
         observed = self._as_sequences(observed, follows)
-        if rows.shape[0] > 1:
-            advantage = (advantage - tf.reduce_mean(advantage)) / (
-                tf.math.reduce_std(advantage) + 1e-8
-            )
         with tf.GradientTape() as tape:
             outputs, values, _ = self.network(observed, training=True)
             distribution = self.network.distribution(outputs, observed)
@@ -188,13 +189,15 @@ class PpoLearner:
             policy_loss = tf.reduce_mean(
                 clipped_surrogate(log_ratio, advantage, settings.clip_range)
             )
-            value_loss = tf.reduce_mean(tf.square(self._setup.tail.error(value_target, values)))
+            errors = (value_target - values) / (self._setup.tail.slope(values) * _LARGEST_ERROR)
+            value_loss = 2 * _LARGEST_ERROR**2 * tf.reduce_mean(huber(errors))
             entropy = tf.reduce_mean(distribution.entropy())
             loss = policy_loss + settings.value_weight * value_loss
             if settings.entropy_weight:
                 loss -= settings.entropy_weight * entropy
             loss = self._optimizer.penalized(loss)
-        norm, change = self._optimizer.step(tape, loss), probability_ratio(log_ratio) - 1
+        norm = self._optimizer.step(tape, loss, leeway=self._setup.tail.steepness)
+        change = probability_ratio(log_ratio) - 1
         clipped = tf.reduce_mean(tf.cast(tf.abs(change) > settings.clip_range, tf.float32))
         return tf.stack(
             [loss, policy_loss, entropy, tf.reduce_mean(change - log_ratio), clipped, norm]
