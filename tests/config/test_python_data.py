@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from toys import Market
 
 import tfrl
+from tfrl.algorithms.declaration import Task
 from tfrl.common.importing import UNIMPORTABLE
 from tfrl.config.files import Layer, config_text, read_config
 from tfrl.config.python_data import MAX_ARRAY_BYTES, is_same, restored
@@ -126,4 +127,4 @@ def test_a_run_that_recorded_a_list_resumes_with_the_array_that_it_was_given():
     prices = np.array([np.nan, 2.0])
     stored = config_for(env_kwargs={"prices": prices.tolist()}).as_dict()
     again = Layer(SCHEMA.parse_all({"env_kwargs": {"prices": prices}, "steps": 10**6}))
-    assert resolve_resumed(SCHEMA.parse_all(stored), [again], "vector").steps == 10**6
+    assert resolve_resumed(SCHEMA.parse_all(stored), [again], Task()).steps == 10**6

@@ -1,6 +1,7 @@
 """Defaults follow from what can be observed of a task, and never from its name."""
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import toys
 from helpers import CHOICE, ONLINE_AGENTS, TORQUE, VECTOR, is_continuous, tiny_fit
@@ -38,6 +39,26 @@ def test_the_discount_follows_the_time_limit(limit, gamma):
     assert (
         settings_for("dqn", "CartPole", env_kwargs={"max_episode_steps": limit})["gamma"] == gamma
     )
+
+
+class Season(gym.Env):
+    observation_space, action_space = VECTOR, CHOICE
+
+    def __init__(self, days):
+        self.days = days
+
+    def reset(self, *, seed=None, options=None):
+        self.day = 0
+        return np.zeros(VECTOR.shape, np.float32), {}
+
+    def step(self, action):
+        self.day += 1
+        return np.zeros(VECTOR.shape, np.float32), 0.0, self.day == self.days, False, {}
+
+
+@pytest.mark.parametrize(("days", "copies"), [(1500, 16), (2500, 2), (4000, 1), (None, 16)])
+def test_there_are_only_as_many_copies_as_can_finish_a_long_episode(days, copies):
+    assert settings_for("dqn", Season, env_kwargs=dict(days=days), steps=5000)["num_envs"] == copies
 
 
 def test_clipped_rewards_keep_their_scale():

@@ -14,6 +14,7 @@ from helpers import (
     TINY,
     as_flags,
     command,
+    config_for,
     crashed_run,
     curves,
     flip_a_byte,
@@ -30,7 +31,10 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import tfrl
 from tfrl.algorithms import AGENTS
+from tfrl.algorithms.declaration import Task
+from tfrl.config.files import Layer
 from tfrl.storage import atomic
+from tfrl.training.config import SCHEMA, resolve_resumed
 
 CONTINUOUS_AGENTS = [name for name in AGENTS if is_continuous(name)]
 # The others differ from one of these by switches that it also has.
@@ -98,16 +102,22 @@ def test_a_signal_checkpoints_exports_and_prints_the_resume_command(number, stat
 
 
 @pytest.mark.slow
-def test_extending_a_run_moves_no_schedule_and_a_retry_changes_nothing():
+def test_extending_a_run_stretches_its_schedules_and_a_retry_changes_nothing():
     first = tiny_fit("dqn", "CartPole", logdir="r\xe9 [a]*", resume=True)
     before = outcome(first)
     assert_equal(outcome(tiny_fit("dqn", "cartpole", logdir=first.logdir, resume=True)), before)
     longer = tfrl.fit(logdir=first.logdir, resume=True, steps=99)
     assert (longer.steps, [row["step"] for row in longer.evaluations]) == (100, [64, 100])
-    assert (longer.config.epsilon_decay_steps, longer.config.learning_rate_decay_steps) == (
-        first.config.epsilon_decay_steps,
-        64,
-    )
+    assert (first.config.epsilon_decay_steps, first.config.learning_rate_decay_steps) == (12, 64)
+    assert (longer.config.epsilon_decay_steps, longer.config.learning_rate_decay_steps) == (20, 100)
+
+
+def test_a_schedule_that_the_user_gave_keeps_its_length():
+    stored = config_for("per_dqn", steps=6400, epsilon_decay_steps=777).as_dict()
+    changes = Layer(dict(steps=64_000, priority_beta_steps=5))
+    longer = resolve_resumed(SCHEMA.parse_all(stored), [changes], Task())
+    assert (longer.epsilon_decay_steps, longer.priority_beta_steps) == (777, 5)
+    assert (longer.learning_rate_decay_steps, longer.hold_until_step) == (64_000, 6400)
 
 
 def test_what_cannot_apply_to_a_run_in_progress_is_refused_and_nothing_is_lost():

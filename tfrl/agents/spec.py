@@ -23,7 +23,7 @@ class HoldSettings:
     """Random actions"""
 
     longest_hold_steps: int = setting(1, "A random action, in warm-up or by epsilon, is held for 1 to this many steps.", POSITIVE, only=_WARMS_UP)
-    hold_until_step: int = derived(lambda c: c.steps // 10, "After this step none is held. Default: a tenth of steps.", NOT_NEGATIVE, only=_HOLDING)
+    hold_until_step: int = derived(lambda c: c.steps // 10, "After this step none is held. Default: a tenth of steps.", NOT_NEGATIVE, only=_HOLDING, resumable=True)
 # fmt: on
 
 

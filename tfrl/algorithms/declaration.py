@@ -26,6 +26,7 @@ class Task:
     has_only_categories: bool = False  # Every leaf of the observation is discrete.
     action_size: int = 1  # Choices, or dimensions.
     time_limit: int | None = None  # In steps, if the environment declares one.
+    random_episode: int = 0  # Otherwise, the length of one, if it was seen to end.
 
 
 class Acted(NamedTuple):

@@ -50,6 +50,7 @@ class Traits:
     carried: Carried | None = None
     share_arrays: bool = False  # Copies keep apart, but write their answers into one array.
     is_graph: bool = False
+    random_episode: int | None = None  # Its length, or 0 if a search found no end.
     steps: int = dataclasses.field(default=0, compare=False)  # That the probe took.
     set_bytes: int = dataclasses.field(
         default=0, compare=False

@@ -333,6 +333,16 @@ class Allowance:
         return self.covers(steps, seconds)
 
 
+def with_a_random_episode(probed: ProbedEnv, most_steps: int) -> ProbedEnv:
+    """Adds to its traits how long one lasts."""
+    length, evaluator = None, Evaluator(probed, EvaluationProtocol())
+    with contextlib.closing(evaluator), contextlib.suppress(EnvFault):  # Training will say more.
+        length = evaluator.find_an_end(most_steps)
+    steps = probed.traits.steps + evaluator.steps
+    traits = dataclasses.replace(probed.traits, random_episode=length, steps=steps)
+    return dataclasses.replace(probed, traits=traits)
+
+
 def find_constrained_keys(probed: ProbedEnv, protocol: EvaluationProtocol) -> int:
     """Plays at random until `info` has had each key that is limited. Gives the steps taken."""
     with contextlib.closing(Evaluator(probed, protocol)) as evaluator:

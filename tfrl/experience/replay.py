@@ -50,7 +50,7 @@ class Replay:
     prioritized: bool = setting(False, "Sample in proportion to error.")
     priority_alpha: float = setting(0.5, "Exponent on priorities; 0 is uniform.", FRACTION, only=_PRIORITIZED)
     priority_beta: float = setting(0.4, "Importance-sampling exponent at the start; it rises to 1.", FRACTION, only=_PRIORITIZED)
-    priority_beta_steps: int = derived(lambda c: c.steps, "Step at which beta reaches 1. Default: steps.", POSITIVE, only=_PRIORITIZED)
+    priority_beta_steps: int = derived(lambda c: c.steps, "Step at which beta reaches 1. Default: steps.", POSITIVE, only=_PRIORITIZED, resumable=True)
     save_replay: bool = setting(True, "Without it checkpoints are small, and a resumed run is not exact.", resumable=True)
     hindsight: bool = setting(False, "Also replay steps with goals that were reached later. It needs achieved_goal, desired_goal and compute_reward.", only=_WITH_AN_ENV)
     burn_in_steps: int = setting(8, "Steps before a sequence that only bring its stored memory up to date.", NOT_NEGATIVE, only=RECURRENT)

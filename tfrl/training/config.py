@@ -30,6 +30,10 @@ _FOR_EVERY_AGENT = (
     *(RunSettings, EnvironmentSettings, LoopSettings, EvaluationSettings),
     *(DeviceSettings, ActorSettings, SpaceSettings, InputSettings, HoldSettings),
 )
+_SCHEDULES = (
+    *("learning_rate_decay_steps", "epsilon_decay_steps"),
+    *("priority_beta_steps", "hold_until_step"),
+)
 SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.sampler, a.settings))])
 _Fields: Any = dataclasses.make_dataclass(
     "_Fields", [*SCHEMA.settings, "observation_kind"], frozen=True
@@ -97,10 +101,10 @@ def resolve_spaces(layers: Sequence[Layer], source: Mapping[str, Any]) -> SpaceS
 
 
 def resolve_resumed(
-    stored: Mapping[str, Any], layers: Sequence[Layer], observation_kind: str, **found: Any
+    stored: Mapping[str, Any], layers: Sequence[Layer], task: Task, **found: Any
 ) -> Config:
     """The run's own settings, with only those changes that can apply to a run in progress."""
-    stored = {**stored, "observation_kind": observation_kind}
+    stored = {**stored, **dataclasses.asdict(task)}
     before, changes = _resolution(stored), {}
     for layer in layers:
         if not layer.places:  # The first command may have overridden its file; so may this one.
@@ -118,8 +122,16 @@ def resolve_resumed(
                 "--init_from."
             )
     if changes.get("steps", before.steps) != before.steps:  # An earlier budget's plan is over.
-        changes = {"budget_steps": {}, "time_budget": None} | changes
+        changes = {"budget_steps": {}, "time_budget": None} | _stretching(stored) | changes
     return _checked({**stored, **changes})
+
+
+def _stretching(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The rules of the schedules whose lengths followed from `steps`, and were not the user's."""
+    preset = _preset(stored["agent"], stored["observation_kind"])
+    rules = {name: preset.get(name) for name in _SCHEDULES if name in stored}
+    by_rule = _resolution({**stored, **rules})
+    return {name: rule for name, rule in rules.items() if getattr(by_rule, name) == stored[name]}
 
 
 def chosen_for_the_task(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from gymnasium import Space
 
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import Task
+from tfrl.algorithms.shared.defaults import LONG_EPISODE
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
@@ -24,9 +25,10 @@ from tfrl.envs.games import Lineup, lineup_of
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.baselines import check_spaces, find_baselines
-from tfrl.evaluation.episodes import find_constrained_keys
+from tfrl.evaluation.episodes import find_constrained_keys, with_a_random_episode
 from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
+from tfrl.experience.replay import Replay
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
 from tfrl.spaces.settings import SpaceSettings
@@ -117,9 +119,13 @@ def open_plan(
             interface, bool(factory and factory.is_atari), probed.time_limit if probed else None
         )
         if stored:
-            config = resolve_resumed(stored.values, layers, task.observation_kind, **found)
+            config = resolve_resumed(stored.values, layers, task, **found)
         else:
             config = resolve(layers, task, source, **found)
+            if probed and _may_outlast_its_copies(probed, config, given | found):
+                probed = with_a_random_episode(probed, config.steps)
+                task = dataclasses.replace(task, random_episode=probed.traits.random_episode or 0)
+                config = resolve(layers, task, source, **found)
         traits = probed.traits if probed else Traits()
         baselines = find_baselines(objects.get("baseline", config.baseline))
         if probed:
@@ -159,6 +165,13 @@ def open_plan(
             both = {id(one): one for one in (probed, for_evaluation)}.values()
             plan = plan.having_played(sum(find_constrained_keys(x, plan.evaluation) for x in both))
         yield _fitting_in_memory(plan, given), probed, for_evaluation
+
+
+def _may_outlast_its_copies(probed: ProbedEnv, config: Config, given: Mapping[str, Any]) -> bool:
+    """Whether the number of copies is to follow from the length of an episode, which is unknown."""
+    is_open = not ({"num_envs", "time_budget", "eval_max_episode_steps"} & given.keys())
+    is_replayed = AGENTS[config.agent].sampler is Replay and config.observation_kind == "vector"
+    return is_open and is_replayed and probed.time_limit is None and config.steps > LONG_EPISODE
 
 
 def _config_for(
@@ -236,7 +249,7 @@ def plan_stored_agent(
 
 def _stored_config(description: dict[str, Any], changes: list[Layer]) -> Config:
     stored = SCHEMA.parse_all(description["settings"])
-    return resolve_resumed(stored, changes, description["observation_kind"])
+    return resolve_resumed(stored, changes, Task(description["observation_kind"]))
 
 
 def check_resume(saved: dict[str, Any], plan: Plan) -> None:

@@ -65,7 +65,7 @@ class ExplorationSettings:
     exploration: str = setting("epsilon", "After warm-up; greedy leaves it to noisy layers.", choices=("epsilon", "greedy", "thompson", "optimism"))
     epsilon_start: float = setting(1.0, "Chance of a random action at step 0.", FRACTION, only=_EPSILON)
     epsilon_end: float = setting(0.05, "That chance at the end of its decay.", FRACTION, only=_EPSILON)
-    epsilon_decay_steps: int = derived(lambda c: max(1, c.steps // 5), "Length of the decay. Default: a fifth of steps.", POSITIVE, only=_EPSILON)
+    epsilon_decay_steps: int = derived(lambda c: max(1, c.steps // 5), "Length of the decay. Default: a fifth of steps.", POSITIVE, only=_EPSILON, resumable=True)
     epsilon_schedule: str = setting("linear", "Shape of the decay.", choices=("linear", "exponential"), only=_EPSILON)
     optimism: float = setting(1.0, "Act on q_values + optimism * q_std.", NOT_NEGATIVE, only=when("exploration", "optimism"))
 

@@ -5,6 +5,7 @@ from typing import Any
 from tfrl.algorithms.declaration import Preset
 
 ATARI_PROTOCOL = dict(steps=1_000_000, warmup_steps=10_000, reward_clip=1.0)
+LONG_EPISODE = 2_000
 
 
 def discount_for_the_time_limit(c: Any) -> float:
@@ -12,7 +13,14 @@ def discount_for_the_time_limit(c: Any) -> float:
     return round(min(max(1 - 2 / c.time_limit, 0.9), 0.99), 3) if c.time_limit else 0.99
 
 
+def copies_that_finish(c: Any, usual: int = 16) -> int:
+    """Many copies of a long episode would each see only its beginning."""
+    length = c.time_limit or c.random_episode
+    return usual if length <= LONG_EPISODE else max(min(usual, c.steps // length), c.env_workers, 1)
+
+
 ON_VECTORS: dict[str, Any] = dict(
+    num_envs=copies_that_finish,
     overlap=True,
     gamma=discount_for_the_time_limit,
     normalize_observations=True,
@@ -58,7 +66,7 @@ _ACTOR_CRITIC_ON_VECTORS = dict(
     tau=0.02,
     final_learning_rate_fraction=0.1,
     warmup_steps=lambda c: min(max(c.steps // 10, 1_000), 5_000),
-    num_envs=_by_joints(16, 4),
+    num_envs=lambda c: copies_that_finish(c, 4 if has_many_joints(c) else 16),
     hidden_sizes=_by_capacity((64, 64), (128, 128)),
     batch_size=_by_capacity(64, 128),
     replay_capacity=_by_joints(50_000, 200_000),

@@ -38,7 +38,7 @@ class OptimizerSettings:
 
     learning_rate: float = setting(1e-3, "Step size for the Q-network or critics.", POSITIVE)
     final_learning_rate_fraction: float = setting(1.0, "Learning rates fall linearly to this share of their start.", FRACTION)
-    learning_rate_decay_steps: int = derived(lambda c: c.steps, "Step at which they stop falling. Default: steps.", POSITIVE, only=_DECAYING)
+    learning_rate_decay_steps: int = derived(lambda c: c.steps, "Step at which they stop falling. Default: steps.", POSITIVE, only=_DECAYING, resumable=True)
     optimizer: str = setting("adam", "Adam or centred RMSprop.", choices=("adam", "rmsprop"))
     optimizer_epsilon: float = setting(1e-7, "Keeps the optimiser's denominator above 0.", POSITIVE)
     rmsprop_decay: float = setting(0.95, "Decay of RMSprop's running moments.", FRACTION_BELOW_ONE, only=_RMSPROP)

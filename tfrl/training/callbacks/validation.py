@@ -49,7 +49,8 @@ class Validation(Callback):
         evaluator.steps = saved.get("simulator_steps", 0)
         self._scored: list[Scored] = saved.get("scored", [])  # By step: the best, and the latest.
         self._spent, self._spent_at_the_end = saved.get("spent", 0), 0
-        self._found_end: int | None = saved.get("found_end")  # 0 if a search found none.
+        # 0 if a search found none.
+        self._found_end: int | None = saved.get("found_end", evaluator.probed.traits.random_episode)
         self._last: tuple[int, Scorecard] | None = None
         self._unseen_info_keys = set(evaluator.protocol.info_keys)
         self._last_chance = 0  # The latest step at which the environment was free.
