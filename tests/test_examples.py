@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, last_checkpoint, run_command
+from helpers import ROOT, last_checkpoint, long, run_command
 
 from tfrl.cli.setting_flags import settings_among
 from tfrl.storage import exports
@@ -83,7 +83,12 @@ def cut_short(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:Evaluation cut")
 @pytest.mark.parametrize(
-    "page", [*(f"docs/{name}.md" for name in GUIDES), "docs/reference/serving.md"]
+    "page",
+    [
+        *(f"docs/{name}.md" for name in GUIDES),
+        "docs/reference/serving.md",
+        *map(long, ("docs/sets.md", "docs/several-agents.md")),
+    ],
 )
 def test_a_pages_examples_run(page, cut_short, monkeypatch):
     monkeypatch.syspath_prepend(".")

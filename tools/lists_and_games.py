@@ -14,6 +14,8 @@ import functools
 import json
 import statistics
 import time
+import timeit
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -244,22 +246,50 @@ def measure(name: str, seed: int, folder: Path, given: dict[str, Any]) -> Scores
     return json.loads(cached.read_text())
 
 
+def print_sizes() -> None:
+    """The action space is the same for all, so only the items that are there differ."""
+    print_header("Items", "An update of d3qn, ms", "An action, ms", "Replay for a step, bytes")
+    for count in (20, 200, 2_000):
+        env = Queue(count, count)
+        settings = dict(pick_from="observation", warmup_steps=0, updates_per_cycle=1, threads=1)
+        agent = tfrl.Agent(
+            "d3qn", env.observation_space, spaces.Discrete(2_000), progress=False, **settings
+        )
+        tracemalloc.start()
+        for seed in range(200):
+            jobs = env.reset(seed=seed)[0]
+            after, reward, *_ = env.step(0)
+            agent.observe(jobs, 0, reward, after, True, learn=False)
+        held = tracemalloc.get_traced_memory()[0] / 200
+        tracemalloc.stop()
+        calls = agent.learn, functools.partial(agent.act, jobs, explore=False)
+        print_row((f"{count:,}", *(f"{_milliseconds(x):.3g}" for x in calls), f"{held:,.0f}"))
+
+
+def _milliseconds(call: Callable[[], object]) -> float:
+    """Of CPU time, once it has been compiled."""
+    call()
+    return 1e3 * statistics.median(timeit.repeat(call, timer=time.process_time, repeat=9, number=1))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("names", nargs="*", help=", ".join(ROWS))
+    parser.add_argument("names", nargs="*", help=", ".join([*ROWS, "sizes"]))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1001, 1002, 1003])
     parser.add_argument("--settings", default="{}")
     parser.add_argument("--folder", type=Path, default=Path("runs/lists_and_games"))
     options = parser.parse_args()
-    given, names = parse_mapping("settings", options.settings), options.names or [*ROWS]
+    given, names = parse_mapping("settings", options.settings), options.names or [*ROWS, "sizes"]
     print_header("Task", "Figure", "By seed", "Median")
     for name in (name for name in ROWS if name in names):
         runs = [measure(name, seed, options.folder, given) for seed in options.seeds]
         for figure in runs[0]:
             values = [run[figure] for run in runs]
             print_row((name, figure, joined(values, ".4g"), f"{statistics.median(values):.4g}"))
+    if "sizes" in names:
+        print_sizes()
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ import pytest
 from gymnasium import spaces
 from helpers import CHOICE, VECTOR, as_flags, command, long, run_command, tiny_fit
 from numpy.testing import assert_allclose
+from set_toys import Largest
 from tables import ROWS, table_policy
 
 import tfrl
@@ -663,3 +664,16 @@ def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+@pytest.mark.long
+def test_lists_of_any_length_are_served(tmp_path):
+    env, settings = Largest(), dict(pick_from="observation", output_initializer="he")
+    tfrl.Agent("ppo", env.observation_space, env.action_space, **settings).export("model")
+    with contextlib.closing(InAThread(tmp_path, "model")) as served:
+        remote, local = client.connect(served.url, None, {}), tfrl.load("model")
+        lists = [np.linspace(0, 1, count)[:, None] for count in (1, 300, 7)]
+        assert_allclose(*(x.predict(lists)["probabilities"] for x in (remote, local)), atol=1e-6)
+        assert remote.act(lists[1]) == local.act(lists[1])
+        beyond = {"instances": [{"observation": [[1]], "observation_count": 2}]}
+        assert served.call(":predict", beyond)[0] == 400

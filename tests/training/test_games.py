@@ -1,12 +1,16 @@
 """Several players: who is on which side, what each learns from, and how they are judged."""
 
+import contextlib
 import functools
 import warnings
 
 import game_toys
 import numpy as np
+import pettingzoo
 import pytest
+import toys
 from game_toys import OneRound, Shifts, always_0, always_1, higher_wins, unlike
+from gymnasium import spaces
 from helpers import (
     OFTEN,
     crashed_run,
@@ -20,6 +24,8 @@ import tfrl
 from tfrl.api.policy import Policy
 from tfrl.cli.check import check
 from tfrl.common.errors import UsageError
+from tfrl.envs.vector import InProcessEnvs
+from tfrl.envs.workers import WorkerEnvs
 from tfrl.spaces.interface import SIGNATURE
 from tfrl.training.resolve import plan_run
 
@@ -105,6 +111,35 @@ def test_competitors_meet_each_baseline_from_each_seat():
     assert scores.baselines == {"game_toys:always_0": [-1, -2] * 2, "game_toys:always_1": [0] * 4}
     assert scores.leads["game_toys:always_0"] == [2, 4, 2, 4] and scores.mean_advantage == 0
     assert scores.seats["blue_0"] == dict(mean_return=1, wins=1, draws=1, losses=0)
+
+
+def test_a_games_policy_can_be_scored_in_a_plain_environment():
+    alone = toys.Anything(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
+    scores = policy_that_names(1, higher_wins).evaluate(alone, 1, max_episode_steps=3)
+    assert scores.episodes == 1 and not scores.seats
+
+
+def test_a_game_that_keeps_its_finished_players_is_told_how_to_let_them_go():
+    def stuck():
+        game = pettingzoo.make("aec", "classic/tictactoe-v3").unwrapped
+        game._was_dead_step = lambda action: None
+        return game
+
+    (finding,) = check({"env": stuck}, None)["findings"]
+    assert "Call self._was_dead_step" in finding["message"]
+
+
+@pytest.mark.slow
+def test_workers_show_the_same_turns_against_the_same_opponents():
+    plan = plan_for(TIC_TAC_TOE, opponents="random")
+    here, there = InProcessEnvs(plan.environments, range(2)), WorkerEnvs(plan.environments, 2, 1)
+    with contextlib.closing(there):
+        seen = here.begin()
+        np.testing.assert_equal(there.begin(), seen)
+        for _ in range(12):
+            actions = seen["action_mask"].argmax(axis=1)
+            seen = here.step(actions).observations
+            np.testing.assert_equal(there.step(actions).observations, seen)
 
 
 def test_an_opponent_with_a_memory_has_one_for_each_game():

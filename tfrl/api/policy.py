@@ -290,13 +290,14 @@ class Policy:
 
     def _seated(self, factory: EnvFactory, players: Any, opponents: Any) -> EnvFactory:
         recorded = self._record["env"] or {}
-        if players is None and opponents is None:
+        is_asked = players is not None or opponents is not None
+        if not is_asked:
             if "opponents" not in recorded:
                 return factory
             opponents = recorded["opponents"]
             check_recorded(opponents, "opponents", opponents, self._folder)
         players = SCHEMA.parse("players", recorded.get("players") if players is None else players)
-        return seated(dataclasses.replace(factory, lineup=Lineup(players)), opponents)
+        return seated(dataclasses.replace(factory, lineup=Lineup(players)), opponents, is_asked)
 
     def _factory(self, env: EnvLike | None, kwargs: dict[str, Any], wrappers: Any) -> EnvFactory:
         recorded = self._record["env"]

@@ -158,7 +158,7 @@ class Game(gym.Env):
                 "The environment has no possible_agents. Set it to a list of all that may join."
             )
         self._seat_of = {agent: seat for seat, agent in enumerate(self.agents)}
-        self.spaces = [Spaces(game.observation_space(x), game.action_space(x)) for x in self.agents]
+        self.spaces = [_spaces_of(game, agent) for agent in self.agents]
         seats = tuple(map(str, self.agents))
         sides = lineup.sides or (_chosen(seats, lineup.players),)
         self.lineup = dataclasses.replace(lineup, seats=seats, sides=sides)
@@ -279,6 +279,16 @@ class Game(gym.Env):
 def lineup_of(env: Any) -> Lineup | None:
     inner = getattr(env, "unwrapped", None)
     return inner.lineup if isinstance(inner, Game) else None
+
+
+def _spaces_of(game: Any, agent: Any) -> Spaces:
+    try:
+        return Spaces(game.observation_space(agent), game.action_space(agent))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"The environment gives no spaces for {agent!r} ({error!r}). It needs the methods "
+            "observation_space(agent) and action_space(agent)."
+        ) from error
 
 
 def _allows_any(mask: Any) -> bool:

@@ -22,7 +22,7 @@ from tfrl.evaluation.baselines import (
     find_baselines,
     loaded,
 )
-from tfrl.evaluation.players import PolicyPlayer, Predictor, RulePlayer, View
+from tfrl.evaluation.players import Player, PolicyPlayer, Predictor, RulePlayer, View
 from tfrl.spaces import masks
 from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.actions import Actions
@@ -48,12 +48,14 @@ def opponents_name(given: Any) -> str:
     )
 
 
-def seated(factory: EnvFactory, opponents: Any) -> EnvFactory:
+def seated(factory: EnvFactory, opponents: Any, must_be_a_game: bool = True) -> EnvFactory:
     """With its whole lineup. If `opponents` is None, the rewards of random play decide."""
     name = opponents_name(opponents) if opponents is not None else None
     unsettled = Lineup(factory.lineup.players, SELF if name == SELF else NOBODY)
     with contextlib.closing(dataclasses.replace(factory, lineup=unsettled).make()) as game:
         if not isinstance(game, Game):
+            if not must_be_a_game:
+                return dataclasses.replace(factory, lineup=Lineup())
             raise UsageError(
                 f"players and opponents need a PettingZoo environment, which {factory.name} is "
                 "not. Remove them."
@@ -98,7 +100,8 @@ class Rival:
         if (key := repr(spaces.action_space)) not in self._actions:
             self._actions[key] = actions_for(spaces.action_space)
         actions, self._baseline = self._actions[key], loaded(self._baseline)
-        source, player = self._baseline.source, None
+        source = self._baseline.source
+        player: Player | None = None
         if isinstance(source, Predictor):
             player = PolicyPlayer(source, reads_for_itself=True)
         elif callable(source):
@@ -140,8 +143,8 @@ def _sides(game: Game, trained: tuple[int, ...]) -> list[tuple[int, ...]]:
 
 def _random_rewards(game: Game) -> np.ndarray:
     """`[stretches, seats]`, where a stretch is an episode or a part of a long one."""
-    rng, seats, stretches, turns = generator(0, "sides"), len(game.agents), [], 0
-    chance = Rival(Baseline(RANDOM))
+    rng, seats, turns = generator(0, "sides"), len(game.agents), 0
+    chance, stretches = Rival(Baseline(RANDOM)), list[np.ndarray]()
     moves = {agent: chance(x, rng) for agent, x in zip(game.agents, game.spaces, strict=True)}
     with random_play.global_generators_kept(), contextlib.suppress(Exception):  # A run names it.
         while turns < _MOST_TURNS and len(stretches) < _MOST_STRETCHES:

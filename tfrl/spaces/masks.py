@@ -69,7 +69,7 @@ def with_the_rows(actions: Actions, leaves: Arrays, goes_on: Any = True) -> Arra
     return leaves | {MASK: allowed}
 
 
-def refuse_nothing_to_pick(actions: RowActions, has_an_option: np.ndarray) -> None:
+def refuse_nothing_to_pick(actions: RowActions, has_an_option: Any) -> None:
     if not has_an_option.all():
         raise BadValue(
             f"{actions.leaf.name} has no row that may be picked, and there is no other option. For "

@@ -163,7 +163,12 @@ def _set_leaf(path: Path, space: Any, one_hot_limit: int) -> SetLeaf:
     is_padded = isinstance(space, spaces.Box)
     item = spaces.Box(-np.inf, np.inf, space.shape[1:]) if is_padded else space.feature_space
     columns = tuple(
-        Leaf(name_for(name, inner), part, np.float32 if part.dtype.kind == "f" else np.int64, inner)
+        Leaf(
+            name_for(name, inner),
+            part,
+            np.float32 if np.issubdtype(part.dtype, np.floating) else np.int64,
+            inner,
+        )
         for inner, part in parts(item)
     )
     leaf = SetLeaf(name, space, np.float32, path, columns=columns)

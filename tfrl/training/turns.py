@@ -89,9 +89,9 @@ class TurnCollector(LocalCollector):
         outcome = turn.reward[rows], turn.terminated[rows], (turn.ended | step.ended)[rows]
         reached, channels = arrays.rows(reached, rows), arrays.rows(step.channels, rows)
         own = Step(reached, *outcome, None, step.episodes, None, step.fault, channels)
-        leaves, actions, extras = zip(*moves, strict=True) if moves else ((), (), [{}])
-        acted = Acted(np.array(actions, self._action_dtype), extras=arrays.stack(extras))
-        before = arrays.stack(leaves) if moves else reached
+        before = arrays.stack([leaves for leaves, _, _ in moves]) if moves else reached
+        actions = np.array([action for _, action, _ in moves], self._action_dtype)
+        acted = Acted(actions, extras=arrays.stack([extras for *_, extras in moves] or [{}]))
         return Move(before, acted, own, self._source(streams[rows]))
 
     def _source(self, streams: np.ndarray) -> Any:
