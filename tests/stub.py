@@ -9,9 +9,11 @@ import numpy as np
 import toys
 
 from tfrl.algorithms.declaration import Acted
+from tfrl.common.arrays import Field
 from tfrl.envs.workers import open_envs
 from tfrl.evaluation.episodes import Evaluator
 from tfrl.experience.rewards import Rewards
+from tfrl.experience.store import Store
 from tfrl.spaces import masks
 from tfrl.storage.folder import RunFolder
 from tfrl.training import run
@@ -54,7 +56,9 @@ class StubAgent:
         self.steps = self.updates = self.policy_step = 0
         self._actions, self._rng = plan.interface.actions, np.random.default_rng(0)
         self.buffer = types.SimpleNamespace(
-            rewards=Rewards(plan.agent.sampler.rewards, plan.config.num_envs), main_store=None
+            rewards=Rewards(plan.agent.sampler.rewards, plan.config.num_envs),
+            main_store=None,
+            store=Store(1, 1, (), {"reward": Field((), float)}),
         )
         self.model = types.SimpleNamespace(assign=lambda x: vars(self).update(x))
         self.acting = types.SimpleNamespace(end_episodes=lambda ended: None)

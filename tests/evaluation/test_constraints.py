@@ -107,7 +107,7 @@ def test_the_best_policy_within_the_limits_is_delivered_and_a_baseline_beyond_th
     limits = ["sum(fuel) <= 11", "any(cracked) <= 0.1"]  # Heat 4 keeps only the first.
     rivals = ["constant", flat_out]
     run = train(env=Kiln, policy=hotter_with_time, constraints=limits, baseline=rivals, **ROOMY)
-    assert (run.summary["decision"], run.summary["delivered_step"]) == ("use_policy", 3 * 1_600)
+    assert (run.summary["decision"], run.summary["delivered_step"] // 1_600) == ("use_policy", 3)
     fuel, cracks = run.summary["constraints"]
     assert (fuel["constraint"], fuel["is_met"]) == (limits[0], True)
     assert fuel["interval"][0] < 7.5 < fuel["interval"][1] < 11
@@ -135,7 +135,7 @@ def test_when_nothing_meets_a_limit_the_nearest_is_delivered():
         return np.full(len(observations), 1 + abs(step // 1_600 - 3))
 
     run = train(env=Kiln, policy=coolest_in_the_middle, constraints="sum(fuel) <= -1", **ROOMY)
-    assert (run.summary["decision"], run.summary["delivered_step"]) == ("unsure", 3 * 1_600)
+    assert (run.summary["decision"], run.summary["delivered_step"] // 1_600) == ("unsure", 3)
     assert run.summary["constraints"][0]["value"] == pytest.approx(5, abs=0.3)
     assert "misses its limit of -1 by" in run.summary["findings"][0]["message"]
     assert "No baseline meets them" in run.summary["findings"][0]["message"]

@@ -21,7 +21,10 @@ ATARI = Condition("Atari games", lambda c: c.observation_kind == "atari")
 LOCAL = Condition(
     "runs that step an env without actors", lambda c: bool(c.env) and not c.num_actors
 )
-_HAS_INFO = Condition("runs with an env and no dataset", lambda c: bool(c.env) and not c.dataset)
+_HAS_INFO = Condition(
+    "runs with an env, and no dataset or hindsight",
+    lambda c: bool(c.env) and not c.dataset and not c.hindsight,
+)
 _PIXELS = when("pixels", True)
 
 

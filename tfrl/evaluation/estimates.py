@@ -171,8 +171,12 @@ def _obstacle(dataset: Dataset, steps: int) -> str | None:
     inputs = sum(sum(count for _, count in x.categories) or x.size for x in leaves)
     if not dataset.is_ordered:
         return "The rows are in no order, so episodes have no start. Name their episode and step."
-    if inputs > _MOST_INPUTS or any(leaf.is_camera for leaf in leaves):
-        return f"No return is estimated from pictures, or from over {_MOST_INPUTS:,} inputs."
+    if (
+        inputs > _MOST_INPUTS
+        or dataset.interface.observations.sets
+        or any(x.is_camera for x in leaves)
+    ):
+        return f"No return is estimated from pictures, sets or over {_MOST_INPUTS:,} inputs."
     if steps < _FEWEST_STEPS:
         return f"{steps} steps are too few to estimate a return from. Log more episodes."
     return None

@@ -33,10 +33,25 @@ def choose(cards: Sequence[Scorecard], allowance: Allowance) -> int:
         return _latest_of_the_best(cards, allowance)
     if safe := _safe(cards, allowance):
         return safe[_latest_of_the_best([cards[i] for i in safe], allowance)]
-    standings = [card.standings(_CHANCE_TO_BE_UNSAFE) for card in cards]
-    worst = [sum(one.worst_shortfall for one in each) for each in standings]
-    known = [(any(not x.is_met for x in each), w) for each, w in zip(standings, worst, strict=True)]
-    return min(ranked([card.returns for card in cards]), key=known.__getitem__)
+    return _nearest(cards, allowance)
+
+
+def _nearest(cards: Sequence[Scorecard], allowance: Allowance) -> int:
+    """Successive halving, by how far beyond the limits each mean lies, and then each interval."""
+
+    def distance(index: int) -> tuple[float, float]:
+        standings = cards[index].standings(_CHANCE_TO_BE_UNSAFE)
+        return cards[index].shortfall, sum(one.worst_shortfall for one in standings)
+
+    left, count = ranked([card.returns for card in cards]), _FEWEST_TO_BE_SAFE
+    while len(left) > 1:
+        try:
+            allowance.play([cards[i] for i in left], count)
+        except EnvFault as fault:
+            _warn_of(fault)
+            break
+        left, count = sorted(left, key=distance)[: len(left) // 2], 3 * count
+    return min(left, key=distance)
 
 
 def _safe(cards: Sequence[Scorecard], allowance: Allowance) -> list[int]:

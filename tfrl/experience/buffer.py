@@ -12,6 +12,7 @@ from tfrl.envs.steps import Step
 from tfrl.experience import hindsight
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.episodes import Episodes
+from tfrl.experience.penalties import Penalties
 from tfrl.experience.priorities import Priorities, sequence_priorities
 from tfrl.experience.rewards import Rewards
 from tfrl.experience.sampler import Batches, Sampler
@@ -35,7 +36,7 @@ def stored_fields(interface: Interface, extras: Extras, memory_width: int) -> di
     examples = {name: make(np.random.default_rng(0), 0) for name, make in extras.items()}
     return {
         "action": Field(interface.actions.shape, interface.actions.dtype),
-        "reward": Field((), np.float64),  # Clipped, and in the environment's units.
+        "reward": Field((), np.float64),  # Clipped, less penalties, and in the user's units.
         "discount": Field((), np.float64),
         **{name: Field(one.shape[1:], one.dtype) for name, one in examples.items()},
         **({MEMORY: Field((memory_width,), np.float32)} if memory_width else {}),
@@ -63,6 +64,7 @@ class Buffer:
         self.rewards = Rewards(sampler.rewards, streams)
         self.later_steps = hindsight.LaterSteps(self.store, streams) if storage.hindsight else None
         self.goals: Goals | None = None  # Whoever opens the environment sets this, for hindsight.
+        self.penalties: Penalties | None = None  # Whoever steers the multipliers sets this.
         alpha = storage.priority_alpha
         self.priorities = None if alpha is None else Priorities(storage.capacity, alpha)
 
@@ -98,9 +100,12 @@ class Buffer:
             rows[STREAM] = streams
         if self.later_steps:
             rows[hindsight.PAID] = step.rewards
-        self.rewards.observe(step.rewards, step.terminated, streams)
         # After a lost life the policy goes on remembering, so only an episode's end unlinks rows.
         slots = self.store.add(rows, step.ended, streams)
+        rewards = step.rewards
+        if self.penalties and len(slots) == len(streams):
+            rewards = rewards - self.penalties.charge(self.store, slots, streams, step.channels)
+        self.rewards.observe(rewards, step.terminated, streams)
         if self.priorities:
             self.priorities.add(slots)
         if self.later_steps and self.goals:

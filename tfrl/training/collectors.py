@@ -130,11 +130,12 @@ class GraphCollector(Collector):
 
     @staticmethod
     def suits(plan: Plan, simulator: Any) -> bool:
-        """A monitor learns from stored steps, and noise and epsilon are drawn on the host."""
+        """Monitors and constraints need stored steps. Noise and epsilon are drawn on the host."""
         spec = plan.agent
         return (
             isinstance(spec.sampler, Rollouts)
             and not plan.config.monitor
+            and not plan.constraints
             and spec.algorithm.noise(spec.settings, spec.interface.actions, 1) is None
             and spec.algorithm.epsilon(spec.settings, 0) is None
             and simulator.execution == "xla"

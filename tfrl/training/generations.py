@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tfrl.agents.agent import LearningAgent
 
 _SURVEYED_STEPS, _SHORTEST_CUT = 3_000, 500
+_MOST_FOR_A_RISK = 64  # Episodes.
 _CLEAR_EFFECT = 3.0  # The variance between options, as a multiple of what noise alone gives.
 # Of how much neighbours differ, beside any two options. It is 1 without an order, and 0.3 for four
 # options along a line.
@@ -64,6 +65,9 @@ class GenerationCollector(Collector):
             channels = (*plan.traits.channels, *plan.info_keys)
             self._players = OnCopies(agent, plan.agent, envs, count, channels)
         self._envs, self._logs, self._config = envs, logs, config
+        # Ranks would favour a risk that most members do not meet in their few episodes.
+        rates = [min(x.limit, 1 - x.limit) for x in plan.constraints if x.fold == "any"]
+        self._fewest_episodes = round(1 / max(min(rates, default=1), 1 / _MOST_FOR_A_RISK))
         self._saved_search = saved.get("search")
         self._begun = saved.get("begun", 0)  # One that a fault cut short is not played again.
         self._length = saved.get("length", config.search_episode_steps)
@@ -81,7 +85,8 @@ class GenerationCollector(Collector):
         if self._search is None:  # Not before any imitation has been done.
             self._search = learner.start_search(sampler.population, self._saved_search)
         search = self._search
-        count = 1 if self._is_one_episode else sampler.episodes(agent.steps, self._length)
+        count = max(sampler.episodes(agent.steps, self._length), self._fewest_episodes)
+        count = 1 if self._is_one_episode else count
         learner.propose()
         stream = derive_seed(self._config.seed, "train", self._begun)
         played = self._players.play(stream, count, are_shared=search.generation > 0)
@@ -116,7 +121,9 @@ class GenerationCollector(Collector):
 
     def _best_first(self, episodes: Arrays) -> np.ndarray:
         """The members, from their records of `[members, episodes]`."""
-        return np.argsort(-episodes["return"].mean(axis=1), kind="stable")
+        penalties = self._agent.buffer.penalties
+        scores = episodes["return"] - (penalties.of_episodes(episodes) if penalties else 0)
+        return np.argsort(-scores.mean(axis=1), kind="stable")
 
 
 def surveyed(plan: Plan, probed: ProbedEnv, seconds: float = math.inf) -> Plan:

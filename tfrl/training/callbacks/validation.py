@@ -26,8 +26,8 @@ from tfrl.training.trainer import Callback, Trainer
 # Shares of the run's steps. Each includes those before it, and what they leave goes to the next.
 _FOR_THE_CURVE, _WITH_THE_CHOICE, _WITH_THE_TEST = 0.1, 0.175, 0.25
 # Constraints add these, since it takes many episodes to show that a limit holds.
-_TO_CHOOSE_WITHIN_LIMITS, _TO_TEST_LIMITS = 1.0, 0.5
-_RECENT_RIVALS = 6  # Under constraints, the latest lie on both sides of a limit.
+FOR_STEERING, _TO_CHOOSE_WITHIN_LIMITS, _TO_TEST_LIMITS = 0.5, 1.0, 0.5
+_RECENT_RIVALS = 20  # Under constraints, the latest lie on both sides of a limit.
 _MOST_EPISODES, _EPISODES_TO_CONFIRM_A_GOAL, _RIVALS = 25, 10, 3
 # An episode that never ends is cut so that the verdict's few fit their share.
 _CUTS_PER_RUN, _SHORTEST_CUT = 32, 1_000
@@ -67,12 +67,7 @@ class Validation(Callback):
         if trainer.step >= trainer.plan.config.steps or (is_wanted and self._can_afford(trainer)):
             card = self._score(trainer)
             self._spent, self._spent_at_the_end = self._spent + card.steps, 0
-            scored = [*self._comparable(), self._as_scored(trainer, card)]
-            best = selection.ranked(
-                *([x[name] for x in scored] for name in ("returns", "shortfall"))
-            )
-            recent = range(len(scored))[-(_RECENT_RIVALS if self._config.constraints else 1) :]
-            self._scored = [scored[index] for index in sorted({*best[:_RIVALS], *recent})]
+            self._keep(trainer, card)
             self._log(trainer, card)
         self._last_chance = trainer.step
 
@@ -88,6 +83,14 @@ class Validation(Callback):
         steps = {"spent": self._spent, "simulator_steps": self.evaluator.steps}
         known = {"failed": self.evaluator.failed, "found_end": self._found_end}
         return {"validation": steps | known | {"scored": self._scored}}
+
+    def add_rival(self, trainer: Trainer, steps: float) -> int:
+        """Enters the present policy for the final choice. Gives the steps that this took."""
+        player = PolicyPlayer(trainer.frozen_policy(), self._config.eval_epsilon)
+        card = Scorecard(self.evaluator, player, self.stream)
+        Allowance(self.evaluator, steps).play([card], _MOST_EPISODES)
+        self._keep(trainer, card)
+        return card.steps
 
     def best(self, trainer: Trainer) -> Scored:
         """It has the present policy play on against the best earlier ones."""
@@ -190,6 +193,13 @@ class Validation(Callback):
                 card.play(min(4 * len(card), _EPISODES_TO_CONFIRM_A_GOAL))
         self._last, self._spent_at_the_end = (trainer.step, card), card.steps
         return card
+
+    def _keep(self, trainer: Trainer, card: Scorecard) -> None:
+        earlier = (one for one in self._comparable() if one["snapshot"]["steps"] < trainer.step)
+        scored = [*earlier, self._as_scored(trainer, card)]
+        best = selection.ranked(*([x[name] for x in scored] for name in ("returns", "shortfall")))
+        recent = range(len(scored))[-(_RECENT_RIVALS if self._config.constraints else 1) :]
+        self._scored = [scored[index] for index in sorted({*best[:_RIVALS], *recent})]
 
     def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
         action = typical_action(self.evaluator.probed.interface.actions, card)
