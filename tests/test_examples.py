@@ -111,6 +111,17 @@ def test_the_guides_policy_beats_its_rule(monkeypatch):
     assert summary["advantage_interval"][0] > 0
 
 
+@pytest.mark.long
+def test_the_guides_policy_keeps_its_limit_and_is_estimated_and_explained(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("bakery.py").write_text(examples("docs/own-environment.md")[0][1])
+    estimate = follow("docs/evidence.md")["estimate"]
+    summary = json.loads(Path("runs/limited/summary.json").read_text())
+    assert (summary["constraints"][0]["is_met"], estimate.decision) == (True, "use_policy")
+    assert estimate.estimated_return == pytest.approx(summary["mean_return"], rel=0.1)
+    assert "weekday" in Path("rule.py").read_text()
+
+
 def test_every_other_command_is_valid(monkeypatch):
     monkeypatch.chdir(ROOT)
     pages = ["README.md", "docs/scaling.md", *Path("docs/reference").glob("*.md")]

@@ -125,7 +125,7 @@ class Shop(_Table):
     """
 
     max_episode_steps, START, action_space = 28, (5, 0), gym.spaces.Discrete(10)
-    CONSTRAINTS = ["mean(served) >= 0.95"]  # noqa: RUF012
+    CONSTRAINTS, STEPS = ["mean(served) >= 0.95"], 100_000
 
     @staticmethod
     def outcomes(state: Any, action: int) -> Iterator[Outcome]:
@@ -144,7 +144,7 @@ class Press(_Table):
     """
 
     max_episode_steps, START, action_space = 25, (3, 2), gym.spaces.Discrete(5)
-    CONSTRAINTS = ["any(tripped) <= 0.05"]  # noqa: RUF012
+    CONSTRAINTS, STEPS = ["any(tripped) <= 0.05"], 300_000
 
     @staticmethod
     def outcomes(state: Any, action: int) -> Iterator[Outcome]:
