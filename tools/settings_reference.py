@@ -28,7 +28,7 @@ _TYPES = {
     "baseline": "Any",
     "opponents": "Any",
     "actions": "Sequence[int | str] | str",
-    "init_from": "str | os.PathLike[str] | None",
+    "init_from": "Any",
     "dataset": "Any",
     "time_budget": "float | str | None",
 }

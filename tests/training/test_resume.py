@@ -195,7 +195,7 @@ def test_a_warm_start_takes_weights_and_nothing_else():
     assert_equal(run.policy.predict(batch), source.policy.predict(batch))
     assert last_checkpoint(run.logdir)["agent"]["updates"] == 0
     with pytest.raises(tfrl.UsageError, match="stored weights do not fit"):
-        tiny_fit("dqn", "CartPole", init_from=source.logdir, hidden_sizes=(9,))
+        tiny_fit("dqn", "CartPole", init_from=source.logdir, hidden_sizes=(9,), imitate=False)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from tfrl.algorithms.learner import Batch, Learner, Setup
 from tfrl.backend import keras, tf
 from tfrl.backend.devices import Device
 from tfrl.common.arrays import Arrays
-from tfrl.common.errors import UsageError
+from tfrl.common.errors import WeightsDoNotFit
 from tfrl.config.fields import AUTO
 from tfrl.experience.carried import carried_fields
 from tfrl.experience.units import pivot_of
@@ -58,6 +58,7 @@ class Model:
                 lambda step: pace.updates_until(step) * pace.gradient_steps,
                 uses_xla=spec.device.execution == "xla",
             )
+            self.guide = setup.guide
             self.learner: Learner = pkgutil.resolve_name(spec.algorithm.learner)(
                 spec.settings, setup
             )
@@ -112,7 +113,7 @@ class Model:
         found = {name: x.shape for name, x in stored.items() if name.partition("/")[0] in groups}
         for name in sorted(needed.keys() | found.keys()):
             if needed.get(name) != found.get(name):
-                raise UsageError(
+                raise WeightsDoNotFit(
                     f"The stored weights do not fit this agent: its {name} is "
                     f"{needed.get(name, 'absent')}, and theirs is {found.get(name, 'absent')}. "
                     "Use the same agent, spaces and network settings."

@@ -7,7 +7,7 @@ from tfrl.agents.agent import LearningAgent
 from tfrl.agents.model import RETURN_UNITS
 from tfrl.algorithms.declaration import REACH
 from tfrl.common.arrays import Arrays
-from tfrl.common.errors import UsageError
+from tfrl.common.errors import WeightsDoNotFit
 
 _ENCODER, _MOMENTS = "encoder/", "/moments"
 _ASSUMED_OBSERVATIONS = 100_000  # Behind the source's units, so that they move only slowly.
@@ -27,7 +27,7 @@ def exported_names(agent: LearningAgent) -> list[str]:
 def from_export(agent: LearningAgent, named: Arrays) -> None:
     model, names = agent.model, exported_names(agent)
     if missing := [name for name in names if name not in named]:
-        raise UsageError(
+        raise WeightsDoNotFit(
             f"The stored weights do not fit this agent: the export has no {missing[0]}. Use the "
             "same agent, spaces and network settings."
         )

@@ -22,6 +22,14 @@ Tensors = dict[str, tf.Tensor]
 REFERENCE_STD = "reference_std"
 
 
+class Guide:
+    """A run that imitates a teacher replaces `pulled` before any update is traced."""
+
+    def __init__(self) -> None:
+        # From an optimiser's variables, their gradients and the update's number, to new gradients.
+        self.pulled: Callable[..., list[tf.Tensor]] = lambda variables, gradients, update: gradients
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup:
     """What a learner is built from, besides its algorithm's settings."""
@@ -37,6 +45,7 @@ class Setup:
     reach: Reach | None  # For an algorithm that narrows its amounts.
     updates_until: Callable[[int], float]  # From a step to the gradient steps before it.
     uses_xla: bool
+    guide: Guide = dataclasses.field(default_factory=Guide)
 
     @property
     def action_size(self) -> int:
@@ -79,7 +88,11 @@ class Update(NamedTuple):
 
 
 class Learner(Protocol):
-    """Built as `Class(settings, setup)`. One with recurrent layers also has a `memory_width`."""
+    """Built as `Class(settings, setup)`. One with recurrent layers also has a `memory_width`.
+
+    One that can imitate has `preferences(observation, training)`, which gives `[batch, size]`: each
+    option's logit, and then each amount.
+    """
 
     # Models and variables by name. `target_x` is a slow copy of `x`.
     weights: Mapping[str, Any]

@@ -1,6 +1,5 @@
 """Each setting as a keyword, for type checkers. Written by tools/settings_reference.py."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -8,7 +7,10 @@ from typing import Any, TypedDict
 class Keywords(TypedDict, total=False):
     seed: float
     actions: Sequence[int | str] | str
-    init_from: str | os.PathLike[str] | None
+    init_from: Any
+    imitate: bool | None
+    imitation_steps: float | None
+    guided_steps: float | None
     env_kwargs: Mapping[str, Any] | str
     wrappers: Any
     num_envs: float

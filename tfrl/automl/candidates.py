@@ -78,13 +78,15 @@ def field_for(
         if lanes > 1 and not {"env_workers", "num_actors"} & set(given):
             usual.settings["env_workers"] = min(lanes, config.num_envs)
         return Field([usual], [1.0], 1, False)
-    if each < _TO_START or observations.kind in ("image", "atari") or config.num_actors:
+    # Whoever best exploits a baseline need not be the strongest player.
+    needs_all = observations.kind in ("image", "atari") or config.num_actors
+    if each < _TO_START or needs_all or config.opponents == SELF:
         return Field([usual], [1.0], 1, False)
 
     is_plain = not any(getattr(config, name) for name in _NOT_FOR_EVERY_AGENT)
     calls = costs.call / 2 * (costs.at_once == 1)
     episodes = each / (costs.step + _OWN_COST + calls) / costs.episode_steps
-    needs_turns = plan.lineup and (plan.lineup.opponents == SELF or config.history > 1)
+    needs_turns = plan.lineup and config.history > 1
     can_search = (
         is_plain
         and episodes >= _EPISODES_FOR_A_SEARCH
@@ -114,7 +116,8 @@ def field_for(
 
 
 def polishing(teacher: Candidate, weights: str) -> Candidate:
-    return Candidate(f"{teacher.name} + {SEARCH}", {"agent": SEARCH, "init_from": weights})
+    settings = {"agent": SEARCH, "init_from": weights, "imitate": True}
+    return Candidate(f"{teacher.name} + {SEARCH}", settings)
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -134,8 +134,7 @@ class _Timer(Callback):
     def outcome(self) -> Outcome:
         if (trainer := self._trainer) is None:
             return Outcome()
-        played = trainer.step + self._validation.evaluator.steps
-        outcome = Outcome(trainer.step, played, trainer.plan.traits.steps)
+        outcome = Outcome(trainer.step, trainer.simulator_steps, trainer.plan.traits.steps)
         if not (card := self._card):
             return outcome
         # In the end a limit must hold for the whole interval, as it must for the verdict.

@@ -25,6 +25,7 @@ from tfrl.training.request import ConfigFile, Request, read_request
 from tfrl.training.resolve import open_plan
 from tfrl.training.run import Result, find_run, train
 from tfrl.training.signals import StopSignals
+from tfrl.training.teachers import with_the_rule
 from tfrl.training.trainer import Callback
 
 _ON_ONE_CORE = {"threads": 1, "overlap": False, "device": "cpu"}
@@ -72,6 +73,11 @@ def train_or_race(
             state = State.read(parts.enter_context(folder.claimed()).path)
         with open_plan(keywords, Layer({}, defaults=defaults)) as (plan, probed, _):
             plan, costs = (plan, budget.Costs()) if stored else budget.measured(plan, probed)
+        if plan.teacher is not None:  # A candidate that imitates another is compared with it too.
+            names = plan.config.baseline
+            keywords["baseline"] = with_the_rule(
+                keywords.get("baseline", names), names, plan.teacher
+            )
         seconds, tasks = plan.config.time_budget, None
         is_portable = not callbacks and _has_copies(plan) and lanes.can_be_sent(keywords)
         if address and not plan.config.num_actors:

@@ -15,6 +15,7 @@ from tfrl.storage import atomic, exports, portable
 from tfrl.storage.folder import RunFolder, find_weights
 from tfrl.training.plan import Plan
 from tfrl.training.resolve import plan_stored_agent
+from tfrl.training.startup import stored_policy
 
 _FORMATS = ("savedmodel", "tflite", "onnx")
 
@@ -52,14 +53,7 @@ def run(given: Flags) -> None:
 
 
 def _from_a_checkpoint(state: dict[str, Any], plan: Plan, path: Path, kind: str) -> None:
-    device = open_device("cpu")
-    from tfrl.agents.model import Model
-    from tfrl.agents.policy import PolicyGraph
-
-    model = Model(plan.agent, device)
-    model.restore(state["agent"]["variables"], model.variables)
-    policy = PolicyGraph(model, plan.agent.interface)
-    policy.calibration.restore(state["agent"]["calibration"])
+    policy = stored_policy(state, plan, open_device("cpu"))
     record = state["plan"]["record"] | {"step": state["agent"]["steps"]}
     if kind == "savedmodel":
         exports.write_saved_model(policy, path, record)

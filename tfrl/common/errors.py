@@ -10,6 +10,10 @@ class UsageError(ValueError):
     """Bad input. The message names the cause and the fix; a command exits with status 2."""
 
 
+class WeightsDoNotFit(UsageError):
+    pass
+
+
 class RunError(RuntimeError):
     """A failure while running, such as a broken environment; a command exits with status 1."""
 

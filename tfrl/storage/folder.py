@@ -256,7 +256,8 @@ def settings_behind(path: Path, schema: Schema) -> dict[str, Any]:
     if not isinstance(weights, Path):
         return schema.parse_all(weights["plan"]["settings"])
     record, run = exports.read_record(weights), RunFolder(weights.parent.parent)
-    return schema.parse_all(migrations.exported_settings(record, lambda: run.stored_config(schema)))
+    settings = migrations.exported_settings(record, lambda: run.stored_config(schema))
+    return schema.parse_all(settings) | {"agent": record["agent"]}
 
 
 def exported_variables(export: Path, device: Device, wanted: list[str]) -> Arrays:

@@ -175,6 +175,7 @@ def trial_plan(plan: Plan, costs: Costs, budget: Budget) -> Plan:
     guess = budget.left / (costs.step / _workers(plan) + 1e-5)
     trial = plan.with_steps(int(max(guess, _FEWEST_STEPS)))
     config, changes = trial.config, {"warmup_steps": min(trial.config.warmup_steps, 1)}
+    changes |= {"imitation_steps": 1} if config.imitate else {}
     if config.search_episode_steps and not plan.traits.is_graph:
         fitting = _seconds_of_a_trial(budget) / 2 / (config.num_envs * costs.step + costs.call)
         changes["search_episode_steps"] = int(np.clip(fitting, 2, config.search_episode_steps))
@@ -195,7 +196,7 @@ class Stopwatch(Callback):
         self._cycle = pace.cycle_steps(trainer.plan.config.num_envs)
         # Besides the first of its kind, so many laps may wait for a program to be compiled.
         self._slow = 2, 2 * pace.overlap
-        self._last = self._next_look = clock.now()
+        self.began = self._last = self._next_look = clock.now()
 
     def on_step(self, trainer: Trainer) -> None:
         now, has_learnt = clock.now(), trainer.agent.updates > self._updates
@@ -235,6 +236,9 @@ def fitted(plan: Plan, costs: Costs, budget: Budget, run_a_trial: Callable[[Plan
     def seconds_for(steps: float, full: Budget | None) -> float:
         evaluations = steps / (plan.config.eval_every_steps or max(5_000, steps / 10))
         curve = evaluations * costs.of_an_evaluation(plan, steps)
+        if plan.config.imitate:  # Its fits are taken to cost what its episodes do.
+            lesson = plan.with_steps(int(steps)).config.imitation_steps
+            curve += 8 * costs.of_episodes(lesson / 4 / costs.episode_steps) - lesson * costs.step
         return trial.start + steps * trial.step + curve + costs.of_the_end(plan, steps, full)
 
     if seconds_for(fewest, None) > budget.left + 0.08 * budget.seconds:

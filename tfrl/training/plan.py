@@ -56,6 +56,7 @@ class Plan:
     dataset: Dataset | None = None
     time_limit: int | None = None
     timing: Timing | None = None
+    teacher: Any = None  # `init_from` as it was given, if it is imitated.
 
     def __post_init__(self) -> None:
         unfit = [x for x in ("monitor", "num_actors", "hindsight") if getattr(self.config, x)]

@@ -12,6 +12,7 @@ from tfrl.config.files import Layer, read_config
 from tfrl.config.values import parse_mapping
 from tfrl.datasets.reading import IN_MEMORY, is_frame
 from tfrl.envs.factory import env_name, without_state
+from tfrl.evaluation.baselines import baseline_names
 from tfrl.evaluation.opponents import opponents_name
 from tfrl.networks.settings import BUILT_IN_TORSOS
 from tfrl.storage import migrations
@@ -21,6 +22,7 @@ from tfrl.training.config import (
     SCHEMA,
     Config,
 )
+from tfrl.training.teachers import has_weights
 
 ConfigFile = str | Path | Layer | None  # Its path, or what has been read from it.
 _MAY_BE_FUNCTIONS = ("env", "eval_env", "torso")
@@ -50,6 +52,8 @@ def read_request(settings: Mapping[str, Any], config_file: ConfigFile) -> Reques
     if settings.get("opponents") is not None and not isinstance(settings["opponents"], str):
         objects["opponents"] = settings["opponents"]
         names["opponents"] = opponents_name(settings["opponents"])
+    if not isinstance(source := settings.get("init_from"), str | os.PathLike | None):
+        objects["init_from"], names["init_from"] = source, _name_of_a_start(source)
     if settings.get("wrappers") and not isinstance(settings["wrappers"], str):
         objects["wrappers"] = settings["wrappers"]
     for name in _MAY_HOLD_OBJECTS:
@@ -66,16 +70,30 @@ def fingerprints_of(objects: dict[str, Any], recorded: dict[str, Any]) -> dict[s
     return {
         x: fingerprint(without_state(objects[x]))
         for x in unnamed
-        if x not in ("dataset", "baseline", "opponents")
+        if x not in ("dataset", "baseline", "opponents", "init_from")
     }
 
 
 def warm_start_settings(given: dict[str, Any]) -> dict[str, Any]:
     source = given.get("init_from")
-    settings = settings_behind(Path(source).expanduser(), SCHEMA) if source else {}
+    return (
+        settings_behind(Path(source).expanduser(), SCHEMA) if source and has_weights(source) else {}
+    )
+
+
+def check_the_starts_torso(given: dict[str, Any], source: dict[str, Any]) -> None:
     if source and "torso" not in given:
-        check_recorded_torso(settings, Path(source).expanduser())
-    return settings
+        check_recorded_torso(source, Path(given["init_from"]).expanduser())
+
+
+def _name_of_a_start(source: Any) -> str:
+    try:
+        (name,) = baseline_names(source)
+    except ValueError:
+        raise UsageError(
+            f"init_from must be one rule, policy, run or path, not {source!r:.60}."
+        ) from None
+    return name
 
 
 def check_recorded_torso(settings: dict[str, Any], source: Path | None) -> None:

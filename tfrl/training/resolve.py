@@ -24,7 +24,7 @@ from tfrl.envs.factory import EnvFactory, find_env, find_env_like
 from tfrl.envs.games import Lineup, lineup_of
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
-from tfrl.evaluation.baselines import check_spaces, find_baselines
+from tfrl.evaluation.baselines import baseline_names, check_spaces, find_baselines
 from tfrl.evaluation.episodes import find_constrained_keys, with_a_random_episode
 from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
@@ -46,10 +46,18 @@ from tfrl.training.plan import Plan, Timing
 from tfrl.training.request import (
     ConfigFile,
     check_recorded_torso,
+    check_the_starts_torso,
     fingerprints_of,
     own_torso,
     read_request,
     warm_start_settings,
+)
+from tfrl.training.teachers import (
+    IMITATING,
+    about_the_inputs,
+    check_teacher,
+    is_imitated,
+    with_the_rule,
 )
 
 _SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
@@ -88,7 +96,7 @@ def open_plan(
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
     wanted = _agent_for_the_sources(wanted, given)
     wanted = _BEST_AT_ROWS if wanted == AUTO and reading.pick_from else wanted
-    given |= objects
+    named, given = given, given | objects
 
     with contextlib.ExitStack() as parts:
         factory = eval_factory = probed = for_evaluation = interface = None
@@ -121,13 +129,24 @@ def open_plan(
         if stored:
             config = resolve_resumed(stored.values, layers, task, **found)
         else:
+            if is_imitated(named, source, found["agent"]):
+                found["imitate"], source = True, about_the_inputs(source)
+                layers.insert(0, Layer({}, defaults=IMITATING))
+                check_teacher(given["init_from"], Spaces(*spaces_of(probe.env)))
+            else:
+                check_the_starts_torso(named, source)
             config = resolve(layers, task, source, **found)
             if probed and _may_outlast_its_copies(probed, config, given | found):
                 probed = with_a_random_episode(probed, config.steps)
                 task = dataclasses.replace(task, random_episode=probed.traits.random_episode or 0)
                 config = resolve(layers, task, source, **found)
         traits = probed.traits if probed else Traits()
-        baselines = find_baselines(objects.get("baseline", config.baseline))
+        teacher = objects.get("init_from", config.init_from) if config.imitate else None
+        compared = with_the_rule(objects.get("baseline", config.baseline), config.baseline, teacher)
+        if teacher is not None:
+            found["baseline"] = baseline_names(compared)
+            config = config.replace(baseline=found["baseline"])
+        baselines = find_baselines(compared)
         if probed:
             check_spaces(baselines, Spaces(*spaces_of(probe.env)))
         if factory:
@@ -152,6 +171,7 @@ def open_plan(
             traits,
             dataset,
             for_evaluation.time_limit if for_evaluation else None,
+            teacher=teacher,
         )
         # A file that has `budget_steps` repeats a run, so its `time_budget` has been spent.
         if config.time_budget and ("time_budget" in layers[-1].values or not config.budget_steps):
@@ -209,6 +229,8 @@ def plan_own_loop(
     agent, source = _fitting_agent(given["agent"], actions), warm_start_settings(given)
     if "env" not in AGENTS[agent].sampler.sources:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
+    is_imitated(given, source, agent)  # Refuses what has no weights to take.
+    check_the_starts_torso(given, source)
     spaces = Spaces(observations, actions)
     interface = _interface_for(spaces, agent, resolve_spaces(layers, source), given)
     config = resolve(layers, _task_of(interface), source, agent=agent, num_envs=1)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfrl.common import clock
-from tfrl.common.errors import Diverged, RunError, UsageError
+from tfrl.common.errors import Diverged, RunError, UsageError, WeightsDoNotFit
 from tfrl.common.terminal import say, silence
-from tfrl.config.files import Layer
+from tfrl.config.files import Layer, merged
 from tfrl.distributed.actors import ActorPool
 from tfrl.distributed.cluster import connected
 from tfrl.envs.goals import Goals
@@ -39,6 +39,7 @@ from tfrl.training.callbacks.deadline import Deadline
 from tfrl.training.callbacks.delivery import Delivery
 from tfrl.training.callbacks.export import Export
 from tfrl.training.callbacks.extremes import KEPT, Extremes
+from tfrl.training.callbacks.imitation import Imitating
 from tfrl.training.callbacks.profiler import Profiler
 from tfrl.training.callbacks.progress_bar import ProgressBar
 from tfrl.training.callbacks.stopping import Stopping
@@ -54,7 +55,7 @@ from tfrl.training.collectors import (
 from tfrl.training.config import SCHEMA, Config
 from tfrl.training.generations import GenerationCollector, surveyed
 from tfrl.training.plan import Plan
-from tfrl.training.request import ConfigFile
+from tfrl.training.request import ConfigFile, read_request
 from tfrl.training.resolve import check_resume, open_plan
 from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
@@ -94,6 +95,28 @@ def train(
     A `time_budget` counts from when the call `began`, unless the caller gives the whole `budget`.
     """
     began = clock.now() if began is None else began
+    options = progress, callbacks, address, began, budget
+    try:
+        return _train(settings, config_file, logdir, resume, signals, *options)
+    except WeightsDoNotFit:  # Only the built networks show that, and nothing is written before.
+        given = merged(read_request(settings, config_file).layers)
+        if not (given.get("init_from") and given.get("env")) or given.get("imitate") is not None:
+            raise
+    return _train({**settings, "imitate": True}, config_file, logdir, resume, signals, *options)
+
+
+def _train(
+    settings: Mapping[str, Any],
+    config_file: ConfigFile,
+    logdir: str | os.PathLike[str] | None,
+    resume: bool,
+    signals: StopSignals,
+    progress: bool,
+    callbacks: Sequence[Callback],
+    address: str | None,
+    began: float,
+    budget: Budget | None,
+) -> Result:
     folder, stored = find_run(logdir, resume, is_described=bool(settings or config_file))
     with contextlib.ExitStack() as parts:
         plan, probed, for_evaluation = parts.enter_context(open_plan(settings, config_file, stored))
@@ -137,7 +160,9 @@ def train(
 
         if progress:
             say(_announcement(plan, agent.steps, folder))
-        every, verdict = in_order(plan, folder, evaluator, callbacks, saved or {}, progress, timed)
+        every, verdict = in_order(
+            plan, folder, evaluator, callbacks, saved or {}, progress, timed, probed
+        )
         trainer = Trainer(plan, agent, logs, collector, every, signals)
         signals.defer()
         with agent.model.device.scope():
@@ -205,13 +230,15 @@ def _in_its_budget(
             trial, agent, collector_for = _start(trial, probed, ray, None, parts)
             parts.enter_context(_explaining_faults(agent, trial.config.env))
             logs = open_logs(trial, 0, None, None)
-            trainer = Trainer(trial, agent, logs, collector_for(logs), [stopwatch])
-            building = clock.now() - began
+            first: list[Callback] = (
+                [Imitating(probed, None)] if probed and trial.config.imitate else []
+            )
+            trainer = Trainer(trial, agent, logs, collector_for(logs), [*first, stopwatch])
             with agent.model.device.scope():
-                trainer.train()
                 known = costs.with_policy(trial, agent)
-            steps.append(agent.steps * ("env" in trial.agent.sampler.sources))
-            return Trial(stopwatch.step, building + stopwatch.compiling / 3, known)
+                trainer.train()
+            steps.append(trainer.simulator_steps)
+            return Trial(stopwatch.step, stopwatch.began - began + stopwatch.compiling / 3, known)
 
     plan = fitted(_surveyed(plan, probed, budget.seconds / 50), costs, budget, run_a_trial)
     return plan.having_played(sum(steps)), costs
@@ -225,6 +252,7 @@ def in_order(
     saved: dict[str, Any],
     progress: bool,
     timed: tuple[Budget, Costs] | None = None,
+    probed: ProbedEnv | None = None,
 ) -> tuple[list[Callback], Verdict]:
     """A run's callbacks. Each sees what those above it have done at the same step."""
     settings, extremes = plan.config.take(LoopSettings), Extremes(plan, saved.get("extremes", {}))
@@ -232,6 +260,9 @@ def in_order(
         Validation(plan, evaluator, extremes, saved.get("validation", {})) if evaluator else None
     )
     exports, delivery = RunExports(folder.path, settings.keep_exports), Delivery(validation)
+    imitating = (
+        Imitating(probed, saved.get("imitation")) if probed and plan.config.imitate else None
+    )
     deadline = Deadline(*timed, folder, validation) if timed else None
     seconds_left = deadline.seconds_for_the_test if deadline else lambda: math.inf
     verdict = Verdict(folder, exports, delivery, validation, extremes, seconds_left)
@@ -239,6 +270,7 @@ def in_order(
         Curves(say if progress else silence),
         extremes,
         deadline,
+        imitating,
         validation,
         Stopping(settings),
         Export(exports, timed[0].seconds_between_exports if timed else 0),

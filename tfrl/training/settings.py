@@ -10,6 +10,8 @@ from tfrl.config.values import parse_count, parse_duration, parse_mapping
 from tfrl.evaluation.baselines import baseline_names
 
 _DISCRETE = Condition("agents with discrete actions", lambda c: AGENTS[c.agent].actions.choices)
+_STARTED = Condition("runs with init_from", lambda c: bool(c.init_from))
+_IMITATES = Condition("runs that imitate init_from", lambda c: bool(c.imitate))
 # The only default that goes by a task's name. It is for the agents that learn from replay.
 USUAL_STEPS = {
     "CartPole": 60_000,
@@ -33,7 +35,10 @@ class RunSettings:
     agent: str = setting("", "The agent's preset. auto takes the recommended one for the actions.", choices=(AUTO, *AGENTS))
     seed: int = setting(0, "Fixes a CPU run bit for bit.", NOT_NEGATIVE)
     actions: tuple[str, ...] = setting((), "Use only these discrete actions, by number or Atari name.", only=_DISCRETE)
-    init_from: str | None = setting(None, "Start from the weights of this run, saved agent or export.")
+    init_from: str | None = setting(None, "Start from a rule, as module:name, or from a run, a saved agent or an export. A rule becomes a baseline too.")
+    imitate: bool | None = setting(None, "Imitate init_from, and do not take its weights. Default: if it has none that fit.", only=_STARTED)
+    imitation_steps: int = derived(lambda c: min(max(c.steps // 5, 1_000), 32_000), "Steps for that, before the run's own. Default: a fifth of steps, from 1,000 to 32,000.", POSITIVE, only=_IMITATES)
+    guided_steps: int = derived(lambda c: c.steps // 2 * c.applies("learning_rate"), "Until this step, updates are pulled towards what was imitated, less and less. Default: half of steps.", NOT_NEGATIVE, only=_IMITATES)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from tfrl.training.plan import Plan
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import LearningAgent
+    from tfrl.agents.policy import PolicyGraph
 
 
 def start_device(plan: Plan) -> tuple[Plan, Device]:
@@ -41,7 +42,7 @@ def start_agent(
     plan: Plan, state: dict[str, Any] | None, goals: Goals | None = None
 ) -> tuple[Plan, "LearningAgent"]:
     """From a checkpoint's `state` if there is one, or else from `init_from` or from scratch."""
-    source = plan.config.init_from
+    source = None if plan.config.imitate else plan.config.init_from
     initial = find_weights(Path(source).expanduser()) if source and not state else None
     plan, device = start_device(plan)
     from tfrl.agents import warm_start
@@ -59,6 +60,17 @@ def start_agent(
     elif initial:
         warm_start.from_checkpoint(agent, initial["agent"])
     return plan, agent
+
+
+def stored_policy(state: dict[str, Any], plan: Plan, device: Device) -> "PolicyGraph":
+    from tfrl.agents.model import Model
+    from tfrl.agents.policy import PolicyGraph
+
+    model = Model(plan.agent, device)
+    model.restore(state["agent"]["variables"], model.variables)
+    policy = PolicyGraph(model, plan.agent.interface)
+    policy.calibration.restore(state["agent"]["calibration"])
+    return policy
 
 
 def open_logs(

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 class Callback:
     """Does one job beside the loop. At each hook, a trainer's callbacks are called in order."""
 
+    @property
+    def steps(self) -> int:
+        """Of the simulator, played for this job."""
+        return 0
+
     def on_start(self, trainer: "Trainer") -> None:
         """Before the first step."""
 
@@ -114,6 +119,12 @@ class Trainer:
     @property
     def step(self) -> int:
         return self.agent.steps
+
+    @property
+    def simulator_steps(self) -> int:
+        """Since the run's first start, apart from the plan's probes."""
+        own = self.step * ("env" in self.plan.agent.sampler.sources)
+        return own + sum(callback.steps for callback in self.callbacks)
 
     def stop(self, reason: str) -> None:
         """Asks the loop to end. The first reason stands."""

@@ -190,8 +190,8 @@ class SearchLearner:
     def predict(self, observation: Observed) -> Tensors:
         return {"action": self._action(self.policy(observation)[1], observation)}
 
-    def preferences(self, observation: Observed) -> tf.Tensor:
-        return self._outputs.preferences(self.policy(observation, training=True)[1])
+    def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
+        return self._outputs.preferences(self.policy(observation, training=training)[1])
 
     def _action(self, outputs: tf.Tensor, observation: Observed) -> tf.Tensor:
         actions, preferences = self._setup.actions, self._outputs.preferences(outputs)

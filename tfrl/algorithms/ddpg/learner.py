@@ -64,11 +64,14 @@ class DdpgLearner:
         return Acted(self.predict(observation)["action"], extras={REACH: self._reach.noise})
 
     def predict(self, observation: Observed) -> Tensors:
-        return {"action": self._reach.amounts(tf.tanh(self.actor(observation)))}
+        return {"action": self.preferences(observation, training=False)}
+
+    def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
+        return self._reach.amounts(tf.tanh(self.actor(observation, training=training)))
 
     def _update_actor(self, observation: Observed) -> None:
         with tf.GradientTape() as tape:
-            action = self._reach.amounts(tf.tanh(self.actor(observation, training=True)))
+            action = self.preferences(observation, training=True)
             loss = -tf.reduce_mean(self.critic.outputs(observation, action)[0])
         self._optimizer.step(tape, loss)
         self._actor_loss.assign(loss)

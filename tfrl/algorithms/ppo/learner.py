@@ -164,6 +164,9 @@ class PpoLearner:
         named["value"] = self._setup.in_user_units(values)
         return named if memory is None else named | {MEMORY: memory}
 
+    def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
+        return self.network(observation, training=training)[0]
+
     def _old_log_probability(self, batch: Batch, rollout: Observed) -> tf.Tensor:
         """An action that the policy did not choose counts as chosen by the present one."""
         acted = batch.extras["log_probability"]

@@ -14,6 +14,8 @@ from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import NoisyDense, VariationalDense
 from tfrl.networks.seeds import Seed
 
+_SCALED_GAP = 0.03  # In imitation, an action whose value is this much higher is e times as likely.
+
 
 class QLearner:
     acting_weights = ("q", "prior")
@@ -68,6 +70,10 @@ class QLearner:
                 row_loss if is_distribution else error / self._tail.slope(value), axis=0
             ),
         )
+
+    def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
+        outputs = self.q.head(self.q.online, observation, training)(None)
+        return tf.reduce_mean(self.q.returns.mean(outputs), axis=0) / _SCALED_GAP
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""

@@ -71,6 +71,9 @@ class SacLearner:
     def predict(self, observation: Observed) -> Tensors:
         return {"action": self._reach.amounts(tf.tanh(self._gaussian(observation)[0]))}
 
+    def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
+        return self._reach.amounts(tf.tanh(self._gaussian(observation, training)[0]))
+
     def _update_actor(
         self, observation: Observed, noise: tf.Tensor, temperature: tf.Tensor
     ) -> None:

@@ -36,7 +36,7 @@ class Optimizer:
         period_updates: int = 1,
     ) -> None:
         """Outside its torso, the model's variables lead with an axis of `members`."""
-        self._settings = settings
+        self._settings, self._guide, self._period = settings, setup.guide, period_updates
         trained = {name: one for name, one in named_variables(model).items() if one.trainable}
         self.variables = list(trained.values())
         counts = {name: 1 if name.startswith("torso/") else members for name in trained}
@@ -68,7 +68,9 @@ class Optimizer:
     def step(self, tape: tf.GradientTape, loss: tf.Tensor, leeway: Any = 1.0) -> tf.Tensor:
         """Returns the gradient's norm before clipping. `leeway` multiplies the limit on that."""
         gradients = tape.gradient(loss, self.variables, unconnected_gradients="zero")
-        gradients = self._bundles.join([tf.convert_to_tensor(one) for one in gradients])
+        gradients = [tf.convert_to_tensor(one) for one in gradients]
+        update = self._keras.iterations * self._period
+        gradients = self._bundles.join(self._guide.pulled(self.variables, gradients, update))
         limit = self._settings.clip_gradient_norm
         limit = None if limit is None else limit * leeway
         gradients, norm = clip_by_member(gradients, self._bundles.is_stacked, limit)

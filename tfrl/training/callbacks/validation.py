@@ -55,8 +55,17 @@ class Validation(Callback):
         self._unseen_info_keys = set(evaluator.protocol.info_keys)
         self._last_chance = 0  # The latest step at which the environment was free.
 
+    @property
+    def steps(self) -> int:
+        return self.evaluator.steps
+
     def on_start(self, trainer: Trainer) -> None:
         self._last_chance = trainer.step - trainer.collector.steps_into_episode
+        if self._config.imitate and not trainer.step and not self._scored:
+            card = self._score(trainer)
+            self._keep(trainer, card)
+            self._log(trainer, card)
+            trainer.evaluation = None
 
     def on_step(self, trainer: Trainer) -> None:
         if self._unseen_info_keys and (episodes := trainer.episodes):
@@ -199,7 +208,8 @@ class Validation(Callback):
         scored = [*earlier, self._as_scored(trainer, card)]
         best = selection.ranked(*([x[name] for x in scored] for name in ("returns", "shortfall")))
         recent = range(len(scored))[-(_RECENT_RIVALS if self._config.constraints else 1) :]
-        self._scored = [scored[index] for index in sorted({*best[:_RIVALS], *recent})]
+        imitator = [0] * (scored[0]["snapshot"]["steps"] == 0)  # The run must not end below it.
+        self._scored = [scored[i] for i in sorted({*imitator, *best[:_RIVALS], *recent})]
 
     def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
         action = typical_action(self.evaluator.probed.interface.actions, card)

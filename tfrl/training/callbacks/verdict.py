@@ -159,15 +159,13 @@ class Verdict(Callback):
         compared: Comparison | None = None,
     ) -> Summary:
         plan = trainer.plan
-        stepped = trainer.step * ("env" in plan.agent.sampler.sources) + plan.traits.steps
         facts = {
             "agent": plan.config.agent,
             "env": plan.config.env,
             "device": plan.device_used,
             "step": trainer.step,
             "delivered_step": None if reason == "error" else self._delivery.step(trainer),
-            "simulator_steps": stepped
-            + (self._validation.evaluator.steps if self._validation else 0),
+            "simulator_steps": trainer.simulator_steps + plan.traits.steps,
             "baseline": plan.baselines[0].name if plan.baselines else "none",
         }
         return summarize(facts | trainer.agent.policy.calibration.figures, reason, compared, found)
