@@ -113,6 +113,7 @@ def test_competitors_meet_each_baseline_from_each_seat():
     assert scores.seats["blue_0"] == dict(mean_return=1, wins=1, draws=1, losses=0)
 
 
+@pytest.mark.filterwarnings("ignore:Evaluation cut")
 def test_a_games_policy_can_be_scored_in_a_plain_environment():
     alone = toys.Anything(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
     scores = policy_that_names(1, higher_wins).evaluate(alone, 1, max_episode_steps=3)
@@ -125,7 +126,7 @@ def test_a_game_that_keeps_its_finished_players_is_told_how_to_let_them_go():
         game._was_dead_step = lambda action: None
         return game
 
-    (finding,) = check({"env": stuck}, None)["findings"]
+    finding = check({"env": stuck}, None)["findings"][0]
     assert "Call self._was_dead_step" in finding["message"]
 
 

@@ -162,15 +162,7 @@ def _set_leaf(path: Path, space: Any, one_hot_limit: int) -> SetLeaf:
         )
     is_padded = isinstance(space, spaces.Box)
     item = spaces.Box(-np.inf, np.inf, space.shape[1:]) if is_padded else space.feature_space
-    columns = tuple(
-        Leaf(
-            name_for(name, inner),
-            part,
-            np.float32 if np.issubdtype(part.dtype, np.floating) else np.int64,
-            inner,
-        )
-        for inner, part in parts(item)
-    )
+    columns = tuple(Leaf(name_for(name, at), x, _number_type(x), at) for at, x in parts(item))
     leaf = SetLeaf(name, space, np.float32, path, columns=columns)
     if is_padded and space.shape[0] > MOST_ITEMS:
         raise UsageError(f"{name} has {space.shape[0]:,} rows, over the limit of {MOST_ITEMS:,}.")
@@ -193,14 +185,17 @@ def _named(found: dict[Path, spaces.Space], setting: str, name: str) -> Path:
     return (known | keys)[name]
 
 
+def _number_type(space: spaces.Space) -> type:
+    return np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
+
+
 def _leaf(path: Path, space: spaces.Space, settings: SpaceSettings) -> Leaf:
-    dtype: type = np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
     counts = np.max(getattr(space, "nvec", space.n if isinstance(space, spaces.Discrete) else 0))
     is_embedded = bool(counts > settings.one_hot_limit)
     return Leaf(
         name_for("observation", path),
         space,
-        np.uint8 if is_byte_image(space) else dtype,
+        np.uint8 if is_byte_image(space) else _number_type(space),
         path,
         None if is_embedded else picture_of(space, settings.channels, is_whole=not path),
         is_embedded,
