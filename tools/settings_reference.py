@@ -14,7 +14,6 @@ PAGE, KEYWORDS = ROOT / "docs/reference/settings.md", ROOT / "tfrl/api/keywords.
 _MODULE = '''\
 """Each setting as a keyword, for type checkers. Written by tools/settings_reference.py."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 

@@ -21,6 +21,8 @@ from tfrl.evaluation.episodes import EvaluationProtocol, Evaluator, Scorecard
 from tfrl.evaluation.players import UniformPlayer, View
 from tfrl.spaces.interface import STATE
 from tfrl.spaces.leaves import zeros
+from tfrl.training.callbacks import steering
+from tfrl.training.callbacks.validation import FOR_STEERING
 from tfrl.training.plan import Plan
 from tfrl.training.trainer import Callback, Trainer
 
@@ -71,6 +73,11 @@ class Costs:
     def of_an_evaluation(self, plan: Plan, steps: float) -> float:
         affordable = min(steps / 100 / max(1, self.episode_steps), MOST_AT_ONCE)
         return self.of_episodes(plan.config.eval_episodes or affordable)
+
+    def of_steering(self, plan: Plan, steps: float) -> float:
+        episodes = FOR_STEERING * steps / max(1, self.episode_steps) * bool(plan.constraints)
+        looks = min(steering.LOOKS, max(1, episodes))
+        return looks * self.of_episodes(min(episodes / looks, steering.MOST_EPISODES))
 
     def of_the_least_verdict(self, plan: Plan) -> float:
         episodes = plan.config.eval_episodes or 2
@@ -235,7 +242,7 @@ def fitted(plan: Plan, costs: Costs, budget: Budget, run_a_trial: Callable[[Plan
 
     def seconds_for(steps: float, full: Budget | None) -> float:
         evaluations = steps / (plan.config.eval_every_steps or max(5_000, steps / 10))
-        curve = evaluations * costs.of_an_evaluation(plan, steps)
+        curve = evaluations * costs.of_an_evaluation(plan, steps) + costs.of_steering(plan, steps)
         if plan.config.imitate:  # Its fits are taken to cost what its episodes do.
             lesson = plan.with_steps(int(steps)).config.imitation_steps
             curve += 8 * costs.of_episodes(lesson / 4 / costs.episode_steps) - lesson * costs.step

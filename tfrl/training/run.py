@@ -42,6 +42,7 @@ from tfrl.training.callbacks.extremes import KEPT, Extremes
 from tfrl.training.callbacks.imitation import Imitating
 from tfrl.training.callbacks.profiler import Profiler
 from tfrl.training.callbacks.progress_bar import ProgressBar
+from tfrl.training.callbacks.steering import Steering
 from tfrl.training.callbacks.stopping import Stopping
 from tfrl.training.callbacks.validation import Validation
 from tfrl.training.callbacks.verdict import Verdict
@@ -263,6 +264,9 @@ def in_order(
     imitating = (
         Imitating(probed, saved.get("imitation")) if probed and plan.config.imitate else None
     )
+    steering = None
+    if validation and plan.constraints:
+        steering = Steering(plan, validation, saved.get("steering", {}))
     deadline = Deadline(*timed, folder, validation) if timed else None
     seconds_left = deadline.seconds_for_the_test if deadline else lambda: math.inf
     verdict = Verdict(folder, exports, delivery, validation, extremes, seconds_left)
@@ -271,6 +275,7 @@ def in_order(
         extremes,
         deadline,
         imitating,
+        steering,
         validation,
         Stopping(settings),
         Export(exports, timed[0].seconds_between_exports if timed else 0),

@@ -15,7 +15,7 @@ from tfrl.training.callbacks.validation import FOR_STEERING, Validation
 from tfrl.training.plan import Plan
 from tfrl.training.trainer import Callback, Trainer
 
-_LOOKS, _MOST_EPISODES = 100, 100
+LOOKS, MOST_EPISODES = 100, 100
 _RIVALS, _RIVALS_FROM = 16, 0.5  # Snapshots for the final choice, from this share of the run on.
 _FIRST_GAIN, _LAST_GAIN, _LARGEST_GAIN, _PROPORTIONAL = 0.4, 0.05, 0.8, 2.0
 _MEMORY, _LARGEST_ERROR = 0.75, 3.0
@@ -84,13 +84,13 @@ class Steering(Callback):
 
     def on_step(self, trainer: Trainer) -> None:
         step, steps = trainer.step, trainer.plan.expected_steps(trainer.step)
-        looks_due = (step - self._last_look) * _LOOKS / steps
+        looks_due = (step - self._last_look) * LOOKS / steps
         can_afford = self._spent < FOR_STEERING * step and not trainer.collector.steps_into_episode
         if looks_due < 1 or not can_afford or not trainer.agent.updates:
             return
         is_rival_due = (step - self._last_rival) * _RIVALS >= (1 - _RIVALS_FROM) * steps
         if is_rival_due and step >= _RIVALS_FROM * steps:
-            self._spent += self._validation.add_rival(trainer, FOR_STEERING * steps / _LOOKS / 2)
+            self._spent += self._validation.add_rival(trainer, FOR_STEERING * steps / LOOKS / 2)
             self._last_rival = step
         card, self._last_look = self._look(trainer, step - self._last_look), step
         length, returns = card.steps / len(card), np.array(card.returns)
@@ -119,6 +119,6 @@ class Steering(Callback):
         stream = Stream(derive_seed(config.seed, "steering", trainer.step), False)
         earned = min(FOR_STEERING * trainer.step - self._spent, FOR_STEERING * since)
         card = Scorecard(evaluator, player, stream)
-        Allowance(evaluator, earned).play([card], _MOST_EPISODES)
+        Allowance(evaluator, earned).play([card], MOST_EPISODES)
         self._spent += card.steps
         return card
