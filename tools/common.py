@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,23 @@ def run(arguments: Sequence[str], **environment: str) -> str:
     if done.returncode:
         raise SystemExit(f"{' '.join(arguments)} failed:\n{done.stderr}")
     return done.stdout
+
+
+def mean_return(
+    make: Callable[[], Any], act: Callable[[list[Any]], Any], episodes: int, first_seed: int = 10**6
+) -> float:
+    """On episodes that are the same for every policy. `act` takes a list of observations."""
+    envs, total = [make() for _ in range(min(episodes, 100))], 0.0
+    for done in range(0, episodes, len(envs)):
+        seeds = range(first_seed + done, first_seed + episodes)
+        playing = {env: env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=False)}
+        while playing:
+            for env, action in zip(list(playing), act(list(playing.values())), strict=True):
+                playing[env], reward, terminated, truncated, _ = env.step(action)
+                total += float(reward)
+                if terminated or truncated:
+                    del playing[env]
+    return total / episodes
 
 
 def print_row(cells: Iterable[object]) -> None:

@@ -483,3 +483,5 @@ class Kiln(_Linear):
 
 TASKS = (LostSales, Routing, Pricing, Storage, Hoist, Kiln, DualSourcing, Admission, Replacement)
 HELD_OUT = (DualSourcing, Admission, Replacement)
+# For the command line, as in --init_from=optima:LostSales_rule.
+globals().update({f"{task.__name__}_rule": task.rule for task in TASKS})

@@ -1,6 +1,6 @@
 """Other projects' environments that need a call before they can be made.
 
-pip install minigrid minatar popgym gymnasium-robotics highway-env or-gymnasium
+pip install minigrid minatar popgym gymnasium-robotics highway-env or-gymnasium gym-electric-motor
 
 gymnasium-robotics 1.4.2 fails on MuJoCo 4.2, and works on 3.3.
 """
@@ -37,3 +37,7 @@ class _Served(gym.Wrapper):
 def supply_chain() -> gym.Env:
     """`served` is the share of a day's demand that was met."""
     return _Served(gym.make("or_gymnasium:InvManagement-v1", max_episode_steps=30))
+
+
+def motor() -> gym.Env:
+    return gym.make("gym_electric_motor:Cont-CC-PermExDc-v0", max_episode_steps=200)

@@ -1,4 +1,4 @@
-"""One run of Stable-Baselines3 or SBX for benchmark.py, in the peers' own environment.
+"""One run of Stable-Baselines3 or SBX for benchmark.py or budgets.py, in the peers' environment.
 
 Takes a JSON job as its argument and prints a JSON result. The peers write no logs.
 """
@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 import numpy as np
+from common import mean_return
 from stable_baselines3.common import env_util, evaluation, noise, vec_env
 
 
@@ -79,6 +80,29 @@ def act(job: dict[str, Any]) -> dict[str, float]:
     return {"seconds": float(np.median(times))}
 
 
+def timed(job: dict[str, Any]) -> dict[str, float]:
+    """Trains on a task of optima.py for `seconds` with the defaults, and scores the last policy."""
+    library, end = importlib.import_module("stable_baselines3"), time.time() + job["seconds"]
+    make, is_ppo = getattr(importlib.import_module("optima"), job["env"]), job["agent"] == "ppo"
+    envs = vec_env.VecNormalize(env_util.make_vec_env(make, 8 if is_ppo else 1, job["seed"]))
+    importlib.import_module("torch").set_num_threads(1)  # Two are slower on so small a network.
+    settings = {"n_steps": 256} if is_ppo else {}
+    model = getattr(library, job["agent"].upper())("MlpPolicy", envs, seed=job["seed"], **settings)
+
+    def watch(*_: Any) -> bool:
+        if job["agent"] == "dqn":  # Its exploration fades over the first tenth of the run.
+            left = max(0.0, 1 - 10 * (1 - (end - time.time()) / job["seconds"]))
+            model.exploration_schedule = lambda _: 0.05 + 0.95 * left
+        return bool(time.time() < end)
+
+    def choose(observations: list[np.ndarray]) -> Any:
+        return model.predict(envs.normalize_obs(np.array(observations)), deterministic=True)[0]
+
+    model.learn(10**9, watch)
+    return {"return": mean_return(make, choose, job["episodes"]), "steps": model.num_timesteps}
+
+
 if __name__ == "__main__":
     request = json.loads(sys.argv[1])
-    print(json.dumps({"steady": steady, "solve": solve, "act": act}[request["task"]](request)))
+    tasks = {"steady": steady, "solve": solve, "act": act, "timed": timed}
+    print(json.dumps(tasks[request["task"]](request)))
