@@ -31,7 +31,6 @@ import tfrl
 from tfrl.cli import export
 from tfrl.common.process import available_cores
 
-_EPISODES = 100
 _FIRST_SEED = 1001  # Lower seeds may be used for tuning.
 
 
@@ -64,9 +63,9 @@ def _train_and_score(row: Row, seed: int, logdir: Path) -> dict[str, Any]:
             checkpoint = logdir / "checkpoints" / str(run.steps)
             with contextlib.redirect_stdout(None):
                 export.run(dict(logdir=str(checkpoint), output=str(models["last"])))
-    baseline, unit = (entry and entry.rule) or "none", entry.to_plain if entry else 1
+    baseline, unit = row.rule or (entry and entry.rule) or "none", entry.to_plain if entry else 1
     played = {
-        model: tfrl.load(model).evaluate(env, _EPISODES, seed=seed, baseline=baseline)
+        model: tfrl.load(model).evaluate(env, row.episodes, seed=seed, baseline=baseline)
         for model in set(models.values())
     }
     key = row.info_key or "mean_return"
@@ -93,6 +92,7 @@ def report(row: Row, runs: list[dict[str, Any]], stored: dict[str, Any]) -> bool
     target = median(run["rule"] for run in runs) if runs[0].get("rule") else row.target
     goal = ""
     if target is not None:
+        target -= row.slack * abs(target)
         is_met = round(row.statistic(last), 6) >= target
         goal = f"{row.statistic.__name__} {results.shown([target])}" + " MISSED" * (not is_met)
     is_worse = bool(stored) and results.is_worse(last, stored["last"])
@@ -101,6 +101,14 @@ def report(row: Row, runs: list[dict[str, Any]], stored: dict[str, Any]) -> bool
     findings = ", ".join(sorted(code for run in runs for code in run["findings"]))
     print_row((row.name, results.shown(last), before, delivered, goal, findings))
     return not is_worse
+
+
+def labels_of(row: Row, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    table = next(name for name, rows in TABLES.items() if row in rows)
+    labels = dict(table=table, agent=row.agent, task=row.task.rpartition(":")[2])
+    if runs[0].get("rule"):
+        labels["for_comparison"] = f"The rule: {results.shown([median(x['rule'] for x in runs)])}"
+    return labels
 
 
 def as_stored(row: Row, runs: list[dict[str, Any]], first_seed: int) -> dict[str, Any]:
@@ -141,7 +149,7 @@ def main() -> None:
             runs = [future.result() for future in futures]
             is_sound &= report(row, runs, stored.get(row.name, {}))
             if options.write and len(runs) == row.seeds:
-                labels = stored.get(row.name, dict(table=None, agent=row.agent, task=row.task))
+                labels = stored.get(row.name, labels_of(row, runs))
                 stored[row.name] = labels | as_stored(row, runs, options.first_seed)
                 results.save(stored)
     raise SystemExit(0 if is_sound else 1)

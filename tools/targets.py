@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import logs
+import magnitudes
 import uncertainty
 from suite import SUITE
 
@@ -24,6 +25,9 @@ class Row(NamedTuple):
     steps: int | None = None  # By default, the suite's.
     settings: Mapping[str, Any] = {}
     info_key: str | None = None  # The score is this entry of the last `info`, not the return.
+    rule: Callable[[Any], Any] | None = None  # By default, the suite's.
+    slack: float = 0.0  # The share of the rule's score by which the target lies below it.
+    episodes: int = 100
     # From a seed and a folder to the score, for a row that is more than one run's return.
     measure: Callable[[int, Path], float] | None = None
 
@@ -58,7 +62,46 @@ _WITH_A_RULE = [entry.name for entry in SUITE.values() if entry.rule]
 _MASKED: dict[str, Any] = dict(seeds=3, settings={"action_mask": True})
 _HINDSIGHT: dict[str, Any] = dict(seeds=3, settings={"hindsight": True}, info_key="is_success")
 
+
+def _magnitudes(task: str, target: float | None, steps: dict[str, int], **more: Any) -> list[Row]:
+    return [Row(x, f"magnitudes:{task}", target, steps=n, **more) for x, n in steps.items()]
+
+
+_POINTS: dict[str, Any] = dict(info_key="sum(points)")
+_CHOOSING = dict(auto=16_000, dqn=16_000, ppo=100_000)
+_AIMING = dict(auto=16_000, ddpg=16_000, ppo=200_000)
+
 TABLES = {
+    "magnitudes": [
+        *_magnitudes("NothingInRange", 19, _CHOOSING),
+        *_magnitudes("HugeFine", 19, _CHOOSING),
+        *_magnitudes("LargeBase", 19, _CHOOSING, **_POINTS),
+        *_magnitudes("WideBounds", 17, _AIMING),
+        *_magnitudes(
+            "Gantry",
+            None,
+            dict(auto=50_000, ddpg=50_000, td3=50_000, ppo=500_000),
+            rule=magnitudes.gantry_rule,
+            slack=0.15,
+        ),
+        *_magnitudes("SkippedCheck", 18, dict(auto=50_000), **_POINTS),
+        *_magnitudes("WholeYear", 33_000, dict(auto=40_000), episodes=1),
+    ],
+    "twins": [
+        *_magnitudes("LostSignal", 17, _AIMING),
+        *_magnitudes("RedLine", 17, _AIMING),
+        *_magnitudes("StandingCharge", 17, _AIMING, **_POINTS),
+        *_magnitudes("CoarseDial", 19, _CHOOSING),
+        *_magnitudes(
+            "Winch",
+            None,
+            dict(auto=50_000, dqn=50_000, ppo=500_000),
+            rule=magnitudes.winch_rule,
+            slack=0.15,
+        ),
+        *_magnitudes("ThinMargin", 18, dict(auto=50_000), **_POINTS),
+        *_magnitudes("Tides", 16_500, dict(auto=20_000), episodes=1),
+    ],
     "defaults": [
         Row("auto", "pole", 500),
         Row("auto", "gymnast", -85),
@@ -134,6 +177,7 @@ QUICK = {
     *("auto-pole", "rainbow-pole", "bayes_dqn-pole", "dropout_dqn-pole", "auto-Taxi-action_mask"),
     *("ddpg-swing", "sac-swing", "td3-smooth_valley", "auto-reactor"),
     *("ppo-gymnast", "ppo-swing", "ppo-FirstCue-recurrent", "dqn-BitFlip-hindsight"),
+    *("auto-HugeFine", "ddpg-WideBounds", "ppo-LargeBase"),
     *(row.name for row in TABLES["guards"]),
 }
 QUICK_SEEDS = 3

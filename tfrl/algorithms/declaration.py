@@ -15,6 +15,7 @@ from tfrl.spaces.actions import Actions
 
 # Settings by name. A value may be a rule, which works it out from the others and from the task.
 Preset = Mapping[str, Any]
+LONG_EPISODE = 2_000  # Steps. Beyond this, its length limits the number of copies.
 REACH = "reach"  # An extra of this name is not stored, but tells the noise its scale.
 
 

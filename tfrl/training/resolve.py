@@ -12,8 +12,7 @@ from typing import Any
 from gymnasium import Space
 
 from tfrl.algorithms import AGENTS
-from tfrl.algorithms.declaration import Task
-from tfrl.algorithms.shared.defaults import LONG_EPISODE
+from tfrl.algorithms.declaration import LONG_EPISODE, Task
 from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO

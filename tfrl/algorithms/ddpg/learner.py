@@ -57,7 +57,7 @@ class DdpgLearner:
             lambda: self._update_actor(batch.observation),
         )
         pairs = (self.target_actor, self.actor), (self.critic.target, self.critic.online)
-        move_targets(settings.actor_critic.targets, count, *pairs)
+        move_targets(settings.actor_critic.targets, count, *pairs, haste=self.critic.haste)
         return update._replace(metrics=update.metrics | {"actor_loss": self._actor_loss.value()})
 
     def act(self, observation: Observed, state: Tensors, seed: Seed) -> Acted:

@@ -61,8 +61,8 @@ class QFunction:
         def bound(given: float | str, auto: Any) -> Any:
             return auto if isinstance(given, str) else setup.scaled(given - setup.return_offset)
 
-        low = bound(settings.value_min, -SCALED_RETURN_BOUND * setup.tail.steepness)
-        high = bound(settings.value_max, SCALED_RETURN_BOUND)
+        largest = SCALED_RETURN_BOUND * setup.tail.steepness  # Even atoms have no tail.
+        low, high = bound(settings.value_min, -largest), bound(settings.value_max, largest)
         if (settings.value_min == AUTO) == (settings.value_max == AUTO):
             return low, high
         # The user's one bound may lie beyond all that has been seen.

@@ -59,7 +59,8 @@ class SacLearner:
             count,
             lambda: self._update_actor(batch.observation, noise[1], temperature),
         )
-        move_targets(shared.targets, count, (self.critic.target, self.critic.online))
+        pair = self.critic.target, self.critic.online
+        move_targets(shared.targets, count, pair, haste=self.critic.haste)
         metrics = {name: variable.value() for name, variable in self._latest.items()}
         return update._replace(metrics=update.metrics | metrics | {"temperature": temperature})
 

@@ -33,6 +33,11 @@ class Critic:
         self.optimizer = Optimizer(optimizer, setup, self.online, members=members)
         self.weights = {"critics": self.online, "target_critics": self.target}
 
+    @property
+    def haste(self) -> tf.Tensor:
+        """Multiplies `tau`. Each time that the units narrow, all values must be backed up anew."""
+        return tf.clip_by_value(self._tail.steepness / 10, 1.0, 5.0)
+
     def outputs(
         self, observation: Observed, action: tf.Tensor, training: bool = False
     ) -> tf.Tensor:

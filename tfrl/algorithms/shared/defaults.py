@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from tfrl.algorithms.declaration import Preset
+from tfrl.algorithms.declaration import LONG_EPISODE, Preset
 
 ATARI_PROTOCOL = dict(steps=1_000_000, warmup_steps=10_000, reward_clip=1.0)
-LONG_EPISODE = 2_000
 
 
 def discount_for_the_time_limit(c: Any) -> float:

@@ -141,9 +141,13 @@ def repeat(count: int, step: Callable[[tf.Tensor], tf.Tensor], size: int) -> tf.
 
 
 def move_targets(
-    settings: TargetSettings, count: tf.Tensor, *pairs: tuple[keras.Model, keras.Model]
+    settings: TargetSettings,
+    count: tf.Tensor,
+    *pairs: tuple[keras.Model, keras.Model],
+    haste: Any = 1.0,
 ) -> None:
     """Moves each (target, online) pair, batch-norm statistics and other frozen weights too."""
+    tau = tf.minimum(settings.tau * haste, 1.0)
 
     def move() -> None:
         for target, online in pairs:
@@ -151,6 +155,6 @@ def move_targets(
                 if settings.tau == 1 or not behind.dtype.is_floating:
                     behind.assign(ahead, read_value=False)
                 else:
-                    behind.assign_add(settings.tau * (ahead - behind), read_value=False)
+                    behind.assign_add(tau * (ahead - behind), read_value=False)
 
     every(settings.target_period_updates, count, move)
