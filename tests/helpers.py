@@ -49,6 +49,7 @@ TINY = dict(
 )
 # What tests of a mechanism rely on, so that their numbers hold whatever the presets' defaults are.
 PLAIN = dict(reward_scale=1, layer_norm=False, gamma=0.99, n_step=1, l2=0, weight_decay=0)
+WITH_UNCERTAINTY = ("bayes_dqn", "dropout_dqn", "bootstrapped_dqn", "ensemble_dqn")
 _OF_REPLAY = ("warmup_steps", "replay_capacity", "n_step", "updates_per_cycle", "updates_per_step")
 
 

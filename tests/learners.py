@@ -1,7 +1,16 @@
 """A model and its cycle, fed by hand, for tests of updates and of acting."""
 
 import numpy as np
-from helpers import CHOICE, PLAIN, TORQUE, VECTOR, config_for, interface_for, is_continuous
+from helpers import (
+    CHOICE,
+    PLAIN,
+    TORQUE,
+    VECTOR,
+    WITH_UNCERTAINTY,
+    config_for,
+    interface_for,
+    is_continuous,
+)
 
 from tfrl.agents.cycle import Cycle
 from tfrl.agents.model import Model
@@ -54,6 +63,8 @@ class HandFed:
 
 
 def learner_for(agent, observation_space=VECTOR, **settings):
+    if agent in WITH_UNCERTAINTY:
+        settings = dict(curiosity=0, dueling=False) | settings
     if len(observation_space.shape) == 3:
         config = config_for(agent, "image", **_SMALL | settings)
     else:

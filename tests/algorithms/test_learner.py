@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfrl.backend import tf
 from tfrl.networks.encoder import Observed
+from tfrl.networks.seeds import Seed
 
 
 def output_layer(learner, model):
@@ -179,6 +180,41 @@ def test_optimism_counts_model_uncertainty_and_never_reward_noise(optimism, acti
     assert learner.act(STATES).tolist() == [action] * 3
 
 
+def test_curiosity_leads_by_way_of_a_familiar_action_to_one_that_was_never_taken():
+    learner = learner_for("dqn", curiosity=0.5, execution="xla", output_initializer="zero")
+    start, dead_end, fork = np.eye(3, dtype=np.float32)
+
+    def learn(*steps):
+        before, actions, after, discounts = (np.array([x] * 400) for x in zip(*steps, strict=True))
+        batches = random_batches(400, continuous=False, rows=len(steps))
+        batches |= dict(observation=before, action=actions, next_observation=after)
+        batches |= dict(reward=0 * batches["reward"], discount=np.float32(discounts))
+        learner.learn(batches | {"extras": {"is_detour": batches["reward"]}})
+
+    known = [(start, 0, dead_end, 1), (start, 1, fork, 1), (fork, 0, start, 0)]
+    known += [(dead_end, action, start, 0) for action in (0, 1)]
+    learn(*known, known[0])
+    states, curious, others = np.array([start, fork]), np.full(2, 2**31 - 1), np.zeros(2, np.int64)
+    assert learner.act(states, curious).tolist() == [1, 1]
+    assert learner.act(states, others).tolist() == [0, 0]
+    learn(*known, (fork, 1, start, 0))
+    assert learner.act(states, curious).tolist() == [0, 0]
+
+
+def test_with_curiosity_q_std_grows_with_the_distance_where_members_agree():
+    learner = learner_for("ensemble_dqn", curiosity=0.25, output_initializer="zero")
+    near, far = learner.predict(np.float32([[0.5] * 3, [50] * 3]))["q_std"]
+    assert (far > 20 * near).all()
+
+
+def test_with_dropout_in_the_last_layer_the_plain_network_is_the_samples_mean():
+    q = learner_for("dropout_dqn", dropout_rate=0.5, layer_norm=True).model.learner.q.online
+    states = Observed(tf.constant(np.tile(STATES[:1], (4_000, 1))))
+    samples = q(states, Seed(0, 0), training=True).numpy()[0]
+    assert samples.std(axis=0).max() > 0.5
+    assert_allclose(samples.mean(axis=0), q(states)[0, 0], atol=0.1)
+
+
 def test_noisy_agents_act_with_fresh_noise_and_export_the_mean():
     learner = learner_for("noisy_dqn", output_initializer="zero")
     assert {learner.act(STATES)[0] for _ in range(20)} == {0, 1}
@@ -190,13 +226,13 @@ def test_the_kl_weight_follows_the_amount_of_data_alone():
         batch = random_batches(1, continuous=False, rows=rows)
         batch |= {"weight": np.zeros((1, rows), np.float32), "replay_size": np.float32([500])}
         metrics = learner_for("bayes_dqn", train_samples=samples, kl_weight=None).learn(batch)
-        assert metrics["loss"] == pytest.approx(metrics["kl"] / 500)
+        assert metrics["loss"] == pytest.approx(0.1 * metrics["kl"] / 500)
 
 
 def test_an_automatic_kl_weight_shrinks_with_the_likelihoods_weight():
     batch = random_batches(1, continuous=False) | {"weight": np.zeros((1, 8), np.float32)}
     metrics = learner_for("bayes_dqn", fixed_noise_std=0.1).learn(batch)
-    assert metrics["loss"] == pytest.approx(metrics["kl"] * 0.1**2 / 100, rel=1e-5)
+    assert metrics["loss"] == pytest.approx(0.1 * metrics["kl"] * 0.1**2 / 100, rel=1e-5)
 
 
 def test_sacs_noise_is_independent_across_rows_dimensions_and_calls():

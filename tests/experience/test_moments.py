@@ -14,6 +14,16 @@ def test_running_moments_equal_numpys():
     assert_allclose(moments.std, [*data.std(axis=0)[:2], 1], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [([[1, 0, 0], [0, 1, 0], [0, 0, 0]], True), ([[1, 1, 0]], False), ([[0.5, 0, 0]], False)],
+)
+def test_one_hot_rows_are_known_by_their_moments(rows, expected):
+    moments = Moments((3,))
+    moments.add(np.array(rows * 3, float))
+    assert moments.is_one_hot == expected
+
+
 def narrowed(column, recent=None):
     moments = Moments((1,))
     moments.add(column[:, None])

@@ -58,6 +58,16 @@ def test_n_step_returns_at_an_episodes_end(ending, discounts):
     assert rows["next_observation"].tolist() == [[2], [2]]
 
 
+def test_an_n_step_return_stops_before_a_detour():
+    replay = replay_for(n_step=3, gamma=0.5, curiosity=0.5)
+    for step in range(4):
+        add(replay, [step], [1], [step + 1], [""])
+    replay.store.columns["is_detour"][2] = 1
+    rows = transitions(replay)
+    assert rows["reward"].tolist() == [1.5, 1, 1.5, 1]
+    assert rows["next_observation"].tolist() == [[2], [2], [4], [4]]
+
+
 def naive_transition(steps, n, gamma):
     """From the first of one environment's `steps`, each a (position, reward, ending).
 

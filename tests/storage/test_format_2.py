@@ -95,6 +95,18 @@ def test_a_searchs_winner_means_what_it_meant_in_its_release():
     assert read(3) == (True, "guess", 1024)
 
 
+def test_an_old_preset_keeps_its_networks_in_a_config_file_and_in_a_warm_start():
+    Path("winner.yaml").write_text("format_version: 2\nagent: dropout_dqn\nenv: CartPole\n")
+    config = plan_run({}, "winner.yaml").config
+    assert (config.dropout_rate, config.dropout_layers, config.n_step) == (0.02, "all", 1)
+    assert (config.curiosity, config.dueling) == (0, False)
+    for source in ("checkpoints", "export"):
+        for run, is_dueling in ("run-monitor", False), ("run-ensemble", True):
+            start = dict(agent="ensemble_dqn", env="CartPole", init_from=FORMAT_2 / run / source)
+            config = plan_run(start, None).config
+            assert (config.curiosity, config.dueling) == (0, is_dueling)
+
+
 def test_a_saved_agent_is_restored_and_learns():
     agent = tfrl.Agent.restore(FORMAT_2 / "agent")
     assert agent.steps == 12

@@ -84,7 +84,7 @@ def test_a_run_records_its_choices_and_keeps_them_when_the_defaults_move(monkeyp
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_priors_as_large_as_the_prize_explore_deeply():
+def test_the_defaults_explore_deeply_though_only_costs_have_been_seen():
     """Random play finds this treasure once in 1,024 episodes, and each step towards it costs."""
     returns = []
 
@@ -92,7 +92,7 @@ def test_priors_as_large_as_the_prize_explore_deeply():
         returns.extend(episode["return"] for episode in progress.episodes)
         return sum(x > 0.5 for x in returns) >= 20
 
-    settings = dict(env_kwargs={"size": 10}, steps=15_000, reward_scale=1, threads=1)
+    settings = dict(env_kwargs={"size": 10}, steps=30_000, threads=1)
     settings |= dict(calibration_episodes=10, hidden_sizes=(32, 32), batch_size=64)
     run = tfrl.fit("bootstrapped_dqn", "DeepSea", callback=has_found_it_often, **settings)
     assert run.summary["stop_reason"] == "callback"

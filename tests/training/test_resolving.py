@@ -88,3 +88,13 @@ def test_shipped_configs_are_valid_and_repeat_no_default(path):
         except UsageError:
             continue  # Another line of the file needs this one.
         assert getattr(without, name) != values[name], name
+
+
+def test_an_environment_may_say_that_its_grid_is_no_picture():
+    def kind(**settings):
+        task = dict(agent="dqn", env="DeepSea", env_kwargs={"size": 32}, replay_capacity=9)
+        config = plan_run(task | settings, None).config
+        return config.channels, config.observation_kind
+
+    assert kind() == ("none", "vector")
+    assert kind(channels="guess") == ("guess", "image")

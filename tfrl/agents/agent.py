@@ -46,8 +46,8 @@ class LearningAgent:
         )
         self.acting = Acting(spec, self.model.carried)
         self.schedule = Schedule(self._pace)
-        normalizes = spec.inputs.normalize_observations
-        self.moments = ObservationMoments(spec.interface.observations.leaves if normalizes else ())
+        leaves = spec.interface.observations.leaves if spec.inputs.normalize_observations else ()
+        self.moments = ObservationMoments(leaves, keeps_one_hot=spec.inputs.curiosity > 0)
         narrowed = spec.interface.actions if spec.algorithm.narrows_amounts else None
         self.units = Units(self.moments, self.buffer.rewards, narrowed, self._streams.size)
         # With `overlap`: what the running updates drew, and the metrics of finished ones.

@@ -122,6 +122,7 @@ class Keywords(TypedDict, total=False):
     noisy: bool
     noisy_sigma: float
     dropout_rate: float
+    dropout_layers: str
     bayesian: bool
     samples: float
     train_samples: float
@@ -141,6 +142,8 @@ class Keywords(TypedDict, total=False):
     epsilon_decay_steps: float | None
     epsilon_schedule: str
     optimism: float
+    curiosity: float
+    curiosity_until_step: float | None
     members: float
     mask_probability: float
     prior_scale: float | str
@@ -151,6 +154,7 @@ class Keywords(TypedDict, total=False):
     weight_prior_narrow_sigma: float
     weight_prior_wide_share: float
     kl_weight: float | str | None
+    posterior_temperature: float
     recurrent: str
     memory_size: float
     rollout_steps: float

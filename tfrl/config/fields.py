@@ -14,6 +14,7 @@ from tfrl.common.errors import UsageError
 # Works out a default. Its argument has an attribute for each setting and each fact about the task.
 Rule = Callable[[Any], Any]
 AUTO = "auto"
+BY_THE_SAME_AGENT = "by the same agent"  # Inherited only then, since it tells presets apart.
 
 
 class Condition(NamedTuple):
@@ -46,7 +47,7 @@ class Setting:
     takes_code: bool = False  # Besides its choices, it takes `module:name`.
     only: Condition | None = None
     resumable: bool = False  # It may be changed when a run is resumed.
-    inherited: bool = False  # A warm start takes it from its source, whose weights depend on it.
+    inherited: bool | str = False  # A warm start takes it from a source whose weights need it.
     parser: Callable[[Any], Any] | None = None  # For a value with a structure of its own.
     rule: Rule | None = None  # Gives the value if there is none.
     # The schema fills these in.

@@ -14,6 +14,8 @@ class DeepSea(gym.Env):
     `info["bad_episode"]` says whether it has gone left on the diagonal, which loses the treasure.
     """
 
+    metadata = {"render_modes": [], "channels": "none"}  # noqa: RUF012 - a large grid is no camera.
+
     def __init__(self, size: int = 10, mapping_seed: int = 0) -> None:
         if size < 1:
             raise ValueError(f"size must be 1 or more, not {size}")

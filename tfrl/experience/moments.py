@@ -51,6 +51,12 @@ class Moments:
         self.mean = self.mean + before.sum(axis=0) / self._count
         self._squares = np.maximum(self._squares + (before * (batch - self.mean)).sum(axis=0), 0)
 
+    @property
+    def is_one_hot(self) -> bool:
+        """Whether each value so far has been 0 or 1, with no more than one 1 in a usual row."""
+        variance = self._squares / max(self._count, 1)
+        return self.mean.sum() < 1.001 and np.allclose(variance, self.mean * (1 - self.mean))
+
     def narrow(self, recent: np.ndarray) -> None:
         """A feature whose recent values lie well within one deviation gets units from those."""
         median, distance = usual_range(recent)
@@ -78,7 +84,9 @@ class Moments:
 class ObservationMoments:
     """Of each leaf that is fed to the networks as numbers."""
 
-    def __init__(self, leaves: Iterable[Leaf]) -> None:
+    def __init__(self, leaves: Iterable[Leaf], keeps_one_hot: bool = False) -> None:
+        """Standardised, a one-hot cell that was never lit is the faintest, and seems familiar."""
+        self._keeps_one_hot = keeps_one_hot
         self._leaves = [leaf for leaf in leaves if leaf.features]
         self._moments = {leaf.name: Moments((leaf.features,)) for leaf in self._leaves}
         self.vectors = [leaf.name for leaf in self._leaves if not leaf.picture]  # These may narrow.
@@ -94,7 +102,11 @@ class ObservationMoments:
                 self._moments[leaf.name].narrow(samples)
 
     def values(self) -> Arrays:
-        return {name: moments.values() for name, moments in self._moments.items()}
+        values = {name: moments.values() for name, moments in self._moments.items()}
+        for name in self.vectors if self._keeps_one_hot else ():
+            if self._moments[name].is_one_hot:
+                values[name][:] = [[0], [1], [MOST_DEVIATIONS]]
+        return values
 
     def assume(self, values: Arrays, count: int) -> None:
         """Goes on as if `count` observations had given these."""

@@ -11,6 +11,8 @@ from tfrl.experience.rewards import Rewards
 from tfrl.experience.sampler import Batches
 from tfrl.experience.store import Store
 
+DETOUR = "is_detour"  # An extra: 1 for an action that was chosen with no regard to rewards.
+
 
 class StoredView(NamedTuple):
     """Stored steps as a loss is to see them."""
@@ -34,11 +36,14 @@ def n_step_transitions(view: View, slots: np.ndarray, n: int) -> Batches:
     """Sums up to `n` rewards from each slot on, or as many as its episode has so far.
 
     A transition's discount is gamma ** k for the k steps that it spans, and 0 only after a true
-    termination.
+    termination. A sum stops before a detour, which says nothing of the policy's value.
     """
     store, last, (reward, discount) = view.store, slots, view.outcomes(slots)
     for _ in range(n - 1):
-        last, goes_on = store.following(last)
+        following, goes_on = store.following(last)
+        if DETOUR in store.columns:
+            goes_on &= store.take(DETOUR, following) == 0
+        last = np.where(goes_on, following, last)
         later_reward, later_discount = view.outcomes(last)
         reward = reward + goes_on * discount * later_reward
         discount = np.where(goes_on, discount * later_discount, discount)

@@ -27,6 +27,7 @@ class Blueprint:
     members: int = 1
     dense_layer: Callable[[np.ndarray, np.ndarray], keras.layers.Layer] = layers.Dense
     dropout_rate: float = 0.0
+    drops_only_last: bool = False
     batch_norm: bool = False
     memory: MemorySettings = dataclasses.field(default_factory=MemorySettings)
 
@@ -63,7 +64,10 @@ class MLP(keras.layers.Layer):
         self.width = widths[-1]
         self._members = blueprint.members
         self._activation = getattr(tf.nn, settings.activation)
-        self._dropout_rate = blueprint.dropout_rate
+        self._dropout_rate, self._drops_only_last = (
+            blueprint.dropout_rate,
+            blueprint.drops_only_last,
+        )
         self.input_norm = blueprint.norm(inputs) if blueprint.batch_norm else None
         self.hidden = [
             blueprint.dense(before, after, settings.initializer)
@@ -82,12 +86,19 @@ class MLP(keras.layers.Layer):
                 x = dense(x, seed=branch(seed, depth))
                 x = norm(x, training=training) if norm else x
             x = self._activation(x)
-            if self._dropout_rate and seed is not None:
-                x = layers.dropout(x, self._dropout_rate, seed / depth / "dropout", training)
+            if not self._drops_only_last:
+                x = self._dropped(x, branch(seed, depth), training)
         if not self.last:
             return x
+        if self._drops_only_last:
+            x = self._dropped(x, seed, training)
         with layers.mixed_precision(False):  # bfloat16 cannot tell close values apart.
             return self.last(x, seed=branch(seed, "last"))
+
+    def _dropped(self, x: tf.Tensor, seed: Seed | None, training: bool) -> tf.Tensor:
+        if seed is None or not self._dropout_rate:
+            return x
+        return layers.dropout(x, self._dropout_rate, seed / "dropout", training)
 
 
 def for_members(x: tf.Tensor, members: int) -> tf.Tensor:

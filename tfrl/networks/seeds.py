@@ -1,11 +1,14 @@
 """Stateless randomness, since XLA ignores the seeds of stateful ops."""
 
 import contextlib
+import math
 from typing import Any
 
 from tfrl.backend import tf
 from tfrl.backend.calls import as_argument
 from tfrl.common.seeding import derive_seed
+
+_PLACES_IN_A_POOL = 4096
 
 
 class Seed:
@@ -19,7 +22,7 @@ class Seed:
         self._stream, self._counter = stream, counter
 
     def __truediv__(self, name: str | int) -> "Seed":
-        return Seed(derive_seed(self._stream, name), self._counter)
+        return type(self)(derive_seed(self._stream, name), self._counter)
 
     def normal(self, shape: Any) -> tf.Tensor:
         return self._draw(tf.random.stateless_normal, shape)
@@ -33,6 +36,20 @@ class Seed:
             stream = as_argument(self._stream)  # So that agents with other seeds share code.
             values = sampler(shape, tf.stack([stream, tf.cast(self._counter, tf.int64)]))
         return tf.constant(values.numpy()) if is_constant else values
+
+
+class PooledSeed(Seed):
+    """Reads from a constant pool, at a place that the counter gives.
+
+    For draws that are needed again at each step of an episode, and are slow to make.
+    """
+
+    def _draw(self, sampler: Any, shape: Any) -> tf.Tensor:
+        size = math.prod(shape)
+        pool = Seed(self._stream, 0)._draw(sampler, [size + _PLACES_IN_A_POOL])
+        # With a slice, XLA would compile anew for each place.
+        places = self._counter % _PLACES_IN_A_POOL + tf.range(size, dtype=tf.int64)
+        return tf.reshape(tf.gather(pool, places), shape)
 
 
 def branch(seed: Seed | None, name: str | int) -> Seed | None:

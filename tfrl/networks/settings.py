@@ -25,6 +25,7 @@ class InputSettings:
     torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, slim, nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
     normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen. Large pictures of bytes are only divided by 255.", only=_NOT_ATARI, inherited=True)
     channels: str = "guess"  # The setting of how observations are read.
+    curiosity: float = 0.0  # The setting of the Q agents.
     observation_kind: str = "vector"  # No setting, but a fact about the task.
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from tfrl.algorithms.declaration import Task
 from tfrl.backend.settings import DeviceSettings
 from tfrl.common.errors import UsageError
 from tfrl.common.importing import UNIMPORTABLE
-from tfrl.config.fields import AUTO, Condition
+from tfrl.config.fields import AUTO, BY_THE_SAME_AGENT, Condition
 from tfrl.config.files import Layer, merged
 from tfrl.config.python_data import is_same, shown
 from tfrl.config.schema import Group, Resolution, Schema, take_group
@@ -168,6 +168,8 @@ def _inherited(source: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
     """Values in units of reward, which take `auto`, stay behind if the user changes the scale."""
     scale = source.get("reward_scale")
     settings = [SCHEMA.settings[name] for name in source if SCHEMA.settings[name].inherited]
+    if source.get("agent") != given.get("agent"):
+        settings = [setting for setting in settings if setting.inherited != BY_THE_SAME_AGENT]
     if given.get("reward_scale", scale) != scale:
         settings = [setting for setting in settings if AUTO not in setting.choices]
     return {setting.name: source[setting.name] for setting in settings}

@@ -109,6 +109,9 @@ def open_plan(
                 factory = seated(factory, given.get("opponents"))
                 probe = parts.enter_context(contextlib.closing(Probe(factory)))
                 found["opponents"] = factory.lineup.opponents
+            if not stored and (channels := probe.env.metadata.get("channels")):
+                layers.insert(0, Layer({}, defaults=SCHEMA.parse_all({"channels": channels})))
+                reading = resolve_spaces(layers, source)
             interface = _interface_for(probe.env, found["agent"], reading, given)
             probed = probe.run(interface, wants_one=given.get("num_envs") == 1)
             interface = probed.interface

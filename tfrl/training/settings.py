@@ -65,7 +65,7 @@ class EvaluationSettings:
     eval_episodes: int | None = setting(None, "Episodes per evaluation, and the fewest for the verdict. Default: as many as keep all evaluation within a quarter of steps.", POSITIVE, resumable=True)
     baseline: tuple[str, ...] = setting(("random", "constant"), "What the policy is compared with: random, constant (the best fixed action), none, a rule as module:name, or the path of a policy.", parser=baseline_names, resumable=True)
     monitor: bool = setting(False, "At the end, give the export a monitor, which notices that the environment has changed.")
-    calibration_episodes: int | None = setting(None, "Episodes that the delivered policy plays for its monitor and its intervals. Default: up to 200, within half as many steps as the run had.", NOT_NEGATIVE, resumable=True)
+    calibration_episodes: int | None = setting(None, "Episodes that the delivered policy plays for its monitor and its intervals. Default: 200, or for intervals up to 1,000 short ones, within half as many steps as the run had.", NOT_NEGATIVE, resumable=True)
     eval_env: str | None = setting(None, "Evaluate on this environment. Default: env.")
     eval_env_kwargs: dict[str, Any] | None = setting(None, "Its arguments. Default: env_kwargs, unless eval_env is set.")
     eval_epsilon: float = setting(0.0, "Chance of a random action in evaluation.", FRACTION, only=_DISCRETE, resumable=True)

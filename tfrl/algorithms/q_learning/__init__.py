@@ -10,14 +10,17 @@ from tfrl.algorithms.shared.defaults import ATARI_PROTOCOL, ON_BOARDS, ON_VECTOR
 from tfrl.algorithms.shared.settings import unless_auto
 from tfrl.backend.settings import useful_threads
 from tfrl.experience.buffer import Extras
+from tfrl.experience.transitions import DETOUR
 from tfrl.spaces.action_spaces import Abilities
 
 
 def _unless_on_images(name: str, value: Any) -> dict[str, Any]:
     """A preset's own value for vectors and boards. Pictures keep the usual one."""
-    return {
-        name: lambda c: value if c.observation_kind in ("vector", "board") else _ON_IMAGES[name]
-    }
+    return {name: lambda c: _ON_IMAGES[name] if _has_pictures(c) else value}
+
+
+def _has_pictures(c: Any) -> bool:
+    return c.observation_kind in ("image", "atari")
 
 
 # Each falls back on epsilon if a user switches off what it explores with.
@@ -25,9 +28,14 @@ _NOISY: dict[str, Any] = dict(noisy=True, exploration=lambda c: "greedy" if c.no
 _UNCERTAIN: dict[str, Any] = dict(
     exploration=lambda c: "thompson" if has_uncertainty(c) else "epsilon",
     output_initializer="glorot",
+    double=lambda c: not _has_pictures(c) and c.target_network,
+    # A sample's noise then lies mostly in the state's value, where it reorders no actions.
+    dueling=lambda c: not _has_pictures(c),
+    dueling_streams=False,
+    # Its cost grows with the torso and with the number of options.
+    curiosity=lambda c: 0.0 if _has_pictures(c) or c.action_size > 100 else 0.25,
+    **_unless_on_images("n_step", 3),
 )
-# With more backups, news of a rare failure gets sooner to the states that lead to it.
-_SOONER_TARGETS = _unless_on_images("target_period_updates", 10)
 _D3QN = dict(double=True, dueling=True, dueling_streams=False, n_step=3)
 _RAINBOW = dict(_NOISY, double=True, dueling=True, prioritized=True, n_step=3)
 
@@ -55,24 +63,29 @@ _PRESETS: dict[str, Preset] = {
     "qr_dqn": dict(_unless_on_images("n_step", 3), head="quantile"),
     "rainbow": dict(_RAINBOW, head="categorical"),
     "quantile_rainbow": dict(_RAINBOW, head="quantile"),
-    # On vectors it learns steadily only as a smooth function: elu, a penalty and no layer norm.
     "bayes_dqn": dict(
         _UNCERTAIN,
         head="gaussian",
         bayesian=True,
         nll_beta=1.0,
         kl_weight="auto",
-        layer_norm=lambda c: c.observation_kind != "vector",
-        activation="elu",
-        l2=lambda c: 1e-3 if c.observation_kind == "vector" else 0.0,
+        posterior_temperature=0.1,
     ),
     "dropout_dqn": dict(
-        _UNCERTAIN | _SOONER_TARGETS, head="gaussian", nll_beta=1.0, dropout_rate=0.02, l2=1e-5
+        _UNCERTAIN,
+        head="gaussian",
+        nll_beta=1.0,
+        dropout_rate=0.1,
+        dropout_layers="last",
+        l2=1e-5,
+        hidden_sizes=lambda c: (64, 128) if c.observation_kind == "vector" else None,
     ),
     "bootstrapped_dqn": dict(
         _UNCERTAIN, members=10, mask_probability=0.5, prior_scale=unless_auto(3.0)
     ),
-    "ensemble_dqn": dict(_UNCERTAIN, head="gaussian", members=5, shared_target=True),
+    "ensemble_dqn": dict(
+        _UNCERTAIN, head="gaussian", members=5, mask_probability=0.5, shared_target=True
+    ),
 }
 
 _ON_IMAGES = dict(
@@ -118,14 +131,17 @@ _DEFAULTS: dict[str, Preset] = {
 }
 
 
-def _bootstrap_masks(settings: QSettings) -> Extras:
-    """Which members learn from a step. It is drawn once, when the step is stored."""
+def _extras(settings: QSettings) -> Extras:
     members, chance = settings.ensemble.members, settings.ensemble.mask_probability
 
-    def draw(rng: np.random.Generator, rows: int) -> np.ndarray:
+    def bootstrap_masks(rng: np.random.Generator, rows: int) -> np.ndarray:
+        """Which members learn from a step. It is drawn once, when the step is stored."""
         return (rng.random((rows, members)) < chance).astype(np.float32)
 
-    return {"bootstrap_mask": draw} if chance < 1 else {}
+    extras = {"bootstrap_mask": bootstrap_masks} if chance < 1 else {}
+    return extras | (
+        {DETOUR: lambda rng, rows: np.zeros(rows, np.float32)} if settings.curious.curiosity else {}
+    )
 
 
 ALGORITHM = Algorithm(
@@ -136,7 +152,7 @@ ALGORITHM = Algorithm(
     presets=_PRESETS,
     recommended="d3qn",
     defaults=_DEFAULTS,
-    extras=_bootstrap_masks,
+    extras=_extras,
     epsilon=lambda settings, step: settings.exploration.epsilon_at(step),
     exploration_settings=("epsilon_end", "optimism"),
 )

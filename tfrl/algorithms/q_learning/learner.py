@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfrl.algorithms.learner import REFERENCE_STD, Batch, Setup, Tensors, Update
+from tfrl.algorithms.q_learning.curiosity import Curiosity
 from tfrl.algorithms.q_learning.policy import QPolicy
 from tfrl.algorithms.q_learning.q_function import QFunction
 from tfrl.algorithms.q_learning.settings import BayesianSettings, QSettings
@@ -18,12 +19,13 @@ _SCALED_GAP = 0.03  # In imitation, an action whose value is this much higher is
 
 
 class QLearner:
-    acting_weights = ("q", "prior")
+    acting_weights = ("q", "prior", "curiosity", "codes", "code_power", "is_curious")
 
     def __init__(self, settings: QSettings, setup: Setup) -> None:
         self._settings, self._tail = settings, setup.tail
         self.q = q = QFunction(settings, setup)
-        policy = QPolicy(settings, setup, q)
+        self._curiosity = Curiosity(settings.curious, setup) if settings.curious.curiosity else None
+        policy = QPolicy(settings, setup, q, self._curiosity)
         self.act, self.predict = policy.act, policy.predict
         members = settings.ensemble.members
         self._optimizer = Optimizer(settings.optimizer, setup, q.online, members=members)
@@ -32,6 +34,9 @@ class QLearner:
             "optimizer": self._optimizer.state,
             REFERENCE_STD: policy.reference_std,
         }
+        if self._curiosity:
+            self.weights = self.weights | self._curiosity.weights
+            self.training_state |= self._curiosity.training_state
         self._noisy = [x for x in q.online.submodules if isinstance(x, NoisyDense)]
         self._variational = [x for x in q.online.submodules if isinstance(x, VariationalDense)]
         self._weight_prior = settings.bayesian and weight_prior(settings.posterior)
@@ -63,6 +68,8 @@ class QLearner:
         target = td_target(batch.reward, batch.discount, returns.mean(next_return))
         error = tf.abs(target - value)
         metrics |= value_metrics(loss, error, value, gradient_norm) | self._diagnostics(target)
+        if self._curiosity:
+            metrics |= self._curiosity.update(batch, count)
         is_distribution = settings.returns.head in ("categorical", "quantile")
         return Update(
             metrics,
@@ -100,7 +107,7 @@ class QLearner:
         if given == AUTO and isinstance(returns, Gaussian):
             typical_std = tf.exp(tf.reduce_mean(tf.math.log(returns.std(chosen))))
             kl_weight *= tf.stop_gradient(typical_std ** (2 * settings.returns.nll_beta))
-        return loss + kl_weight * kl, {"kl": kl}
+        return loss + settings.posterior.posterior_temperature * kl_weight * kl, {"kl": kl}
 
     def _diagnostics(self, target: tf.Tensor) -> Tensors:
         metrics = {}

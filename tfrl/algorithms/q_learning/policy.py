@@ -1,23 +1,30 @@
 """How a Q agent acts: while it trains, and in its export."""
 
+from typing import Any
+
 from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Setup, Tensors
+from tfrl.algorithms.q_learning.curiosity import Curiosity
 from tfrl.algorithms.q_learning.q_function import QFunction
 from tfrl.algorithms.q_learning.settings import QSettings
 from tfrl.backend import tf
 from tfrl.common.seeding import derive_seed
 from tfrl.experience.carried import MEMORY
+from tfrl.experience.transitions import DETOUR
 from tfrl.losses.values import Gaussian
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
-from tfrl.networks.seeds import Seed
+from tfrl.networks.seeds import PooledSeed, Seed
 
 _REFERENCE_STATES = 1024  # `novelty` is a rank among the `q_std` of so many recent states.
+_SCALED_DOUBT = 3.0  # About a wholly new action's value, where the largest return is 10.
 
 
 class QPolicy:
-    def __init__(self, settings: QSettings, setup: Setup, q: QFunction) -> None:
-        self._settings, self._setup, self._q = settings, setup, q
+    def __init__(
+        self, settings: QSettings, setup: Setup, q: QFunction, curiosity: Curiosity | None
+    ) -> None:
+        self._settings, self._setup, self._q, self._curiosity = settings, setup, q, curiosity
         self.reference_std = None
         if settings.has_uncertainty:
             self.reference_std = tf.Variable(tf.zeros(_REFERENCE_STATES), trainable=False)
@@ -29,10 +36,18 @@ class QPolicy:
             scores = self._thompson_values(observation, noise, state["episode_seed"])
         elif settings.exploration == "optimism":
             values = q.values(self._plausible(observation, noise), observation.mask)
-            scores = tf.reduce_mean(values, axis=0) + settings.optimism * spread(values)
+            doubt = self._doubt(values, observation)
+            scores = tf.reduce_mean(values, axis=0) + settings.optimism * doubt
         else:
             scores = tf.reduce_mean(q.returns.mean(q.head(q.online, observation)(noise)), axis=0)
-        return Acted(q.choices.best(scores, observation.mask), self._next_memory(observation))
+        extras = {}
+        if self._curiosity:
+            promise, is_detour = self._curiosity.detours(observation, state["episode_seed"])
+            scores = tf.where(is_detour[:, None], promise, scores)
+            extras[DETOUR] = tf.cast(is_detour, tf.float32)
+        return Acted(
+            q.choices.best(scores, observation.mask), self._next_memory(observation), extras
+        )
 
     def predict(self, observation: Observed) -> Tensors:
         returns, parameters = self._q.returns, self._plausible(observation)
@@ -48,12 +63,19 @@ class QPolicy:
         if isinstance(returns, Gaussian):
             outputs["noise_std"] = pooled_std(returns.std(parameters)) * to_raw
         if self.reference_std is not None:
-            outputs["q_std"] = spread(q)
+            outputs["q_std"] = self._doubt(q, observation, to_raw)
             chosen = choices.shares(outputs["action"], q) * outputs["q_std"]
             outputs["novelty"] = rank(tf.reduce_sum(chosen, -1), self.reference_std)
         if self._settings.memory.width:
             outputs[MEMORY] = self._next_memory(observation)
         return outputs
+
+    def _doubt(self, q: tf.Tensor, observation: Observed, unit: Any = 1.0) -> tf.Tensor:
+        """Normalised layers agree too well on what they have never seen, so novelty is added."""
+        if not self._curiosity:
+            return spread(q)
+        unseen = _SCALED_DOUBT * unit * self._curiosity.novelty(observation)
+        return tf.sqrt(tf.square(spread(q)) + tf.square(unseen))
 
     def _next_memory(self, observation: Observed) -> tf.Tensor | None:
         torso = self._q.online.torso
@@ -72,10 +94,9 @@ class QPolicy:
     ) -> tf.Tensor:
         """Each environment's values under the member and the weights that its episode drew."""
         q, members = self._q, self._settings.ensemble.members
-        stream = derive_seed(self._setup.seed, "thompson")
 
         def under_own_weights(row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-            return q.online.head(row[0][None, None], Seed(stream, row[1]))[:, 0]
+            return q.online.head(row[0][None, None], PooledSeed(0, row[1]))[:, 0]
 
         if self._settings.is_monte_carlo:
             pairs = q.online.torso(observation)[0], episode_seeds

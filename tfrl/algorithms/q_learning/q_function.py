@@ -19,7 +19,8 @@ from tfrl.networks.seeds import Seed
 Head = Callable[[Seed | None], tf.Tensor]  # Gives [members, batch, actions, parameters].
 # What `auto` stands for, where the largest return is SCALED_RETURN_BOUND.
 _SCALED_MIN_NOISE_STD = 0.02
-_SCALED_PRIOR = 1.0
+# A large prior explores deeply, but what is left of it inflates values and blurs their gaps.
+_SCALED_PRIOR, _SCALED_PRIOR_WITH_CURIOSITY = 1.0, 0.1
 
 
 class QFunction:
@@ -28,7 +29,8 @@ class QFunction:
         if settings.returns.head == "gaussian":
             distributions()  # Importing while a function is being traced would trace the import.
         self.choices = setup.choices
-        self._prior_scale = settings.ensemble.prior_scale
+        self._prior_scale, is_curious = settings.ensemble.prior_scale, settings.curious.curiosity
+        self._auto_prior = _SCALED_PRIOR_WITH_CURIOSITY if is_curious else _SCALED_PRIOR
         self.online = self.target = _network(settings, setup, self.returns.size)
         self.models = {"q": self.online}
         if settings.target_network:
@@ -80,7 +82,7 @@ class QFunction:
     def offset(self, observation: Observed) -> tf.Tensor | None:
         if self.prior is None:
             return None
-        scale = self._setup.scaled(self._prior_scale, auto=_SCALED_PRIOR)
+        scale = self._setup.scaled(self._prior_scale, auto=self._auto_prior)
         return scale * tf.stop_gradient(self.prior(observation))
 
     def select(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
@@ -107,6 +109,7 @@ def _network(settings: QSettings, setup: Setup, parameters: int) -> QNetwork:
     elif settings.bayesian:
         dense = functools.partial(layers.VariationalDense, sigma=settings.posterior.posterior_sigma)
     options = dict(members=settings.ensemble.members, dropout_rate=settings.dropout_rate)
+    options["drops_only_last"] = settings.dropout_layers == "last"
     blueprint = setup.blueprint(
         "q", settings.network, dense_layer=dense, memory=settings.memory, **options
     )

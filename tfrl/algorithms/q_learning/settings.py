@@ -6,6 +6,7 @@ from tfrl.common.schedules import exponential, linear
 from tfrl.config.fields import (
     AT_LEAST_TWO,
     AUTO,
+    BY_THE_SAME_AGENT,
     FRACTION,
     FRACTION_BELOW_ONE,
     NOT_NEGATIVE,
@@ -33,6 +34,8 @@ def _value_bound(sign: int) -> Rule:
 _EPSILON, _CATEGORICAL = when("exploration", "epsilon"), when("head", "categorical")
 _GAUSSIAN, _MIXTURE = when("head", "gaussian"), when("weight_prior", "mixture")
 _MEMBERS = Condition("runs with members above 1", lambda c: c.members > 1)
+_DROPPING = Condition("runs with a dropout_rate", lambda c: c.dropout_rate > 0)
+_CURIOUS = Condition("runs with curiosity above 0", lambda c: c.curiosity > 0)
 _SAMPLED = Condition(
     "runs with bayesian=true or a dropout_rate", lambda c: c.bayesian or c.dropout_rate > 0
 )
@@ -80,6 +83,14 @@ class ExplorationSettings:
 
 
 @dataclass(frozen=True)
+class CuriositySettings:
+    """Curiosity"""
+
+    curiosity: float = setting(0.0, "Share of training episodes that ignore rewards and seek out what is new, while they know of any. Above 0, q_std also grows with novelty.", FRACTION, inherited=BY_THE_SAME_AGENT)
+    curiosity_until_step: int = derived(lambda c: c.steps * 3 // 4, "Step from which none does. Default: three quarters of steps.", NOT_NEGATIVE, only=_CURIOUS)
+
+
+@dataclass(frozen=True)
 class EnsembleSettings:
     """Ensembles"""
 
@@ -99,6 +110,7 @@ class BayesianSettings:
     weight_prior_narrow_sigma: float = setting(0.05, "Standard deviation of the narrow one.", POSITIVE, only=_MIXTURE)
     weight_prior_wide_share: float = setting(0.5, "Weight of the wide one.", POSITIVE_FRACTION, only=_MIXTURE)
     kl_weight: float | str | None = setting(None, "Weight of the KL term. Without one it is 1 / transitions in replay. auto multiplies that by the weight that nll_beta gives the likelihood.", NOT_NEGATIVE, choices=(AUTO,))
+    posterior_temperature: float = setting(1.0, "Multiplies the KL term's weight. Below 1, the posterior is narrower.", POSITIVE)
 
 
 @dataclass(frozen=True)
@@ -107,17 +119,19 @@ class QSettings:
 
     target_network: bool = setting(True, "Bootstrap from a slow copy of the network.")
     double: bool = setting(False, "The online network picks the next action and the target values it.")
-    dueling: bool = setting(False, "Separate state value and advantages.")
+    dueling: bool = setting(False, "Separate state value and advantages.", inherited=BY_THE_SAME_AGENT)
     dueling_streams: bool = setting(True, "Give each of the two its own last hidden layer.", only=when("dueling", True), inherited=True)
     noisy: bool = setting(False, "Dense layers with learned, factorised noise.")
     noisy_sigma: float = setting(0.5, "Initial noise, times 1/sqrt(inputs).", POSITIVE, only=when("noisy", True))
     dropout_rate: float = setting(0.0, "Share of hidden units dropped, in acting too.", FRACTION_BELOW_ONE)
+    dropout_layers: str = setting("all", "The hidden layers whose units are dropped. With last, the network without dropout is exactly the samples' mean.", choices=("all", "last"), only=_DROPPING, inherited=True)
     bayesian: bool = setting(False, "Dense layers with a Gaussian posterior over weights.")
     samples: int = setting(16, "Monte Carlo samples behind q_values and q_std.", AT_LEAST_TWO, only=_SAMPLED)
     train_samples: int = setting(1, "Monte Carlo samples per update.", POSITIVE, only=_SAMPLED)
     eval_rule: str = setting("mean", "The exported action: best on average, or most often best.", choices=("mean", "vote"), only=_UNCERTAIN)
     returns: HeadSettings = group(HeadSettings)
     exploration: ExplorationSettings = group(ExplorationSettings)
+    curious: CuriositySettings = group(CuriositySettings)
     ensemble: EnsembleSettings = group(EnsembleSettings)
     posterior: BayesianSettings = group(BayesianSettings, only=when("bayesian", True))
     network: NetworkSettings = group(NetworkSettings)

@@ -67,7 +67,7 @@ def checkpoint(state: State, version: int) -> State:
     if version < 3:
         state = format_2.checkpoint(state)
         plan = state["plan"]
-        plan["settings"] = format_2.settings(plan["settings"])
+        plan["settings"] = format_2.NETWORKS | format_2.settings(plan["settings"])
         plan["record"] = _export_record(plan["record"])
     return state
 
@@ -83,10 +83,11 @@ def summary(values: State) -> State:
 
 def exported_settings(record: State, read_its_run: Callable[[], Layer | None]) -> State:
     """Those on which an export's weights depend. Format 1 left them to the run's config file."""
+    implied = format_2.exported_networks(record) if record["format_version"] < 3 else {}
     if "settings" in record:
-        return record["settings"]
+        return implied | record["settings"]
     run = read_its_run()
-    return run.values if run else format_1.IMPLIED_SETTINGS
+    return implied | (run.values if run else format_1.IMPLIED_SETTINGS)
 
 
 def exported_variables(record: State, values: list[np.ndarray], wanted: list[str]) -> Arrays:

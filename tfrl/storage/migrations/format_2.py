@@ -13,9 +13,28 @@ _IN_REWARD_UNITS = (
     *("reward_clip", "value_min", "value_max", "fixed_noise_std", "min_noise_std"),
     *("prior_scale", "temperature"),
 )
-_WITHOUT_SETS = {
-    "sets": ("ignore",)
-}  # It left out the parts of an observation that were no arrays.
+# It left out the parts of an observation that were no arrays.
+_WITHOUT_SETS = {"sets": ("ignore",)}
+NETWORKS = {"curiosity": 0.0, "dropout_layers": "all"}
+# The presets with uncertainty, where they have changed.
+_PLAIN: State = dict(NETWORKS, double=False, dueling=False, dueling_streams=True, n_step=1)
+_PRESETS: dict[str, State] = {
+    "bayes_dqn": dict(
+        _PLAIN,
+        posterior_temperature=1.0,
+        activation="elu",
+        layer_norm=lambda c: c.observation_kind != "vector",
+        l2=lambda c: 1e-3 if c.observation_kind == "vector" else 0.0,
+    ),
+    "dropout_dqn": dict(
+        _PLAIN,
+        dropout_rate=0.02,
+        hidden_sizes=lambda c: (64, 64) if c.observation_kind == "vector" else None,
+        target_period_updates=lambda c: 10 if c.observation_kind in ("vector", "board") else 500,
+    ),
+    "bootstrapped_dqn": _PLAIN,
+    "ensemble_dqn": dict(_PLAIN, mask_probability=1.0),
+}
 
 
 def defaults(values: State) -> State:
@@ -23,7 +42,13 @@ def defaults(values: State) -> State:
     implied: State = {"action_mask": False, "noop_max": 29} | _WITHOUT_SETS
     if ":" in (values.get("torso") or ""):
         implied |= {"channels": "lone_image", "one_hot_limit": 2**31}
-    return implied
+    return implied | _PRESETS.get(values.get("agent", ""), {})
+
+
+def exported_networks(record: State) -> State:
+    """What an export did not record of its networks."""
+    is_dueling = any(name.startswith("q/value/") for name in record.get("variables", ()))
+    return NETWORKS | ({"dueling": is_dueling} if record["agent"] in _PRESETS else {})
 
 
 def settings(values: State) -> State:
