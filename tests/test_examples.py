@@ -50,6 +50,8 @@ def follow(page, skipped=("serve",)):
         elif language == "sh":
             for name, flags in commands(block):
                 if name not in skipped and "http" not in flags.get("model", ""):
+                    if flags.pop("time_budget", None):  # A real clock would make it flaky.
+                        flags["steps"] = 30_000
                     assert not run_command(name, **flags)
     return namespace
 
@@ -123,8 +125,15 @@ def test_the_guides_policy_keeps_its_limit_and_is_estimated_and_explained(monkey
 
 
 def test_every_other_command_is_valid(monkeypatch):
+    Path("bakery.py").write_text(examples("docs/own-environment.md")[0][1])
+    monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.chdir(ROOT)
-    pages = ["README.md", "docs/scaling.md", *Path("docs/reference").glob("*.md")]
+    pages = [
+        "README.md",
+        "docs/scaling.md",
+        "docs/time-budget.md",
+        *Path("docs/reference").glob("*.md"),
+    ]
     found = [
         one for page in pages for kind, x in examples(page) if kind == "sh" for one in commands(x)
     ]

@@ -12,6 +12,7 @@ from tfrl.training.callbacks.validation import Validation
 from tfrl.training.trainer import Callback, Trainer
 
 _FOR_THE_CHOICE, _FOR_CALIBRATION = 0.55, 0.4  # Of the time that the end has to spare.
+_LEAST_FOR_THE_TEST = 0.015  # Of the budget.
 _RIVALS, _CALIBRATION_EPISODES = 4, (4, 200)
 
 
@@ -59,7 +60,7 @@ class Deadline(Callback):
             return
         self._reckon(trainer)
         config, costs = trainer.plan.config, self._costs
-        spare = max(0, self.seconds_for_the_test() - costs.of_the_least_verdict(trainer.plan))
+        spare = max(0, self._before_the_export - costs.of_the_least_verdict(trainer.plan))
         spare, changes = max(0, spare + costs.export - self._budget.kept), dict[str, Any]()
         if costs.calibrates and config.calibration_episodes is None:
             fewest, most = _CALIBRATION_EPISODES
@@ -73,7 +74,12 @@ class Deadline(Callback):
         self._record(trainer, budget_steps=choice | config.budget_steps, **changes)
 
     def seconds_for_the_test(self) -> float:
-        return max(0, self._budget.left - self._costs.export)
+        """A run that is late goes a little further over, for a verdict that says something."""
+        return max(_LEAST_FOR_THE_TEST * self._budget.seconds, self._before_the_export)
+
+    @property
+    def _before_the_export(self) -> float:
+        return self._budget.left - self._costs.export
 
     def _reckon(self, trainer: Trainer) -> None:
         self._evaluation = trainer.logs.last_evaluation
