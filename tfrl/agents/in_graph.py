@@ -29,7 +29,7 @@ from tfrl.experience.units import spread_over
 from tfrl.graph_envs.simulator import Place, Simulator, Tensors, where
 from tfrl.graph_envs.vector import fits
 from tfrl.networks.layers import mixed_precision
-from tfrl.spaces.actions import CompositeActions, output_names
+from tfrl.spaces.actions import Actions, CompositeActions, output_names
 from tfrl.spaces.leaves import BadValue, Leaf
 from tfrl.spaces.masks import MASK
 from tfrl.spaces.structure import assemble
@@ -236,7 +236,9 @@ class GraphRollouts:
         state = {"episode_seed": (seed[0] + began * count + np.arange(count)) % 2**31}
         extras = self._agent.cycle.act(leaves | copies.carried, state)
         action, memory = extras.pop("actions"), extras.pop(MEMORY, None)
-        place, outcome = self._simulator.step(place, self._for_the_env(action), seed)
+        place, outcome = self._simulator.step(
+            place, for_the_env(self._spec.interface.actions, action), seed
+        )
 
         reached, newest = self._leaves(outcome.reached), newest_past(leaves, action, tf.ones(count))
         if MASK in reached:
@@ -252,7 +254,7 @@ class GraphRollouts:
         episode = totals | {"length": outcome.lengths * tf.cast(outcome.ended, tf.int64)}
         for name, (key, fold) in self._info_keys.items():
             values = self._simulator.number(outcome.info, key)
-            totals[name], episode[name] = _folded(fold, copies.totals[name], values)
+            totals[name], episode[name] = folded(fold, copies.totals[name], values)
         kept = past | ({} if memory is None else {MEMORY: memory}), totals
         carried, totals = tf.nest.map_structure(
             lambda x: where(outcome.ended, tf.zeros_like(x), x), kept
@@ -279,13 +281,6 @@ class GraphRollouts:
             flat = tf.reshape(seen[MASK], [-1, interface.actions.mask_width])
             leaves[MASK] = tf.cast(flat, tf.float32)
         return leaves
-
-    def _for_the_env(self, action: tf.Tensor) -> Any:
-        actions = self._spec.interface.actions
-        named = to_env(actions, action, only_float32=False)
-        paths = actions.leaves if isinstance(actions, CompositeActions) else [()]
-        pairs = zip(paths, output_names(actions), strict=True)
-        return assemble(actions.space, {path: named[name] for path, name in pairs})
 
     def _batches(
         self, steps: Inputs, scale: tf.Tensor, offset: tf.Tensor, minibatches: tf.Tensor
@@ -402,7 +397,14 @@ def _moments(leaf: Leaf, before: Tensors, values: tf.Tensor) -> tuple[Tensors, t
     return {"count": count, "mean": mean, "squares": squares}, units
 
 
-def _folded(fold: str, before: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def for_the_env(actions: Actions, action: tf.Tensor) -> Any:
+    named = to_env(actions, action, only_float32=False)
+    paths = actions.leaves if isinstance(actions, CompositeActions) else [()]
+    pairs = zip(paths, output_names(actions), strict=True)
+    return assemble(actions.space, {path: named[name] for path, name in pairs})
+
+
+def folded(fold: str, before: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """As a `Tally` folds: each total beside its count of values, and what a record would hold."""
     (total, count), is_missing = tf.unstack(before, axis=1), tf.math.is_nan(values)
     changed = {

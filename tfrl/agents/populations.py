@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.agents.agent import LearningAgent
-from tfrl.agents.in_graph import _folded
-from tfrl.agents.policy import to_env
+from tfrl.agents.in_graph import folded, for_the_env
 from tfrl.agents.spec import AgentSpec
 from tfrl.backend import calls, tf
 from tfrl.common import arrays
@@ -21,10 +20,8 @@ from tfrl.envs.vector import Rounds, UsersVectorEnvs
 from tfrl.experience.carried import Carried, newest_past
 from tfrl.experience.generations import Generations
 from tfrl.graph_envs.simulator import Place, Simulator, Tensors, where
-from tfrl.spaces.actions import CompositeActions, output_names
 from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
-from tfrl.spaces.structure import assemble
 
 SEEN = "seen"  # What the learner's `act` gives for the search, beside the leaves in a sample.
 _SAMPLES = 8  # Of each episode. Each is at a random step, which is drawn as the episode goes on.
@@ -90,7 +87,7 @@ class OnCopies:
         observations = self._envs.start([*seeds, *[None] * (count - len(seeds))])
         state, is_playing = {"member": np.resize(members, count)}, np.arange(count) < len(seeds)
         tally, carried = Tally(count, self._channels), Carried(agent.model.carried, count)
-        samples, rewards, has_terminated = dict[str, np.ndarray](), [], False
+        samples, rewards, has_terminated = dict[str, np.ndarray](), list[np.ndarray](), False
         rng, playing, steps = generator(seeds[0], "samples"), used, 0
         while len(playing) and len(rewards) != self._sampler.search_episode_steps:
             inputs = {"observation": observations | carried.arrays, "state": state}
@@ -181,11 +178,8 @@ class InGraph:
         def step(given: tuple[Place, Any]) -> Any:
             return self._simulator.step(*given, seed, resets=False)
 
-        actions = self._spec.interface.actions
-        named = to_env(actions, action, only_float32=False)
-        paths = actions.leaves if isinstance(actions, CompositeActions) else [()]
-        parts = {path: named[name] for path, name in zip(paths, output_names(actions), strict=True)}
-        return self._for_each_member(step, (at[0], assemble(actions.space, parts)))
+        taken = for_the_env(self._spec.interface.actions, action)
+        return self._for_each_member(step, (at[0], taken))
 
     def _generation(self, stream: tf.Tensor) -> Any:
         rows, fields = self._rows, self._agent.model.carried.items()
@@ -234,7 +228,7 @@ class InGraph:
         record, totals = {"return": old["record"]["return"] + paid, "length": outcome.lengths}, {}
         for name, (key, fold) in self._info_keys.items():
             values = self._simulator.number(outcome.info, key)
-            totals[name], record[name] = _folded(fold, old["totals"][name], values)
+            totals[name], record[name] = folded(fold, old["totals"][name], values)
         draws = tf.random.stateless_uniform([_SAMPLES], seed + np.array([1, 0]))
         is_taken, samples = draws * tf.cast(step, tf.float32) < 1, {}
         for name, x in sampled.items():

@@ -126,18 +126,19 @@ def measured(plan: Plan, probed: ProbedEnv | None) -> tuple[Plan, Costs]:
         return plan, Costs()
     if probed.graph:
         return plan, Costs(_USUAL_CALL / MOST_AT_ONCE, probed.time_limit or _SHORTEST_CUT)
-    end = clock.now() + _SECONDS_TO_MEASURE
+    end, is_lone = clock.now() + _SECONDS_TO_MEASURE, probed.lone is not None
+    times: list[tuple[float, int]] = []
 
     class Hurried(UniformPlayer):
         def act(self, view: View) -> Any:
             is_over = clock.now() > end or evaluator.steps > _STEPS_TO_MEASURE
-            if is_over and evaluator.steps > 2 and probed.lone is None:  # A rig plays to the end.
+            if is_over and evaluator.steps > 2 and not is_lone:  # A rig plays to the end.
                 card.deadline = -math.inf
             times.append((clock.now(), evaluator.steps))
             return super().act(view)
 
     with contextlib.closing(Evaluator(probed, EvaluationProtocol())) as evaluator:
-        card, times = Scorecard(evaluator, Hurried(probed.interface.actions), Stream(0, False)), []
+        card = Scorecard(evaluator, Hurried(probed.interface.actions), Stream(0, False))
         step = 0.0
         with contextlib.suppress(EnvFault):  # If it is the simulator's, training will meet it.
             while not card or (clock.now() < end and evaluator.steps < _STEPS_TO_MEASURE):

@@ -154,7 +154,7 @@ def applies_to(name: str) -> str:
 
 def applicable(agent: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Without the settings that only other agents have."""
-    names = _conditions(agent).keys()
+    names = set(_conditions(agent))
     if "warmup_steps" not in names:
         names -= {field.name for field in dataclasses.fields(HoldSettings)}
     return {name: value for name, value in values.items() if name in names}

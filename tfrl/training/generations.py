@@ -110,7 +110,7 @@ class GenerationCollector(Collector):
     def state(self) -> dict[str, Any]:
         own = {"begun": self._begun, "length": self._length, "is_one_episode": self._is_one_episode}
         own["search"] = self._search.state() if self._search else self._saved_search
-        places = []
+        places: list[dict[str, Any]] = []
         with contextlib.suppress(EnvFault):  # A worker has died.
             places = self._envs.state() if self._envs else []
         return {"envs": places, "generations": own}

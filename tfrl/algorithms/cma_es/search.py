@@ -53,6 +53,12 @@ class Layout:
 
 
 class Search:
+    average: np.ndarray
+    _cma: Any
+    _scales: np.ndarray
+    _recent: list[np.ndarray]
+    _restarted_at: int
+
     def __init__(
         self,
         layout: Layout,
@@ -147,7 +153,7 @@ class Search:
     def _restart(self, weights: np.ndarray, spreads: np.ndarray) -> None:
         self.average, self._scales = weights, self._layout.scales(spreads)
         self._cma, self._restarted_at = self._new_cma(weights / self._scales), self.generation
-        self._recent: list[np.ndarray] = []
+        self._recent = []
 
     def _new_cma(self, mean: np.ndarray) -> Any:
         kind = cmaes.CMA if len(mean) <= _MOST_FOR_A_FULL_COVARIANCE else cmaes.SepCMA
