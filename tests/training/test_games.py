@@ -61,6 +61,12 @@ def test_rewards_show_who_competes_with_whom(payoffs, sides):
     assert plan.config.opponents == ("self" if len(sides) > 1 else "nobody")
 
 
+def test_auto_gives_a_team_its_own_defaults_under_the_users():
+    config = plan_for(Shifts, epochs=2).config
+    assert (config.agent, config.batch_size, config.epochs) == ("ppo", 512, 2)
+    assert plan_for(higher_wins, agent="ppo").config.batch_size == 128
+
+
 def test_opponents_overrules_the_rewards():
     assert plan_for(higher_wins, opponents="nobody").lineup.sides == ((0, 1),)
     assert plan_for(Shifts, opponents="self").lineup.sides == ((0,), (1,), (2,))

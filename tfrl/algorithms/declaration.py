@@ -61,6 +61,7 @@ class Algorithm:
     recommended: str | None = None  # The preset that --agent=auto takes for such actions.
     # What lies under every preset, for each `observation_kind` of a task.
     defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
+    for_teams: Preset = dataclasses.field(default_factory=dict)  # Over those, on vectors.
     sampler: type[Sampler] = Replay
     extras: Callable[[Any], Extras] = lambda settings: {}
     noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None

@@ -20,7 +20,7 @@ from tfrl.config.files import Layer, merged
 from tfrl.datasets.dataset import Dataset, Wanted
 from tfrl.datasets.reading import is_frame, read_dataset
 from tfrl.envs.factory import EnvFactory, find_env, find_env_like
-from tfrl.envs.games import Lineup, lineup_of
+from tfrl.envs.games import NOBODY, Lineup, lineup_of
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.baselines import baseline_names, check_spaces, find_baselines
@@ -60,7 +60,8 @@ from tfrl.training.teachers import (
 )
 
 _SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
-_BEST_AT_ROWS = "ppo"  # The gaps between rows are small beside the error of their values.
+# The gaps between rows are small beside their values' error, and teammates change under replay.
+_ON_POLICY = "ppo"
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
 
@@ -94,7 +95,6 @@ def open_plan(
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
     wanted = _agent_for_the_sources(wanted, given)
-    wanted = _BEST_AT_ROWS if wanted == AUTO and reading.pick_from else wanted
     named, given = given, given | objects
 
     with contextlib.ExitStack() as parts:
@@ -103,18 +103,23 @@ def open_plan(
         if given.get("env", "") != "":
             factory = factory_for(given)
             probe = parts.enter_context(contextlib.closing(Probe(factory)))
-            found = {"env": factory.name, "agent": _fitting_agent(wanted, spaces_of(probe.env)[1])}
+            found = {"env": factory.name}
             if lineup_of(probe.env) or given.get("players") or given.get("opponents"):
                 probe.close()
                 factory = seated(factory, given.get("opponents"))
                 probe = parts.enter_context(contextlib.closing(Probe(factory)))
                 found["opponents"] = factory.lineup.opponents
+            is_a_team = found.get("opponents") == NOBODY
+            wanted = _ON_POLICY if wanted == AUTO and (reading.pick_from or is_a_team) else wanted
+            found["agent"] = _fitting_agent(wanted, spaces_of(probe.env)[1])
             if not stored and (channels := probe.env.metadata.get("channels")):
                 layers.insert(0, Layer({}, defaults=SCHEMA.parse_all({"channels": channels})))
                 reading = resolve_spaces(layers, source)
             interface = _interface_for(probe.env, found["agent"], reading, given)
             probed = probe.run(interface, wants_one=given.get("num_envs") == 1)
             interface = probed.interface
+            if is_a_team and interface.observations.kind == "vector":
+                layers.insert(0, Layer({}, defaults=dict(AGENTS[found["agent"]].for_teams)))
             found |= _copies_of(probed, given, stored)
             if not stored:
                 found["action_mask"] = interface.is_masked
@@ -448,7 +453,8 @@ def _evaluation_factory(training: EnvFactory, given: dict[str, Any]) -> EnvFacto
         factory = dataclasses.replace(factory, kwargs=given["eval_env_kwargs"])
     if factory is not training and training.lineup.seats:
         opponents = given.get("opponents") or training.lineup.opponents
-        factory = seated(dataclasses.replace(factory, lineup=training.lineup), opponents)
+        factory = dataclasses.replace(factory, lineup=training.lineup)
+        factory = seated(factory, opponents, must_be_a_game=False)
     return factory
 
 

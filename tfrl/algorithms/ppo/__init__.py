@@ -65,6 +65,18 @@ ALGORITHM = Algorithm(
         "image": _ON_IMAGES | dict(normalize_observations=True),
         "atari": _ON_IMAGES | dict(steps=10_000_000, num_envs=8, reward_clip=1.0, clip_range=0.1),
     },
+    # A teammate's exploration is noise in each player's rewards, so larger batches and the critic
+    # count for more.
+    for_teams=dict(
+        num_envs=32,
+        batch_size=512,
+        epochs=5,
+        gae_lambda=0.8,
+        entropy_weight=0.01,
+        learning_rate=2e-3,
+        hidden_sizes=(128, 128),
+        activation="relu",
+    ),
     sampler=Rollouts,
     # Not a number, for an action that came from elsewhere.
     extras=lambda settings: {"log_probability": lambda rng, n: np.full(n, np.nan, np.float32)},
