@@ -219,3 +219,10 @@ def test_an_instance_is_trained_on_and_stays_open(monkeypatch):
     monkeypatch.setattr(game, "close", lambda: pytest.fail("It is the user's to close."))
     run = tiny_fit("dqn", game, num_envs=1)
     assert run.steps >= 64 and set(run.summary["seats"]) == {"red_0", "blue_0"}
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_contest_can_start_from_a_rule():
+    run = tiny_fit("dqn", higher_wins, init_from=always_0, imitation_steps=40, steps=8)
+    assert run.policy.act([0]) == 0

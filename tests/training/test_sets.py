@@ -235,3 +235,11 @@ def test_an_agent_picks_rows_in_its_users_loop():
     agent.save("saved")
     restored = tfrl.Agent.restore("saved")
     assert play(restored, Largest(), 9) == play(agent, Largest(), 9)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_rule_that_picks_rows_is_imitated():
+    settings = dict(init_from=np.argmax, imitation_steps=600, baseline=np.argmax)
+    run = tiny_fit("ppo", Largest, pick_from="observation", **settings)
+    assert run.policy.evaluate(episodes=30).mean_return > 2.5

@@ -110,7 +110,8 @@ class _Lesson(Player):
         if not has_learnt:
             return advice
         chosen = list(all_from_outputs(interface.actions, outputs))
-        for row in np.flatnonzero(self._rng.random(len(chosen)) < _DETOURS * (MASK not in seen)):
+        share = _DETOURS * (MASK not in view.observations)
+        for row in np.flatnonzero(self._rng.random(len(chosen)) < share):
             other = self._taught[self._rng.integers(len(self._taught))]
             chosen[row] = interface.actions.to_env(other[None])[0]
         return chosen
