@@ -6,8 +6,9 @@ from numpy.testing import assert_equal
 from timed import Timed, simulated_time  # noqa: F401
 
 import tfrl
+from tfrl.training import budget
 from tfrl.training.config import SCHEMA
-from tfrl.training.resolve import plan_run
+from tfrl.training.resolve import open_plan, plan_run
 
 SMALL = dict(hidden_sizes=(8,), execution="graph", progress=False, eval_every_steps=400)
 DQN = SMALL | dict(agent="dqn", env=Timed, num_envs=4, batch_size=8, updates_per_step=0.125)
@@ -76,6 +77,26 @@ def test_a_crashed_run_resumes_to_the_steps_that_were_chosen(clock):
     assert_equal(outcome(tfrl.fit(config="run/config.yaml")), outcome(resumed))
     longer = tfrl.fit(logdir="run", resume=True, steps=resumed.steps + 80, progress=False)
     assert (longer.steps, longer.config.budget_steps) == (resumed.steps + 80, {})
+
+
+class Lasting(Timed):
+    def __init__(self, length):
+        super().__init__()
+        self.length = length
+
+    def step(self, action):
+        return *super().step(action)[:2], False, self.forks == self.length, {}
+
+
+@pytest.mark.parametrize(("length", "expected"), [(90, 90), (None, 300)])
+def test_a_slow_simulator_with_no_declared_limit_has_time_for_its_verdict(clock, length, expected):
+    settings = dict(agent="d3qn", env=Lasting, env_kwargs=dict(length=length), time_budget=150)
+    whole = budget.Budget(150, 150)
+    with open_plan(settings, None) as (plan, probed, _):
+        plan, costs = budget.measured(plan, probed, whole.seconds)
+    plan = budget.with_bounded_episodes(plan, costs, whole)
+    assert costs.within(plan).episode_steps == expected
+    assert costs.within(plan).of_the_end(plan, 0, None) < 0.25 * whole.seconds
 
 
 def test_a_budget_that_is_too_short_says_what_would_do(clock, tmp_path):

@@ -207,7 +207,8 @@ class Race:
         if outcome.error and not self._signals.received:
             one.error = str(outcome.error)
             self._errors.append(outcome.error)
-            self._say(f"{one.name} is out of the race: {one.error}")
+            if len(self._field.candidates) > 1:
+                self._say(f"{one.name} is out of the race: {one.error}")
         elif outcome.result and outcome.returns:
             self._results[one.name] = outcome
 

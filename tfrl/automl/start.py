@@ -72,7 +72,7 @@ def train_or_race(
         if folder and stored:
             state = State.read(parts.enter_context(folder.claimed()).path)
         with open_plan(keywords, Layer({}, defaults=defaults)) as (plan, probed, _):
-            plan, costs = (plan, budget.Costs()) if stored else budget.measured(plan, probed)
+            plan, costs = budget.measured(plan, None if stored else probed, plan.config.time_budget)
         if plan.teacher is not None:  # A candidate that imitates another is compared with it too.
             names = plan.config.baseline
             keywords["baseline"] = with_the_rule(
@@ -149,9 +149,8 @@ def _with_a_leaderboard(result: Result, board: list[dict[str, Any]]) -> Result:
 def _announcement(plan: Plan, state: State, seconds: float, folder: RunFolder) -> str:
     first = next(iter(state.field.candidates))
     cores = max(state.field.lanes, first.settings.get("env_workers", 0))
-    doing = (
-        f"{'Resuming the race of' if state.rounds_done else 'Racing'} {', '.join(state.entrants)}"
-    )
+    verb = "Racing" if len(state.field.candidates) > 1 else "Training"
+    doing = f"{'Resuming the race of' if state.rounds_done else verb} {', '.join(state.entrants)}"
     where = (
         f"for {clock.as_duration(seconds)}, on {cores} core{'s' * (cores > 1)}, in {folder.path}"
     )

@@ -34,9 +34,9 @@ _USUAL_CALL, _LEAST_START, _USUAL_START = 4e-4, 3.0, 15.0  # Seconds, before the
 _TRACES_IN_AN_EXPORT = 8  # With the checkpoint, and the imports that only a verdict needs.
 # Shares of the budget: for the choice and the test, and more where these need many episodes.
 _FOR_THE_END, _FOR_CONSTRAINTS, _FOR_CALIBRATION, _FOR_AN_ESTIMATE = 0.06, 0.2, 0.12, 0.15
-_FOR_A_TRIAL, _FOR_AN_ENDLESS_EPISODE = 0.012, 0.02
+_FOR_A_TRIAL, _FOR_A_FIRST_EPISODE, _FOR_AN_ENDLESS_EPISODE = 0.012, 0.04, 0.02
 _PLANNED_SHARE = 0.95  # Of the steps that are expected to fit, so that schedules seldom are cut.
-_FEWEST_STEPS, _SHORTEST_CUT = 256, 1_000
+_FEWEST_STEPS, _SHORTEST_CUT, _SHORTEST_ENDLESS_CUT = 256, 1_000, 100
 
 
 @dataclasses.dataclass
@@ -120,18 +120,22 @@ class Costs:
         )
 
 
-def measured(plan: Plan, probed: ProbedEnv | None) -> tuple[Plan, Costs]:
+def measured(plan: Plan, probed: ProbedEnv | None, budget: float) -> tuple[Plan, Costs]:
     """Plays at random for a moment. The plan counts those steps."""
     if probed is None:
         return plan, Costs()
     if probed.graph:
         return plan, Costs(_USUAL_CALL / MOST_AT_ONCE, probed.time_limit or _SHORTEST_CUT)
     end, is_lone = clock.now() + _SECONDS_TO_MEASURE, probed.lone is not None
+    # Where steps are slow, the length of an episode decides what the verdict costs.
+    first_end = end + _FOR_A_FIRST_EPISODE * budget * (not probed.time_limit)
     times: list[tuple[float, int]] = []
 
     class Hurried(UniformPlayer):
         def act(self, view: View) -> Any:
-            is_over = clock.now() > end or evaluator.steps > _STEPS_TO_MEASURE
+            is_over = (
+                clock.now() > (end if card else first_end) or evaluator.steps > _STEPS_TO_MEASURE
+            )
             if is_over and evaluator.steps > 2 and not is_lone:  # A rig plays to the end.
                 card.deadline = -math.inf
             times.append((clock.now(), evaluator.steps))
@@ -157,8 +161,9 @@ def with_bounded_episodes(plan: Plan, costs: Costs, budget: Budget) -> Plan:
     if has_a_limit or not plan.factory or plan.factory.is_atari:
         return plan
     affordable = _FOR_AN_ENDLESS_EPISODE * budget.seconds / (costs.step + costs.call)
-    seen = 4 * costs.episode_steps if costs.episode_steps < math.inf else 0
-    cap = max(float(f"{affordable:.1g}"), seen, _SHORTEST_CUT)
+    has_ended = costs.episode_steps < math.inf
+    least = max(4 * costs.episode_steps, _SHORTEST_CUT) if has_ended else _SHORTEST_ENDLESS_CUT
+    cap = max(float(f"{affordable:.1g}"), least)
     return plan.with_settings(eval_max_episode_steps=int(cap))
 
 

@@ -216,7 +216,7 @@ def _surveyed(plan: Plan, probed: ProbedEnv | None, seconds: float = math.inf) -
 def _in_its_budget(
     plan: Plan, probed: ProbedEnv | None, ray: Any, budget: Budget
 ) -> tuple[Plan, Costs]:
-    plan, costs = measured(plan, probed)
+    plan, costs = measured(plan, probed, budget.seconds)
     if not plan.following_steps:  # It is resumed.
         planned = {"planned": plan.expected_steps()} | plan.config.budget_steps
         return plan.with_settings(budget_steps=planned), costs.within(plan)
