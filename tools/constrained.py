@@ -258,7 +258,7 @@ def main() -> None:
     parser.add_argument("--agent", default="auto")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--time_budget")
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(1001, 1006)))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(1003, 1008)))
     parser.add_argument("--optima", action="store_true")
     parser.add_argument("--folder", type=Path, default=Path("runs/constrained"))
     given = parser.parse_args()

@@ -15,7 +15,7 @@ _CHANCE_TO_ERR, _CHANCE_TO_STOP_IN_ERROR = 0.1, 0.01
 # Several snapshots are each looked at several times, so one look may err by 1% at each end.
 _CHANCE_TO_BE_UNSAFE, _ERRORS_IN_A_MARGIN = 0.02, 2.33
 _FEWEST_TO_BE_SAFE, _MOST_TO_BE_SAFE = 20, 10_000
-_HOPELESS, _IS_SAFE = 0.02, 2.0  # Beside chances, which are at most 1.
+_HOPELESS, _FOR_ALL_ALIKE = 0.01, 0.25  # A chance, and a share of the allowance.
 
 
 def ranked(returns: Sequence[Sequence[float]], shortfalls: Sequence[float] = ()) -> list[int]:
@@ -55,44 +55,55 @@ def _nearest(cards: Sequence[Scorecard], allowance: Allowance) -> int:
 
 
 def _safe(cards: Sequence[Scorecard], allowance: Allowance) -> list[int]:
-    """Each turn goes to the card that is expected to add most to the best safe return."""
-    chances = [_chance_to_be_safe(card, allowance) for card in cards]
+    """Each turn goes to the card that may add most to the best safe return."""
+    first = allowance.steps_left * _FOR_ALL_ALIKE / sum(card.steps / len(card) for card in cards)
+    turn, count = list(cards), int(min(first, _MOST_EPISODES / 4))
+    spent: set[Scorecard] = set()
     while True:
-        longest = max(cards, key=len)
-        leads = np.array([_leads(card, longest).mean() for card in cards])
-        safe = [i for i, chance in enumerate(chances) if chance == _IS_SAFE]
-        floor = leads[safe].max() if safe else leads.min() - (np.ptp(leads) or 1)
-        hopes = {i: x * (leads[i] - floor) for i, x in enumerate(chances) if _HOPELESS < x <= 1}
-        if max(hopes.values(), default=0) <= 0:
-            return safe
-        card = cards[index := max(reversed(hopes), key=hopes.__getitem__)]
         try:
-            has_all = allowance.play([card], len(card) + max(_FEWEST_TO_DROP, len(card) // 2))
+            if not allowance.play(turn, count) and len(turn) == 1:
+                spent.update(turn)
         except EnvFault as fault:
             _warn_of(fault)
+            spent.update(cards)
+        longest = max(cards, key=len)
+        leads = [_leads(card, longest) for card in cards]
+        means = np.array([lead.mean() for lead in leads])
+        safe = [i for i, card in enumerate(cards) if _is_safe(card)]
+        floor = means[safe].max() if safe else means.min() - (np.ptp(means) or 1)
+        hopes = {
+            card: chance * (lead.mean() + lead.std() / np.sqrt(len(lead)) - floor)
+            for i, (card, lead) in enumerate(zip(cards, leads, strict=True))
+            if i not in safe and card not in spent
+            if (chance := _chance_to_be_safe(card, longest, allowance)) > _HOPELESS
+        }
+        if max(hopes.values(), default=0) <= 0:
             return safe
-        chances[index] = _chance_to_be_safe(card, allowance)
-        if not has_all and chances[index] != _IS_SAFE:
-            chances[index] = 0
+        turn = [max(reversed(hopes), key=hopes.__getitem__)]
+        count = len(turn[0]) + max(_FEWEST_TO_DROP, len(turn[0]) // 2)
 
 
-def _chance_to_be_safe(card: Scorecard, allowance: Allowance) -> float:
-    """That its intervals would meet the constraints, if it played half of what is left."""
+def _is_safe(card: Scorecard) -> bool:
+    standings = card.standings(_CHANCE_TO_BE_UNSAFE)
+    return len(card) >= _FEWEST_TO_BE_SAFE and not any(one.worst_shortfall for one in standings)
+
+
+def _chance_to_be_safe(card: Scorecard, longest: Scorecard, allowance: Allowance) -> float:
+    """If it played two thirds of what is left. The `longest` shows how hard its episodes were."""
     from scipy.special import ndtr
 
-    standings, chance = card.standings(_CHANCE_TO_BE_UNSAFE), 1.0
-    if len(card) >= _FEWEST_TO_BE_SAFE and not any(one.worst_shortfall for one in standings):
-        return _IS_SAFE
     if len(card) < _FEWEST_TO_DROP:
-        return chance
-    more = min(allowance.steps_left / 2 * len(card) / card.steps, _MOST_TO_BE_SAFE - len(card))
-    share = max(more, 0) / (len(card) + max(more, 0))
-    for one in standings:
+        return 1.0
+    more = min(allowance.steps_left / 1.5 * len(card) / card.steps, _MOST_TO_BE_SAFE - len(card))
+    share, chance = max(more, 0) / (len(card) + max(more, 0)), 1.0
+    for one in card.standings(_CHANCE_TO_BE_UNSAFE):
         constraint, value, ends = one
         if not ends or not share:
             return 0.0
         margin = max(map(constraint.excess, ends)) - constraint.excess(value)
-        room = -constraint.excess(value) - margin * np.sqrt(1 - share)
+        theirs = np.ma.masked_invalid(longest.channel(constraint.expression))
+        luck = np.ma.filled(theirs.mean() - theirs[: len(card)].mean(), 0)
+        room = -constraint.excess(value + luck) - margin * np.sqrt(1 - share)
         error = np.ptp(ends) / 2 / _ERRORS_IN_A_MARGIN * np.sqrt(share)
         chance *= ndtr(room / error) if error else one.is_met
     return float(chance)

@@ -19,7 +19,10 @@ LOOKS, MOST_EPISODES = 100, 100
 _RIVALS, _RIVALS_FROM = 16, 0.5  # Snapshots for the final choice, from this share of the run on.
 _FIRST_GAIN, _LAST_GAIN, _LARGEST_GAIN, _PROPORTIONAL = 0.4, 0.05, 0.8, 2.0
 _MEMORY, _LARGEST_ERROR = 0.75, 3.0
-_RANGE = math.log(1e3)  # Of a multiplier, on each side of its first guess.
+_RANGE = math.log(1e4)  # Of a multiplier, on each side of its first guess.
+# Too large a multiplier does lasting harm, and an untrained policy's returns would suggest one. So
+# the first guess waits, is low, and early on falls to at most so many times a newer one.
+_FIRST_LOOK, _CAUTION, _EARLY, _DOUBT = 0.06, 0.25, 0.3, 3.0
 _ERRORS_INSIDE = 2.5  # Of the mean of the episodes that the final choice can give one snapshot.
 
 
@@ -37,7 +40,9 @@ class Multiplier:
     def value(self) -> float:
         return self.state["guess"] * math.exp(self.state["level"] + self.state["trend"])
 
-    def update(self, values: np.ndarray, stake: float, episodes: float, gain: float) -> None:
+    def update(
+        self, values: np.ndarray, stake: float, episodes: float, gain: float, is_early: bool = False
+    ) -> None:
         """`stake` is a size of returns. It aims so far inside that `episodes` would show it."""
         constraint, state, least = self._constraint, self.state, 0.0
         if not len(values := values[np.isfinite(values)]):
@@ -48,10 +53,13 @@ class Multiplier:
             least = state["variance"] / len(values)
         margin = _ERRORS_INSIDE * math.sqrt(state["variance"] / episodes)
         error = float(constraint.excess(values.mean()) + min(margin, abs(constraint.limit) / 2))
+        guess = _CAUTION * stake / (max(abs(error), float(values.std())) or 1)
         if not state["guess"]:
             if error <= 0:
                 return
-            state |= {"guess": stake / max(error, float(values.std())), "square": error**2}
+            state |= {"guess": guess, "square": error**2}
+        elif is_early:
+            state["guess"] = min(state["guess"], _DOUBT * guess)
         size = math.sqrt(max(state["square"], least, (error / _LARGEST_ERROR) ** 2))
         move = gain * error / size if size else 0.0
         state["square"] += (1 - _MEMORY) * (error**2 - state["square"])
@@ -64,6 +72,7 @@ class Steering(Callback):
 
     def __init__(self, plan: Plan, validation: Validation, saved: dict[str, Any]) -> None:
         spec, self._validation, self._config = plan.agent, validation, plan.config
+        self._warmup = spec.sampler.pace.warmup_steps
         streams = spec.sources * spec.num_envs
         self._penalties = Penalties(
             plan.constraints,
@@ -86,7 +95,8 @@ class Steering(Callback):
         step, steps = trainer.step, trainer.plan.expected_steps(trainer.step)
         looks_due = (step - self._last_look) * LOOKS / steps
         can_afford = self._spent < FOR_STEERING * step and not trainer.collector.steps_into_episode
-        if looks_due < 1 or not can_afford or not trainer.agent.updates:
+        has_learnt = trainer.agent.updates and step >= self._warmup + _FIRST_LOOK * steps
+        if looks_due < 1 or not can_afford or not has_learnt:
             return
         is_rival_due = (step - self._last_rival) * _RIVALS >= (1 - _RIVALS_FROM) * steps
         if is_rival_due and step >= _RIVALS_FROM * steps:
@@ -99,7 +109,7 @@ class Steering(Callback):
         gain = min(gain * math.sqrt(looks_due), _LARGEST_GAIN)
         for constraint, multiplier in zip(trainer.plan.constraints, self._multipliers, strict=True):
             values = np.array(card.channel(constraint.expression))
-            multiplier.update(values, stake or 1, steps / 2 / length, gain)
+            multiplier.update(values, stake or 1, steps / 2 / length, gain, step < _EARLY * steps)
             trainer.logs.scalars(step, {f"multiplier/{constraint}": multiplier.value})
         multipliers = np.array([one.value for one in self._multipliers])
         self._penalties.set(multipliers, np.mean(card.columns["length"]), self._buffer.store)
