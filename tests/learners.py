@@ -69,6 +69,7 @@ def learner_for(agent, observation_space=VECTOR, **settings):
         config = config_for(agent, "image", **_SMALL | settings)
     else:
         config = config_for(agent, normalize_observations=False, **_SMALL | settings)
+    config = config.replace(advantage_learning=settings.get("advantage_learning", 0.0))
     actions = TORQUE if is_continuous(agent) else CHOICE
     return HandFed(Plan(config, interface_for(observation_space, actions), None))
 

@@ -1,5 +1,6 @@
 """The units of rewards and observations do not matter, and outputs stay in the user's."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import toys
@@ -129,3 +130,43 @@ def test_a_warm_start_takes_the_scale_that_its_weights_were_trained_at():
         scales = [last_checkpoint(x.logdir)["agent"]["variables"]["reward_scale"] for x in runs]
         assert scales[0] == scales[1] < 0.1
         assert_array_equal(*(run.policy.predict(STATES)["q_values"] for run in runs))
+
+
+class Wager(gym.Env):
+    """The first action earns the base. The second earns `gain` more, and may bring a windfall."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, gain, windfall=0.0, base=0.0, ends=False):
+        self.gain, self.windfall, self.base, self.ends = gain, windfall, base, ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        extra = self.gain + self.windfall * (self.np_random.random() < 0.03)
+        self.steps += 1
+        ending = bool(self.ends and action), self.steps == 10
+        return self.np_random.random(1, np.float32), self.base + action * extra, *ending, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["dqn", long("ppo")])
+@pytest.mark.parametrize(
+    ("task", "values"),
+    [
+        (dict(gain=1, windfall=-300), [0, -8]),
+        (dict(gain=-1, windfall=300), [8, 16]),
+        (dict(gain=1, base=1000, ends=True), [2000, 1001]),
+    ],
+    ids=["rare loss", "rare win", "an offset that an end forfeits"],
+)
+def test_the_aim_is_the_expected_return_in_the_users_units(agent, task, values):
+    settings = dict(gamma=0.5, eval_every_steps=0, eval_episodes=1, baseline="none")
+    settings |= dict(steps=40_000) if agent == "ppo" else dict(steps=8_000, epsilon_end=0.15)
+    outputs = tfrl.fit(agent, Wager, env_kwargs=task, **settings).policy.predict([[0.5]])
+    assert outputs["action"][0] == np.argmax(values)
+    if agent == "dqn":
+        assert_allclose(outputs["q_values"][0], values, atol=4, rtol=0.03)

@@ -1,6 +1,7 @@
 """What an algorithm's learner gets and gives. Observations reach it already encoded."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -79,6 +80,7 @@ class Batch(NamedTuple):
     next_observation: Observed
     extras: Tensors  # The fields that the algorithm declared.
     replay_size: tf.Tensor  # A scalar.
+    highest_return: Any = math.inf  # A scalar: none can be higher, with the rewards seen so far.
     weight: Any = 1.0  # [batch], from prioritised replay.
 
 

@@ -117,6 +117,7 @@ class Keywords(TypedDict, total=False):
     target_entropy: float | None
     target_network: bool
     double: bool
+    advantage_learning: float
     dueling: bool
     dueling_streams: bool
     noisy: bool

@@ -129,6 +129,7 @@ class Buffer:
     def sample(self, updates: int, step: int) -> Sample:
         batches, slots = self.sampler.draw(self, updates, step)
         batches["replay_size"] = np.full(updates, len(self), np.float32)
+        batches["highest_return"] = np.full(updates, self.rewards.highest_return, np.float32)
         return Sample(batches, slots, self.store.added, self.rewards.scale)
 
     def extras_at(self, store: Store, slots: np.ndarray) -> Arrays:

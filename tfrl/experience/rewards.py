@@ -58,6 +58,12 @@ class Rewards:
     def has_outsized_losses(self) -> bool:
         return self._has_outliers and self.zoom > _ORDINARY
 
+    @property
+    def highest_return(self) -> float:
+        """Scaled: that of the highest reward at every step. It is at least 0, which is hopeful."""
+        gamma, highest = self._settings.gamma, max(self.highest, 0)
+        return (highest / (1 - gamma) - self.offset) * self.scale if gamma < 1 else math.inf
+
     def values(self) -> np.ndarray:
         """The scale, the offset, and how many times the worst return exceeds a usual one."""
         return np.array(

@@ -32,7 +32,7 @@ _FOR_EVERY_AGENT = (
 )
 _SCHEDULES = (
     *("learning_rate_decay_steps", "epsilon_decay_steps"),
-    *("priority_beta_steps", "hold_until_step"),
+    *("priority_beta_steps", "hold_until_step", "curiosity_until_step"),
 )
 SCHEMA = Schema([*_FOR_EVERY_AGENT, *(x for a in ALGORITHMS for x in (a.sampler, a.settings))])
 _Fields: Any = dataclasses.make_dataclass(

@@ -117,7 +117,8 @@ _ON_VECTORS = dict(
     epsilon_decay_steps=lambda c: max(1, c.steps // (2 if c.has_only_categories else 5)),
 )
 _DEFAULTS: dict[str, Preset] = {
-    "vector": _ON_VECTORS,
+    # With one-step returns, the gaps between actions may be smaller than the network's errors.
+    "vector": _ON_VECTORS | dict(advantage_learning=lambda c: 0.7 if c.n_step == 1 else 0.0),
     "board": _ON_VECTORS | ON_BOARDS | dict(batch_size=64, learning_rate=1e-3),
     "image": _ON_IMAGES | dict(normalize_observations=True),
     "atari": dict(

@@ -44,16 +44,17 @@ class QLearner:
     def update(self, batch: Batch, seed: Seed, count: tf.Tensor) -> Update:
         settings, q, returns = self._settings, self.q, self.q.returns
         next_return = self._next_return(batch.next_observation, seed)
-        outcome = Outcome(batch.reward, batch.discount, next_return)
+        if settings.advantage_learning:
+            next_return = tf.minimum(next_return, batch.highest_return)
         weight = batch.weight  # [batch], or with masks [members, batch]
         if "bootstrap_mask" in batch.extras:
             weight = weight * tf.transpose(batch.extras["bootstrap_mask"])
         with tf.GradientTape() as tape:
             head = q.head(q.online, batch.observation, training=True)
-            samples = [
-                q.select(head(seed / "online" / sample), batch.action)
-                for sample in range(settings.train_samples)
-            ]
+            outputs = [head(seed / "online" / sample) for sample in range(settings.train_samples)]
+            samples = [q.select(x, batch.action) for x in outputs]
+            widening = self._widening(outputs[0], batch) if settings.advantage_learning else 0.0
+            outcome = Outcome(batch.reward - widening, batch.discount, next_return)
             # The mean of each sample's loss. The loss of their mean would let their errors cancel.
             losses = [returns.loss(x, outcome) for x in samples]
             row_loss = tf.reduce_mean(losses, axis=0)
@@ -64,23 +65,27 @@ class QLearner:
         if settings.target_network:
             move_targets(settings.targets, count, (q.target, q.online))
 
-        value = returns.mean(samples[0])
+        value = returns.mean(samples[0]) + widening
         target = td_target(batch.reward, batch.discount, returns.mean(next_return))
         error = tf.abs(target - value)
         metrics |= value_metrics(loss, error, value, gradient_norm) | self._diagnostics(target)
         if self._curiosity:
             metrics |= self._curiosity.update(batch, count)
         is_distribution = settings.returns.head in ("categorical", "quantile")
-        return Update(
-            metrics,
-            tf.reduce_mean(
-                row_loss if is_distribution else error / self._tail.slope(value), axis=0
-            ),
-        )
+        priorities = row_loss if is_distribution else error / self._tail.slope(value)
+        return Update(metrics, tf.reduce_mean(priorities, axis=0))
 
     def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
         outputs = self.q.head(self.q.online, observation, training)(None)
         return tf.reduce_mean(self.q.returns.mean(outputs), axis=0) / _SCALED_GAP
+
+    def _widening(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """What advantage learning takes off each reward (Bellemare et al. 2016)."""
+        choices, values = self.q.choices, self.q.returns.mean(tf.stop_gradient(outputs))[0]
+        gaps = choices.highest(values, batch.observation.mask) - values
+        return self._settings.advantage_learning * tf.reduce_sum(
+            gaps * choices.shares(batch.action), axis=1
+        )
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""

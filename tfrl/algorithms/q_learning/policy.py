@@ -55,7 +55,10 @@ class QPolicy:
         choices, mask = self._q.choices, observation.mask
         q = self._q.values(parameters, mask) * to_raw  # Without the offset, which would round it.
         mean = tf.reduce_mean(q, axis=0)
-        outputs = {"q_values": mean + self._setup.return_offset}
+        values = mean
+        if widening := self._settings.advantage_learning:  # Its gaps are 1 / (1 - it) too wide.
+            values += widening * (choices.highest(mean, mask) - mean)
+        outputs = {"q_values": values + self._setup.return_offset}
         if self._settings.eval_rule == "vote":
             outputs["action"] = vote(q, choices, mask)
         else:

@@ -40,6 +40,10 @@ _SAMPLED = Condition(
     "runs with bayesian=true or a dropout_rate", lambda c: c.bayesian or c.dropout_rate > 0
 )
 _UNCERTAIN = Condition("runs with members, bayesian=true or a dropout_rate", has_uncertainty)
+_ONE_VALUE = Condition(
+    "runs with head=scalar and no model of uncertainty",
+    lambda c: c.head == "scalar" and not has_uncertainty(c),
+)
 
 
 # fmt: off
@@ -87,7 +91,7 @@ class CuriositySettings:
     """Curiosity"""
 
     curiosity: float = setting(0.0, "Share of training episodes that ignore rewards and seek out what is new, while they know of any. Above 0, q_std also grows with novelty.", FRACTION, inherited=BY_THE_SAME_AGENT)
-    curiosity_until_step: int = derived(lambda c: c.steps * 3 // 4, "Step from which none does. Default: three quarters of steps.", NOT_NEGATIVE, only=_CURIOUS)
+    curiosity_until_step: int = derived(lambda c: c.steps * 3 // 4, "Step from which none does. Default: three quarters of steps.", NOT_NEGATIVE, only=_CURIOUS, resumable=True)
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,7 @@ class QSettings:
 
     target_network: bool = setting(True, "Bootstrap from a slow copy of the network.")
     double: bool = setting(False, "The online network picks the next action and the target values it.")
+    advantage_learning: float = setting(0.0, "Takes this share of an action's gap to the best off its target, so that small errors reorder no actions. Above 0, targets are also kept below what rewards allow.", FRACTION_BELOW_ONE, only=_ONE_VALUE)
     dueling: bool = setting(False, "Separate state value and advantages.", inherited=BY_THE_SAME_AGENT)
     dueling_streams: bool = setting(True, "Give each of the two its own last hidden layer.", only=when("dueling", True), inherited=True)
     noisy: bool = setting(False, "Dense layers with learned, factorised noise.")

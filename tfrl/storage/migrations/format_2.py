@@ -39,7 +39,11 @@ _PRESETS: dict[str, State] = {
 
 def defaults(values: State) -> State:
     """What format 2 meant by leaving a setting out of `values`, where that has changed."""
-    implied: State = {"action_mask": False, "noop_max": 29} | _WITHOUT_SETS
+    implied: State = {
+        "action_mask": False,
+        "noop_max": 29,
+        "advantage_learning": 0.0,
+    } | _WITHOUT_SETS
     if ":" in (values.get("torso") or ""):
         implied |= {"channels": "lone_image", "one_hot_limit": 2**31}
     return implied | _PRESETS.get(values.get("agent", ""), {})
