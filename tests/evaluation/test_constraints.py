@@ -7,6 +7,8 @@ from helpers import codes
 from stub import train
 
 import tfrl
+from tfrl.envs.constraints import Constraint
+from tfrl.evaluation.compliance import Standing
 from tfrl.evaluation.verdict import verdict
 from tfrl.training.config import SCHEMA
 from tfrl.training.resolve import plan_run
@@ -81,6 +83,13 @@ def test_every_spelling_is_recorded_in_one_form(given):
 def test_a_bad_constraint_is_refused_before_training(text, message):
     with pytest.raises(tfrl.UsageError, match=message):
         plan_run(dict(agent="auto", env=Kiln, constraints=text), None)
+
+
+def test_a_shortfall_is_a_share_of_the_limit_at_the_mean_and_at_each_end():
+    near = Standing(Constraint.of("mean(served) >= 0.8"), 0.76, (0.6, 0.84))
+    assert (near.least_shortfall, near.shortfall, near.worst_shortfall) == (0, 0.05, 0.25)
+    far = near._replace(interval=(0.6, 0.78))
+    assert (near.is_clearly_missed, far.is_clearly_missed, far.least_shortfall) == (0, 1, 0.025)
 
 
 def test_a_key_must_hold_numbers_in_both_environments():

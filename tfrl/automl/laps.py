@@ -137,9 +137,11 @@ class _Timer(Callback):
         outcome = Outcome(trainer.step, trainer.simulator_steps, trainer.plan.traits.steps)
         if not (card := self._card):
             return outcome
-        # In the end a limit must hold for the whole interval, as it must for the verdict.
-        doubt = sum(one.worst_shortfall for one in card.standings())
-        shortfall = card.shortfall + doubt * bool(trainer.stop_reason)
+        # The best policies lie at their limits, where these few episodes cannot tell the side. In
+        # the end a limit must have been shown to hold, here or in the run's own choice.
+        shortfall = sum(one.least_shortfall for one in card.standings())
+        if trainer.stop_reason and not self._validation.has_chosen_a_safe_one:
+            shortfall = card.shortfall + sum(one.worst_shortfall for one in card.standings())
         return outcome._replace(returns=card.returns, shortfall=shortfall)
 
     def _score(self, trainer: Trainer, policy: Predictor) -> None:

@@ -57,7 +57,7 @@ class Standing(NamedTuple):
 
     @property
     def is_clearly_missed(self) -> bool:
-        return bool(self.interval and min(map(self._share_beyond, self.interval)) > 0)
+        return bool(self.interval) and self.least_shortfall > 0
 
     @property
     def shortfall(self) -> float:
@@ -68,6 +68,11 @@ class Standing(NamedTuple):
     def worst_shortfall(self) -> float:
         """The same, at the far end of its interval."""
         return max(0.0, *map(self._share_beyond, self.interval or (math.nan,)))
+
+    @property
+    def least_shortfall(self) -> float:
+        """The same, at the near end."""
+        return max(0.0, min(map(self._share_beyond, self.interval or (self.value,))))
 
     def _share_beyond(self, value: float) -> float:
         share = self.constraint.excess(value) / (abs(self.constraint.limit) or 1e-9)

@@ -69,7 +69,7 @@ def _safe(cards: Sequence[Scorecard], allowance: Allowance) -> list[int]:
         longest = max(cards, key=len)
         leads = [_leads(card, longest) for card in cards]
         means = np.array([lead.mean() for lead in leads])
-        safe = [i for i, card in enumerate(cards) if _is_safe(card)]
+        safe = [i for i, card in enumerate(cards) if is_safe(card)]
         floor = means[safe].max() if safe else means.min() - (np.ptp(means) or 1)
         hopes = {
             card: chance * (lead.mean() + lead.std() / np.sqrt(len(lead)) - floor)
@@ -83,7 +83,7 @@ def _safe(cards: Sequence[Scorecard], allowance: Allowance) -> list[int]:
         count = len(turn[0]) + max(_FEWEST_TO_DROP, len(turn[0]) // 2)
 
 
-def _is_safe(card: Scorecard) -> bool:
+def is_safe(card: Scorecard) -> bool:
     standings = card.standings(_CHANCE_TO_BE_UNSAFE)
     return len(card) >= _FEWEST_TO_BE_SAFE and not any(one.worst_shortfall for one in standings)
 

@@ -53,6 +53,7 @@ class Validation(Callback):
         self._found_end: int | None = saved.get("found_end", evaluator.probed.traits.random_episode)
         self._last: tuple[int, Scorecard] | None = None
         self._unseen_info_keys = set(evaluator.protocol.info_keys)
+        self.has_chosen_a_safe_one = False  # Its intervals lie within the constraints.
         self._last_chance = 0  # The latest step at which the environment was free.
 
     @property
@@ -125,6 +126,7 @@ class Validation(Callback):
         with trainer.agent.keeping_its_policy():
             chosen = selection.choose(cards, allowance)
         self._spent_at_the_end += self.evaluator.steps - before
+        self.has_chosen_a_safe_one = selection.is_safe(cards[chosen])
         return scored[chosen]
 
     def steps_left_for_the_test(self, step: int) -> float:
