@@ -35,7 +35,7 @@ def run(given: Flags) -> None:
     if picture:
         import_extra("matplotlib", "--picture", "report")
         atomic.refuse_unless_own(picture, _OWN_PICTURE, "a picture from tfrl explain")
-    options = {x: given[x] for x in ("leaves", "names", "episodes", "seed") if x in given}
+    options: Flags = {x: given[x] for x in ("leaves", "names", "episodes", "seed") if x in given}
     options["env_kwargs"] = SCHEMA.parse("env_kwargs", given.get("env_kwargs"))
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is no result.
         explanation = load(model).explain(given.get("env"), **options)

@@ -191,7 +191,7 @@ def _action_map(policy: Predictor, axes: Sequence[Input], visited: Arrays) -> di
         if len(values) > _GRID and one.is_category:
             values = values[np.linspace(0, len(values) - 1, _GRID).astype(int)]
         elif len(values) > _GRID:
-            values = np.linspace(*np.quantile(column, [0.005, 0.995]), _GRID)
+            values = np.linspace(np.quantile(column, 0.005), np.quantile(column, 0.995), _GRID)
         ticks.append(values)
     grid = [x.ravel() for x in np.meshgrid(*ticks)]
     middle = {name: np.sort(x, axis=0)[[len(x) // 2] * len(grid[0])] for name, x in visited.items()}
