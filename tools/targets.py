@@ -54,6 +54,7 @@ def _return_from_a_log(seed: int, folder: Path) -> float:
     return logs.score(policy, entry.name, seed)
 
 
+_DDPG_PAPER = Path(__file__).parent.parent / "configs/ddpg_2015.yaml"
 _ACTOR_CRITICS = ("ddpg", "td3", "sac")
 _Q_AGENTS = [
     name for name in q_learning.ALGORITHM.presets if name != q_learning.ALGORITHM.recommended
@@ -120,6 +121,10 @@ TABLES = {
         Row("auto", "smooth_pole", seeds=3),
     ],
     "q_family": [Row(agent, "pole", 475) for agent in (*_Q_AGENTS, OWN_LOOP)],
+    "uncertainty": [
+        *(Row(agent, "lander", 200) for agent in uncertainty.AGENTS),
+        Row("dropout_dqn", "pole", 400, settings={"dropout_rate": 0.5}),
+    ],
     "inputs": [
         Row("auto", "Taxi", 7, steps=50_000, **_MASKED),
         Row("auto", "minigrid:MiniGrid-Empty-Random-6x6-v0", 0.9, seeds=3, steps=50_000),
@@ -158,7 +163,8 @@ TABLES = {
         Row("sac", "highway_env:parking-v0", 0.8, steps=100_000, **_HINDSIGHT),
     ],
     "guards": [
-        Row("ddpg", "swing", seeds=3, settings={"batch_norm": True}),
+        Row("ddpg", "swing", -175, min, seeds=3, settings={"batch_norm": True}),
+        Row("ddpg", "Pendulum", -200, seeds=3, steps=40_000, settings={"config": _DDPG_PAPER}),
         Row(
             "bootstrapped_dqn",
             "deep_sea",
@@ -178,6 +184,6 @@ QUICK = {
     *("ddpg-swing", "sac-swing", "td3-smooth_valley", "auto-reactor"),
     *("ppo-gymnast", "ppo-swing", "ppo-FirstCue-recurrent", "dqn-BitFlip-hindsight"),
     *("auto-HugeFine", "ddpg-WideBounds", "ppo-LargeBase"),
-    *(row.name for row in TABLES["guards"]),
+    *(row.name for row in TABLES["guards"] if "config" not in row.settings),
 }
 QUICK_SEEDS = 3

@@ -5,8 +5,11 @@ python tools/uncertainty.py truth cost       # some of: truth, deep_sea, interva
 """
 
 import argparse
+import importlib
 import itertools
+import re
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,9 +17,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import tasks
 import yaml
 from common import joined, print_header, print_row
-from suite import SUITE
+from gymnasium.wrappers import TransformReward
 
 import tfrl
 
@@ -24,7 +28,8 @@ AGENTS = ("bayes_dqn", "dropout_dqn", "bootstrapped_dqn", "ensemble_dqn")
 NOISE = np.array([0.1, 1.0])
 INSIDE = np.linspace(-1, 1, 101, dtype=np.float32)[:, None]
 OUTSIDE = np.concatenate([INSIDE - 6, INSIDE + 6])
-EARLY_STEPS = 2_000
+EARLY_STEPS, TRUTH_STEPS = 2_000, 20_000
+GUIDE = Path(__file__).parent.parent / "docs/own-environment.md"
 
 
 def true_values(context: np.ndarray) -> np.ndarray:
@@ -56,7 +61,7 @@ def truth(options: argparse.Namespace) -> None:
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as logdir:
                 settings = dict(agent=agent, env=KnownTruth, seed=seed, logdir=logdir)
-                settings |= options.settings
+                settings |= {"steps": TRUTH_STEPS} | options.settings
                 early = tfrl.fit(**settings, callback=lambda now: now.step >= EARLY_STEPS)
                 early_std = early.policy.predict(INSIDE)["q_std"].mean()
                 policy = tfrl.fit(**settings, resume=True).policy
@@ -96,7 +101,9 @@ def plot(policies: dict[str, tfrl.Policy], path: Path) -> None:
     figure.savefig(path, dpi=80)
 
 
-def episodes_to_solve(agent: str, size: int, seed: int, **settings: Any) -> int | None:
+def episodes_to_solve(
+    agent: str, size: int, seed: int, factor: float = 1, **settings: Any
+) -> int | None:
     """bsuite's rule: the first episode at which under 90% of all so far were bad."""
     limit = 10_000
     bad: list[float] = []
@@ -111,8 +118,8 @@ def episodes_to_solve(agent: str, size: int, seed: int, **settings: Any) -> int 
 
     with tempfile.TemporaryDirectory() as logdir:
         task: dict[str, Any] = dict(env_kwargs={"size": size, "mapping_seed": seed})
-        # An automatic scale would come from the tiny costs, and make the priors as tiny.
-        task |= dict(reward_scale=1, info_keys=["bad_episode"])
+        task |= dict(info_keys=["bad_episode"], baseline="none", calibration_episodes=0)
+        task |= dict(wrappers=[lambda env: TransformReward(env, lambda reward: factor * reward)])
         budget = dict(steps=size * limit, eval_every_steps=0, checkpoint_every_steps=0)
         tfrl.fit(
             agent, "DeepSea", seed=seed, logdir=logdir, callback=watch, **task, **budget | settings
@@ -128,7 +135,9 @@ def deep_sea(options: argparse.Namespace) -> None:
             episodes: list[int | None] = []
             for seed in options.seeds:
                 if None not in episodes:  # A size counts only if every seed solves it.
-                    episodes.append(episodes_to_solve(agent, size, seed, **options.settings))
+                    episodes.append(
+                        episodes_to_solve(agent, size, seed, options.factor, **options.settings)
+                    )
             seconds = (time.monotonic() - began) / len(episodes)
             shown = ", ".join(str(count or "unsolved") for count in episodes)
             print_row((agent, size, shown, f"{seconds:.0f}"))
@@ -136,34 +145,50 @@ def deep_sea(options: argparse.Namespace) -> None:
                 break
 
 
-def returns_and_intervals(run: tfrl.Run, env: gym.Env, seed: int) -> np.ndarray:
-    """For each step of one episode: its discounted return, and the interval that was given."""
-    (observation, _), steps, terminated, truncated = env.reset(seed=seed), [], False, False
-    outputs = run.policy.predict([observation])
-    while not (terminated or truncated):
-        observation, reward, terminated, truncated, _ = env.step(int(outputs["action"][0]))
-        steps.append([reward, outputs["return_low"][0], outputs["return_high"][0]])
-        outputs = run.policy.predict([observation])
-    following = 0 if terminated else (outputs["return_low"][0] + outputs["return_high"][0]) / 2
-    for step in reversed(steps):
-        step[0] = following = step[0] + run.config.gamma * following
-    return np.array(steps, float)
+def past_the_limit(run: tfrl.Run, make: Any, limit: int, seed: int) -> list[np.ndarray]:
+    """For each step before the limit: its real return, its value, and the ends of its interval."""
+    envs, gamma, steps = [make() for _ in range(200)], run.config.gamma, []
+    seen = [env.reset(seed=1000 * seed + index)[0] for index, env in enumerate(envs)]
+    for _ in range(limit + round(8 / (1 - gamma))):
+        outputs = run.policy.predict(seen)
+        answers = map(lambda env, action: env.step(int(action))[:2], envs, outputs["action"])
+        seen, rewards = map(list, zip(*answers, strict=True))
+        ends = outputs["return_low"], outputs["return_high"]
+        steps.append([rewards, outputs["q_values"].max(axis=1), *ends])
+    table = np.array(steps, float)  # [steps, 4, episodes]
+    for step in reversed(range(len(table) - 1)):
+        table[step, 0] += gamma * table[step + 1, 0]
+    return [table[:limit, column].ravel() for column in range(4)]
+
+
+def _the_manuals_bakery(folder: Path) -> Any:
+    folder.mkdir(parents=True, exist_ok=True)
+    code = re.findall(r"(# bakery.py\n.*?)```", GUIDE.read_text("utf-8"), re.DOTALL)[0]
+    (folder / "bakery.py").write_text(code, "utf-8")
+    sys.path.insert(0, str(folder))
+    return importlib.import_module("bakery").Bakery
 
 
 def intervals(options: argparse.Namespace) -> None:
-    """Coverage on 100 new episodes, and width beside an interval that ignores the state."""
-    print_header("Agent", "Task", "Coverage by seed", "Width, over the blind interval's")
-    for agent, task in itertools.product(options.agents, ("gymnast", "stock")):
-        entry, coverages, widths = SUITE[task], [], []
+    known = {
+        "bakery": ("bakery:Bakery", _the_manuals_bakery(options.folder), 28, 30_000),
+        "stock": ("suite:stock", tasks.Stock, tasks.Stock.max_episode_steps, 100_000),
+    }
+    print_header("Agent", "Task", "Claimed", "Covered", "Width", "q_values over returns")
+    for agent, task in itertools.product(options.agents, options.tasks):
+        (env, make, limit, steps), rows = known[task], []
         for seed in options.seeds:
-            logdir = options.folder / f"{agent}-{task}-{seed}"
-            settings = dict(steps=entry.steps, seed=seed, resume=True, progress=False)
-            run, env = tfrl.fit(agent, entry.env, logdir=logdir, **settings), entry.make()
-            episodes = [returns_and_intervals(run, env, 100 * seed + i) for i in range(100)]
-            returns, low, high = np.concatenate(episodes).T
-            coverages.append(np.mean((low <= returns) & (returns <= high)))
-            widths.append(np.mean(high - low) / np.ptp(np.quantile(returns, [0.05, 0.95])))
-        print_row((agent, entry.original or task, joined(coverages, ".0%"), joined(widths, ".2f")))
+            logdir = options.folder / f"{agent}-{task}-intervals-{seed}"
+            settings = dict(steps=steps, seed=seed, resume=True, progress=False, baseline="none")
+            run = tfrl.fit(agent, env, logdir=logdir, **settings | options.settings)
+            returns, values, low, high = past_the_limit(run, make, limit, seed)
+            covered = np.mean((low <= returns) & (returns <= high))
+            width = np.mean(high - low) / np.ptp(np.quantile(returns, [0.05, 0.95]))
+            claimed = run.summary["intervals"]["coverage"]
+            rows.append((claimed, covered, width, values.mean() / returns.mean()))
+        print_row(
+            (agent, task, *map(joined, zip(*rows, strict=True), (".0%", ".0%", ".2f", ".2f")))
+        )
 
 
 def cost(options: argparse.Namespace) -> None:
@@ -200,10 +225,10 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--agents", nargs="+")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1001, 1002, 1003])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[5, 10, 20, 30])
-    parser.add_argument(
-        "--settings", type=yaml.safe_load, default={}, help="for truth and deep_sea"
-    )
+    parser.add_argument("--sizes", nargs="+", type=int, default=[10, 20, 30])
+    parser.add_argument("--factor", type=float, default=1, help="multiplies Deep Sea's rewards")
+    parser.add_argument("--tasks", nargs="+", default=["bakery", "stock"], help="for intervals")
+    parser.add_argument("--settings", type=yaml.safe_load, default={}, help="for every run")
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
     parser.add_argument("--figure", type=Path, default=Path("docs/images/known_truth.png"))
     options = parser.parse_args()

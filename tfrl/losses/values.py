@@ -11,6 +11,7 @@ import numpy as np
 from tfrl.backend import distributions, tf
 
 _KNEE = 2.0  # Usual returns reach to 10.
+_NOISE_SAY = 0.1
 
 
 class Tail(NamedTuple):
@@ -147,6 +148,9 @@ class Gaussian:
     def loss(self, parameters: tf.Tensor, outcome: Outcome) -> tf.Tensor:
         target = td_target(outcome.reward, outcome.discount, self.mean(outcome.next_parameters))
         mean, std = self.mean(parameters), self.std(parameters)
+        # A rare large error would shake the layers that the mean shares. Adam undoes the factor
+        # for the weights that only the noise has.
+        std = _NOISE_SAY * std + (1 - _NOISE_SAY) * tf.stop_gradient(std)
         unit = self._tail.slope(mean)
         return gaussian_nll(mean / unit, std / unit, target / unit, self._beta)
 
