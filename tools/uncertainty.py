@@ -1,4 +1,4 @@
-"""Reproduces the tables and the figure in docs/reference/uncertainty.md.
+"""Makes the measurements of docs/reference/uncertainty.md, and draws the known truth.
 
 python tools/uncertainty.py                  # everything
 python tools/uncertainty.py truth cost       # some of: truth, deep_sea, intervals, cost
@@ -230,7 +230,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["bakery", "stock"], help="for intervals")
     parser.add_argument("--settings", type=yaml.safe_load, default={}, help="for every run")
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
-    parser.add_argument("--figure", type=Path, default=Path("docs/images/known_truth.png"))
+    parser.add_argument("--figure", type=Path, default=Path("known_truth.png"))
     options = parser.parse_args()
     options.some_agents, options.agents = bool(options.agents), options.agents or AGENTS
     for name in options.parts:
