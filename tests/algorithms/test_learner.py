@@ -31,14 +31,14 @@ def test_the_q_target_by_hand(double, next_value):
 @pytest.mark.parametrize(("highest", "next_value"), [(np.inf, 5), (4, 4)])
 def test_advantage_learning_widens_gaps_and_exports_the_true_ones(highest, next_value):
     learner = learner_for("dqn", hidden_sizes=(), advantage_learning=0.75, loss="squared")
-    for network, values in (("q", [-2, 2]), ("target_q", [5, 3])):
+    for network, values in (("q", [1.5, 2]), ("target_q", [5, 3])):
         kernel, bias = output_layer(learner, network)
         kernel.assign(tf.zeros_like(kernel))
         bias.assign([[values]])
-    assert learner.predict(STATES)["q_values"][0].tolist() == [1, 2]
+    assert learner.predict(STATES)["q_values"][0].tolist() == [1.875, 2]
     batch = random_batches(1, continuous=False, rows=1) | {"highest_return": np.float32([highest])}
     batch["action"][:], batch["reward"][:], batch["discount"][:] = 0, 1, 0.5
-    error = 1 + 0.5 * next_value - 0.75 * 4 + 2
+    error = 1 + 0.5 * next_value - 0.75 * 0.5 - 1.5
     assert learner.learn(batch)["loss"] == error**2 / 2
 
 

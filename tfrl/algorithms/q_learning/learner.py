@@ -80,12 +80,10 @@ class QLearner:
         return tf.reduce_mean(self.q.returns.mean(outputs), axis=0) / _SCALED_GAP
 
     def _widening(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """What advantage learning takes off each reward (Bellemare et al. 2016)."""
-        choices, values = self.q.choices, self.q.returns.mean(tf.stop_gradient(outputs))[0]
-        gaps = choices.highest(values, batch.observation.mask) - values
-        return self._settings.advantage_learning * tf.reduce_sum(
-            gaps * choices.shares(batch.action), axis=1
-        )
+        """What advantage learning takes off each reward."""
+        values = self.q.returns.mean(tf.stop_gradient(outputs))[0]
+        widening = self.q.widening(values, batch.observation.mask)
+        return tf.reduce_sum(widening * self.q.choices.shares(batch.action), axis=1)
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return. Bayesian and dropout targets use the mean network."""

@@ -56,8 +56,9 @@ class QPolicy:
         q = self._q.values(parameters, mask) * to_raw  # Without the offset, which would round it.
         mean = tf.reduce_mean(q, axis=0)
         values = mean
-        if widening := self._settings.advantage_learning:  # Its gaps are 1 / (1 - it) too wide.
-            values += widening * (choices.highest(mean, mask) - mean)
+        if self._settings.advantage_learning:
+            learnt = returns.mean(parameters)[0]
+            values += self._q.widening(learnt, mask) * to_raw / choices.parts
         outputs = {"q_values": values + self._setup.return_offset}
         if self._settings.eval_rule == "vote":
             outputs["action"] = vote(q, choices, mask)

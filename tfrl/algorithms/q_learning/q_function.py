@@ -19,6 +19,7 @@ from tfrl.networks.seeds import Seed
 Head = Callable[[Seed | None], tf.Tensor]  # Gives [members, batch, actions, parameters].
 # What `auto` stands for, where the largest return is SCALED_RETURN_BOUND.
 _SCALED_MIN_NOISE_STD = 0.02
+_SCALED_WIDE_GAP = 1.0  # No error reorders actions that are further apart.
 # A large prior explores deeply, but what is left of it inflates values and blurs their gaps.
 _SCALED_PRIOR, _SCALED_PRIOR_WITH_CURIOSITY = 1.0, 0.1
 
@@ -28,7 +29,7 @@ class QFunction:
         self._head_settings, self._setup = settings.returns, setup
         if settings.returns.head == "gaussian":
             distributions()  # Importing while a function is being traced would trace the import.
-        self.choices = setup.choices
+        self.choices, self._advantage_learning = setup.choices, settings.advantage_learning
         self._prior_scale, is_curious = settings.ensemble.prior_scale, settings.curious.curiosity
         self._auto_prior = _SCALED_PRIOR_WITH_CURIOSITY if is_curious else _SCALED_PRIOR
         self.online = self.target = _network(settings, setup, self.returns.size)
@@ -92,6 +93,11 @@ class QFunction:
         action is the best option of each part.
         """
         return tf.reduce_sum(outputs * self.choices.shares(actions)[..., None], axis=2)
+
+    def widening(self, values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        """How far advantage learning lowers each of these values (Bellemare et al. 2016)."""
+        gaps = self.choices.highest(values, mask) - values
+        return self._advantage_learning * tf.clip_by_value(gaps, 0.0, _SCALED_WIDE_GAP)
 
     def values(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """Each option's value, if every other part takes its best one."""
