@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tfrl.algorithms.learner import Batch, Setup, Tensors
+from tfrl.algorithms.learner import Batch, Guide, Setup, Tensors
 from tfrl.algorithms.q_learning.settings import CuriositySettings
 from tfrl.algorithms.shared.optimization import Optimizer
 from tfrl.algorithms.shared.settings import OptimizerSettings
@@ -41,8 +41,9 @@ class Curiosity:
         self._frozen = QNetwork(setup.blueprint("codes", _NETWORK), setup.action_size, _CODE_SIZE)
         # The codes' mean square, which is far below 1 for one-hot inputs.
         self._power = tf.Variable(1.0, trainable=False)
+        untaught = dataclasses.replace(setup, guide=Guide())  # A teacher has no say in novelty.
         # With weight decay it would forget rare states, and go back to them for ever.
-        self._optimizer = Optimizer(OptimizerSettings(), setup, self._network)
+        self._optimizer = Optimizer(OptimizerSettings(), untaught, self._network)
         self.weights = {
             "curiosity": self._network,
             "codes": self._frozen,
