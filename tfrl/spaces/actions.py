@@ -71,7 +71,7 @@ class RowActions(DiscreteActions):
         if (most := max(one.length for one in sets)) > self.rows:
             raise BadValue(
                 f"{self.leaf.name} has {most:,} items, but the action can name only {self.rows:,}. "
-                "Widen the action space, which costs little"
+                "Widen the action space"
             )
         present = np.zeros((len(sets), self.rows), bool)
         for row, one in zip(present, sets, strict=True):
