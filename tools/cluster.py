@@ -2,11 +2,13 @@
 
 python tools/cluster.py              # everything
 python tools/cluster.py node_loss    # some of: node_loss, scaling, scores, side_by_side
+python tools/cluster.py race         # only by itself, since a process can make one cluster
 """
 
 import argparse
 import contextlib
 import http.server
+import json
 import os
 import secrets
 import subprocess
@@ -122,6 +124,16 @@ def node_loss(folder: Path) -> None:
         print_row(("train --num_actors=2", "finished, with the lost actor replaced"))
 
 
+def race(folder: Path) -> None:
+    print_header("Candidate, on two nodes", "Steps", "Return")
+    flags = dict(agent="auto", env="tasks:Stock", time_budget="9m", steps=5_000, logdir=folder)
+    with loopback_cluster() as cluster:
+        cluster.add_node(num_cpus=1)
+        run(command("train", address=cluster.address, execution="graph", **flags))
+    for row in json.loads((folder / "summary.json").read_text())["leaderboard"]:
+        print_row((row["name"], row["steps"], row.get("error") or f"{row['mean_return']:.0f}"))
+
+
 def scaling(folder: Path) -> None:
     print_header("Actors", "Steps a second, once all have started")
     for actors in (1, 8):
@@ -175,7 +187,7 @@ def main() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")]))
     for name in parser.parse_args().parts:
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+            (parts | {"race": race})[name](Path(folder))
 
 
 if __name__ == "__main__":

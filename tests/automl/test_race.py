@@ -1,14 +1,16 @@
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 import toys
-from helpers import Crash, as_flags, command, last_checkpoint, run_command
+from helpers import ROOT, Crash, as_flags, command, last_checkpoint, run_command
 from numpy.testing import assert_equal
 from timed import Timed, simulated_time  # noqa: F401
 
@@ -173,3 +175,11 @@ def test_a_race_in_processes_takes_them_with_it_and_resumes(number):
     assert summary["mean_return"] == 8
     assert not any("error" in row for row in summary["leaderboard"])
     assert tfrl.load("run").act(toys.Signpost().reset(seed=0)[0]) in (0, 1)
+
+
+@pytest.mark.long
+def test_a_race_runs_on_a_cluster():
+    tool = [sys.executable, ROOT / "tools/cluster.py", "race"]
+    done = subprocess.run(tool, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"\| -?\d+ \|$", done.stdout, re.MULTILINE)) == 4, done.stdout

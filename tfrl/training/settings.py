@@ -12,6 +12,7 @@ from tfrl.evaluation.baselines import baseline_names
 _DISCRETE = Condition("agents with discrete actions", lambda c: AGENTS[c.agent].actions.choices)
 _STARTED = Condition("runs with init_from", lambda c: bool(c.init_from))
 _IMITATES = Condition("runs that imitate init_from", lambda c: bool(c.imitate))
+_GUIDED = ("ddpg", "sac", "ppo")  # A Q-network takes long to unlearn the gaps that a pull opens.
 # The only default that goes by a task's name. It is for the agents that learn from replay.
 USUAL_STEPS = {
     "CartPole": 60_000,
@@ -38,7 +39,7 @@ class RunSettings:
     init_from: str | None = setting(None, "Start from a rule, as module:name, or from a run, a saved agent or an export. A rule becomes a baseline too.")
     imitate: bool | None = setting(None, "Imitate init_from, and do not take its weights. Default: if it has none that fit.", only=_STARTED)
     imitation_steps: int = derived(lambda c: min(max(c.steps // 5, 1_000), 32_000), "Steps for that, before the run's own. Default: a fifth of steps, from 1,000 to 32,000.", POSITIVE, only=_IMITATES)
-    guided_steps: int = derived(lambda c: c.steps // 2 * c.applies("learning_rate"), "Until this step, updates are pulled towards what was imitated, less and less. Default: half of steps.", NOT_NEGATIVE, only=_IMITATES)
+    guided_steps: int = derived(lambda c: c.steps // 10 * (AGENTS[c.agent].name in _GUIDED), "Until this step, updates are pulled towards what was imitated, less and less. Default: a tenth of steps for an actor, and else 0.", NOT_NEGATIVE, only=_IMITATES)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tfrl.storage.folder import find_weights
 
 # The teacher has done the first exploring, and a search leaves its imitator as it is.
 IMITATING = dict(
-    epsilon_start=0.1,
+    epsilon_start=0.3,
     initial_std=0.2,
     longest_hold_steps=1,
     normalize_observations=True,
