@@ -85,7 +85,7 @@ class _Search:
         keep = _FINALISTS if self._actions.amounts else max(_FINALISTS, len(left) // 2)
         while len(left) > 1:
             cards = [card for _, card in reversed(left)]  # The earlier wins a tie.
-            order = ranked([x.returns for x in cards], [x.shortfall for x in cards])
+            order = ranked([x.returns for x in cards], list(map(_doubt, cards)))
             left = [left[-1 - i] for i in order[: min(keep, len(left))]]
             cards, keep = [card for _, card in left], max(1, len(left) // 2)
             try:
@@ -130,7 +130,12 @@ class _Search:
             except EnvFault:  # A fixed action may well drive a simulator beyond its limits.
                 self._tried[key] = point, None
         found = self._tried[key][1]
-        return (-found.shortfall, float(np.mean(found.returns))) if found else (-np.inf, -np.inf)
+        return (-_doubt(found), float(np.mean(found.returns))) if found else (-np.inf, -np.inf)
+
+
+def _doubt(card: Scorecard) -> float:
+    """Its shortfall, with a margin. Without one the best would be beyond a limit by luck."""
+    return sum(x.worst_shortfall if x.interval else x.shortfall for x in card.standings(0.5))
 
 
 def _zeros_like(action: Any) -> Any:
