@@ -90,7 +90,7 @@ class TurnCollector(LocalCollector):
         reached, channels = arrays.rows(reached, rows), arrays.rows(step.channels, rows)
         own = Step(reached, *outcome, None, step.episodes, None, step.fault, channels)
         before = arrays.stack([leaves for leaves, _, _ in moves]) if moves else reached
-        actions = np.array([action for _, action, _ in moves], self._action_dtype)
+        actions: np.ndarray = np.array([action for _, action, _ in moves], self._action_dtype)
         acted = Acted(actions, extras=arrays.stack([extras for *_, extras in moves] or [{}]))
         return Move(before, acted, own, self._source(streams[rows]))
 
