@@ -106,7 +106,7 @@ class QLearner:
             [layer.divergence(self._weight_prior, seed / "kl" / i) for i, layer in layers]
         )
         given, returns = settings.posterior.kl_weight, self.q.returns
-        kl_weight = 1 / replay_size if given in (None, AUTO) else given
+        kl_weight: Any = 1 / replay_size if given in (None, AUTO) else given
         if given == AUTO and isinstance(returns, Gaussian):
             typical_std = tf.exp(tf.reduce_mean(tf.math.log(returns.std(chosen))))
             kl_weight *= tf.stop_gradient(typical_std ** (2 * settings.returns.nll_beta))
