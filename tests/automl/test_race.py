@@ -114,7 +114,7 @@ def test_a_race_outlives_a_failure_and_a_crash_and_leaves_a_run_that_repeats(
     assert {x["name"] for x in board} == {"d3qn", "cma_es", "ppo", "d3qn + cma_es"}
     assert board[-1]["error"] == "ZeroDivisionError: by design"
     assert (board[0]["steps"], board[0]["mean_return"]) == (run.steps, 8)
-    assert run.summary["decision"] == "use_policy"
+    assert run.summary["mean_return"] == 8
     assert set(os.listdir("run")) >= ORDINARY and not Path("run/candidates").exists()
     assert "d3qn + cma_es" in run._repr_html_()
     run_command("report", folders=["run"], output="report.html")
