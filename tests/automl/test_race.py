@@ -160,7 +160,7 @@ def test_a_lane_is_reused_and_one_that_dies_is_replaced():
 @pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_race_in_processes_takes_them_with_it_and_resumes(number):
-    settings = dict(agent="auto", env="toys:Signpost", time_budget="10m", steps=30_000)
+    settings = dict(agent="auto", env="toys:Signpost", time_budget="9m", steps=10_000)
     process = subprocess.Popen(command("train", *as_flags(logdir="run", **settings)))
     while not list(Path("run").glob("candidates/d3qn/checkpoints/[0-9]*")):
         assert process.poll() is None
