@@ -120,7 +120,7 @@ def test_q_values_has_every_combination_only_up_to_4096(sizes, width):
 
 def test_an_options_value_is_that_of_the_best_action_that_has_it():
     space = spaces.MultiDiscrete([2, 3, 1000], start=[0, -1, 0])
-    agent = tfrl.Agent("dqn", VECTOR, space, hidden_sizes=(), reward_scale=1)
+    agent = tfrl.Agent("dqn", VECTOR, space, hidden_sizes=(), reward_scale=1, advantage_learning=0)
     bias = np.zeros((1, 1, 1005), np.float32)
     bias[0, 0, [1, 2, 4, 12]] = 3, 6, 9, 30
     agent._trainer.agent.model.assign({"q/per_action/last/bias": bias})

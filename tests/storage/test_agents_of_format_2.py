@@ -11,6 +11,7 @@ def migrated(rewards, added, first_raw_row=0, variables=None, stream=None, **set
     store = {"added": added, "columns": {"reward": np.array(rewards, float)}}
     agent = {
         "variables": variables or {},
+        **dict(steps=added, moments={}, rewards={}),
         "next_memory": "the memory",
         "replay": {"store": store, "first_raw_row": first_raw_row},
     }

@@ -46,7 +46,8 @@ def test_small_arrays_that_cross_the_end_of_a_block_come_back():
 
 
 def test_an_array_of_pointers_is_never_built_from_a_files_bytes():
-    checkpoints.write(Path("saved"), {"crafted": np.array([1, 2], object)})
+    header = {checkpoints._ARRAY: "|O", "shape": [2], "offset": 0}
+    checkpoints.write(Path("saved"), {"crafted": header, "its bytes": np.arange(2)})
     with pytest.raises(checkpoints.CorruptCheckpoint, match="an array of object"):
         checkpoints.read(Path("saved"))
 

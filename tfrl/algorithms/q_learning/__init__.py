@@ -123,7 +123,9 @@ _ON_VECTORS = dict(
 )
 _DEFAULTS: dict[str, Preset] = {
     # With one-step returns, the gaps between actions may be smaller than the network's errors.
-    "vector": _ON_VECTORS | dict(advantage_learning=lambda c: 0.7 if c.n_step == 1 else 0.0),
+    # A mask is no input of the network, so what one mask took off would show under another.
+    "vector": _ON_VECTORS
+    | dict(advantage_learning=lambda c: 0.7 if c.n_step == 1 and not c.action_mask else 0.0),
     "board": _ON_VECTORS | ON_BOARDS | dict(batch_size=64, learning_rate=1e-3),
     "image": _ON_IMAGES | dict(normalize_observations=True),
     "atari": dict(
