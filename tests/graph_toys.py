@@ -37,6 +37,18 @@ class Shelf(tfrl.GraphEnv):
         return {"stock": stock, "day": day}, self.price * (sold - stock**2), stock < -1, info
 
 
+class Outsized(Shelf):
+    """Its rewards have a large offset, and its stock reads as a sentinel on the second day."""
+
+    def observe(self, state):
+        stock = tf.where(state["day"] == 2, 1e5, state["stock"])
+        return super().observe(state | {"stock": stock})
+
+    def transition(self, state, action, seed):
+        state, reward, terminated, info = super().transition(state, action, seed)
+        return state, reward + 4096, terminated, info
+
+
 class Dials(tfrl.GraphEnv):
     """It takes a Dict of actions, and has its mask in the observation."""
 

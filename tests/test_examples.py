@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,7 @@ def cut_short(monkeypatch):
 )
 def test_a_pages_examples_run(page, cut_short, monkeypatch):
     monkeypatch.syspath_prepend(".")
+    shutil.copytree(ROOT / "configs", "configs")
     follow(page)
     assert_each_training_example_left_a_policy(page)
 

@@ -111,7 +111,7 @@ def test_the_defaults_learn_whatever_the_units_and_the_rewards_timing(task):
     assert run.summary["mean_return"] == pytest.approx(8 * task.get("prize", 1))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_huge_units_are_learnt_and_values_and_their_logs_are_in_them():
     task = dict(prize=1e6, units=(1e5, -3e6))
     settings = dict(steps=8_000, gamma=0.5, eval_every_steps=0, execution="graph")

@@ -35,7 +35,7 @@ def test_actors_explore_at_their_own_rates_and_never_share_a_seed():
     ("agent", "env", "calm"),
     [
         ("td3", "Pendulum", dict(noise_sigma=0, output_initializer="he")),
-        ("bootstrapped_dqn", "CartPole", dict(exploration="optimism", optimism=0)),
+        ("bootstrapped_dqn", "CartPole", dict(exploration="optimism", optimism=0, curiosity=0)),
     ],
 )
 def test_an_actor_acts_on_the_learners_weights(agent, env, calm):

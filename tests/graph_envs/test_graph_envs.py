@@ -8,7 +8,7 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
-from graph_toys import Dials, Shelf, Spoils, Uncompilable
+from graph_toys import Dials, Outsized, Shelf, Spoils, Uncompilable
 from gymnasium import spaces
 from helpers import (
     TINY,
@@ -84,7 +84,8 @@ def test_a_shipped_task_starts_within_gymnasiums_ranges(name, widest):
     ("env", "settings"),
     [
         (Shelf, dict(info_keys=FOLDS, history=2, reward_clip=2)),
-        slow(Dials, dict(info_keys=["any(illegal)"], recurrent="gru", sequence_steps=4)),
+        long(Dials, dict(info_keys=["any(illegal)"], recurrent="gru", sequence_steps=4)),
+        long(Outsized, dict(info_keys=FOLDS)),
         long(Shelf, dict(info_keys=FOLDS, reward_scale=0.5, execution="xla")),
     ],
 )
@@ -110,7 +111,11 @@ def test_rollouts_inside_the_graph_are_those_of_the_ordinary_path(env, settings,
     # So few that the graph has to choose among a rollout's rewards.
     monkeypatch.setattr("tfrl.training.callbacks.extremes.KEPT", 4)
     monkeypatch.setattr(run, "KEPT", 4)
+    monkeypatch.setattr("tfrl.experience.units._FEWEST_NEW_STEPS", 1)
     inside, calls = outcome("inside")
+    if env is Outsized:
+        assert inside["variables"]["return_offset"] > 4096
+        assert inside["variables"]["encoder/observation_stock/moments"][1] < 20
     monkeypatch.setattr(collectors.GraphCollector, "suits", lambda *_: False)
     # XLA draws other numbers from a seed than a plain graph does.
     monkeypatch.setattr(Simulator, "execution", settings.get("execution", "graph"))
@@ -121,7 +126,7 @@ def test_rollouts_inside_the_graph_are_those_of_the_ordinary_path(env, settings,
     assert not any(one["any(illegal)"] for one in inside["episodes"])
 
 
-@pytest.mark.parametrize("agent", ["ppo", slow("dqn")])
+@pytest.mark.parametrize("agent", ["ppo", long("dqn")])
 def test_a_resume_is_exact(agent):
     def crash(progress):
         if progress.step > 48:

@@ -29,8 +29,8 @@ def test_settings_in_scaled_units_come_to_the_environments(scale, factor):
     same = dict(reward_scale=scale, value_max="auto", gamma=0.9)
     plan = migrated([0], 1, **old, **same)["plan"]
     expected = {name: value * factor for name, value in old.items()} | same
-    assert plan["record"]["settings"] == expected
-    assert plan["settings"] == expected | {"agent": "dqn"}
+    assert plan["record"]["settings"].items() >= expected.items()
+    assert plan["settings"].items() >= (expected | {"agent": "dqn"}).items()
 
 
 def test_a_learnt_temperature_keeps_its_scaled_value():

@@ -79,7 +79,8 @@ def test_a_run_records_its_choices_and_keeps_them_when_the_defaults_move(monkeyp
     assert "agent: d3qn" in (first.logdir / "config.yaml").read_text()
     monkeypatch.setitem(AGENTS["d3qn"].presets, "d3qn", dict(n_step=7, learning_rate=0.5))
     resumed = tfrl.fit("auto", logdir="run", resume=True, steps=128)
-    assert resumed.config.as_dict() == first.config.as_dict() | {"steps": 128}
+    stretched = dict(learning_rate_decay_steps=128, epsilon_decay_steps=25, hold_until_step=12)
+    assert resumed.config.as_dict() == first.config.as_dict() | {"steps": 128} | stretched
 
 
 @pytest.mark.slow

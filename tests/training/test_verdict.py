@@ -84,7 +84,7 @@ def test_values_that_run_away_are_found(capsys):
     # other (Tsitsiklis and Van Roy 1996).
     task = dict(env_kwargs=dict(length=1, truncate=True, start=1), normalize_observations=False)
     linear = PLAIN | dict(hidden_sizes=(), gamma=0.9, learning_rate=0.2, updates_per_step=2)
-    run = tiny_fit("dqn_nips", toys.Counter, steps=800, **task, **linear)
+    run = tiny_fit("dqn_nips", toys.Counter, steps=800, advantage_learning=0, **task, **linear)
     assert "values_diverged" in codes(run)
     assert capsys.readouterr().err.count("values_diverged: ") == 2  # Early, and in the verdict.
 

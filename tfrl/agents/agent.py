@@ -48,6 +48,8 @@ class LearningAgent:
         self.schedule = Schedule(self._pace)
         leaves = spec.interface.observations.leaves if spec.inputs.normalize_observations else ()
         self.moments = ObservationMoments(leaves, keeps_one_hot=spec.inputs.curiosity > 0)
+        if self.buffer.later_steps:  # The goals that were set show little of those that it meets.
+            self.moments.vectors = [name for name in self.moments.vectors if name != DESIRED]
         narrowed = spec.interface.actions if spec.algorithm.narrows_amounts else None
         self.units = Units(self.moments, self.buffer.rewards, narrowed, self._streams.size)
         # With `overlap`: what the running updates drew, and the metrics of finished ones.
@@ -198,14 +200,13 @@ class LearningAgent:
         else:
             self.buffer.restore(state["replay"])
 
-    def checked(self, metrics: Metrics, reward_scale: float) -> Metrics:
+    def checked(self, metrics: Metrics, reward_scale: float, offset: float) -> Metrics:
         """An update's metrics, in the environment's units."""
         for name, value in metrics.items():
             if not math.isfinite(value):  # XLA lets NaN through its own checks.
                 raise Diverged(self.steps, f"{name} is {value}")
             if name in _IN_REWARD_UNITS:
-                offset = self.buffer.rewards.offset * name.startswith("q_")
-                metrics[name] = value / reward_scale + offset
+                metrics[name] = value / reward_scale + offset * name.startswith("q_")
         return metrics
 
     def _draw(self, updates: int) -> tuple[Sample, Inputs]:
@@ -227,7 +228,7 @@ class LearningAgent:
     def _take_in(self, learned: Learned | None, sample: Sample | None) -> Metrics:
         if learned is None or sample is None:
             return {}
-        metrics = self.checked(learned.metrics, sample.reward_scale)
+        metrics = self.checked(learned.metrics, sample.reward_scale, sample.return_offset)
         if learned.priorities is not None:
             self.buffer.update_priorities(sample, learned.priorities)
         return metrics

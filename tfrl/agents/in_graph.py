@@ -112,7 +112,7 @@ class GraphRollouts:
         rewards.follow(updates, rate_then)
         learned = agent.cycle.learned(outputs)
         assert learned
-        metrics = agent.checked(learned.metrics, rewards.scale)
+        metrics = agent.checked(learned.metrics, rewards.scale, rewards.offset)
         agent.units.count(sampler.rows, len(digest.episodes["step"]))
         if agent.units.is_look_due:
             leaves = {name: outputs[f"sample/{name}"] for name in agent.moments.vectors}

@@ -239,8 +239,7 @@ class Race:
         for name in (_RECORD, _PAUSE):
             _remove(path / name)
         for name in (CANDIDATES, IMITATED):
-            with contextlib.suppress(OSError):  # It is not empty.
-                (path / name).rmdir()
+            atomic.remove_empty_folders(path / name, up_to=path / name)
         for message in dict.fromkeys(outcome.warnings):
             warnings.warn(message, stacklevel=1)
         return Result(path, outcome.result.config, summary)

@@ -20,6 +20,7 @@ from tfrl.envs.constraints import constraints_of
 from tfrl.envs.copies import Copies
 from tfrl.envs.games import SELF
 from tfrl.envs.probe import LONGEST_EPISODE, ProbedEnv
+from tfrl.envs.random_play import global_generators_kept
 from tfrl.envs.steps import InfoKey, Move, Step
 from tfrl.envs.validation import EnvFault
 from tfrl.evaluation.compliance import Standing
@@ -335,9 +336,10 @@ class Allowance:
 
 def with_a_random_episode(probed: ProbedEnv, most_steps: int) -> ProbedEnv:
     """Adds to its traits how long one lasts."""
-    length, evaluator = None, Evaluator(probed, EvaluationProtocol())
-    with contextlib.closing(evaluator), contextlib.suppress(EnvFault):  # Training will say more.
-        length = evaluator.find_an_end(most_steps)
+    with global_generators_kept():
+        length, evaluator = None, Evaluator(probed, EvaluationProtocol())
+        with contextlib.closing(evaluator), contextlib.suppress(EnvFault):  # Training will say it.
+            length = evaluator.find_an_end(most_steps)
     steps = probed.traits.steps + evaluator.steps
     traits = dataclasses.replace(probed.traits, random_episode=length, steps=steps)
     return dataclasses.replace(probed, traits=traits)

@@ -30,6 +30,7 @@ class Sample(NamedTuple):
     # At the time of the draw.
     rows_added: int
     reward_scale: float
+    return_offset: float
 
 
 def stored_fields(interface: Interface, extras: Extras, memory_width: int) -> dict[str, Field]:
@@ -130,7 +131,7 @@ class Buffer:
         batches, slots = self.sampler.draw(self, updates, step)
         batches["replay_size"] = np.full(updates, len(self), np.float32)
         batches["highest_return"] = np.full(updates, self.rewards.highest_return, np.float32)
-        return Sample(batches, slots, self.store.added, self.rewards.scale)
+        return Sample(batches, slots, self.store.added, self.rewards.scale, self.rewards.offset)
 
     def extras_at(self, store: Store, slots: np.ndarray) -> Arrays:
         return {name: store.take(name, slots) for name in self.extras}

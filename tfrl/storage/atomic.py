@@ -38,7 +38,7 @@ def replacing(path: Path, own_files: OwnFiles) -> Iterator[Path]:
             for file in stale:
                 if not file.is_dir():
                     file.unlink(missing_ok=True)
-                _remove_empty_folders(file if file.is_dir() else file.parent, up_to=path)
+                remove_empty_folders(file if file.is_dir() else file.parent, up_to=path)
         _clear(draft)
 
     try:
@@ -141,7 +141,7 @@ def _move(source: Path, target: Path) -> None:
         source.replace(target)
 
 
-def _remove_empty_folders(folder: Path, up_to: Path) -> None:
+def remove_empty_folders(folder: Path, up_to: Path) -> None:
     with contextlib.suppress(OSError):  # It is not empty.
         while folder.is_relative_to(up_to):
             folder.rmdir()
