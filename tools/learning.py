@@ -65,7 +65,9 @@ def _train_and_score(row: Row, seed: int, logdir: Path) -> dict[str, Any]:
                 export.run(dict(logdir=str(checkpoint), output=str(models["last"])))
     baseline, unit = row.rule or (entry and entry.rule) or "none", entry.to_plain if entry else 1
     played = {
-        model: tfrl.load(model).evaluate(env, row.episodes, seed=seed, baseline=baseline)
+        model: tfrl.load(model).evaluate(
+            env, row.episodes, max_episode_steps=row.episode_steps, seed=seed, baseline=baseline
+        )
         for model in set(models.values())
     }
     key = row.info_key or "mean_return"

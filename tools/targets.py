@@ -28,6 +28,7 @@ class Row(NamedTuple):
     rule: Callable[[Any], Any] | None = None  # By default, the suite's.
     slack: float = 0.0  # The share of the rule's score by which the target lies below it.
     episodes: int = 100
+    episode_steps: int | None = None  # For a long episode that declares no limit.
     # From a seed and a folder to the score, for a row that is more than one run's return.
     measure: Callable[[int, Path], float] | None = None
 
@@ -86,7 +87,7 @@ TABLES = {
             slack=0.15,
         ),
         *_magnitudes("SkippedCheck", 18, dict(auto=50_000), **_POINTS),
-        *_magnitudes("WholeYear", 33_000, dict(auto=40_000), episodes=1),
+        *_magnitudes("WholeYear", 33_000, dict(auto=40_000), episodes=1, episode_steps=40_000),
     ],
     "twins": [
         *_magnitudes("LostSignal", 17, _AIMING),
@@ -101,7 +102,7 @@ TABLES = {
             slack=0.15,
         ),
         *_magnitudes("ThinMargin", 18, dict(auto=50_000), **_POINTS),
-        *_magnitudes("Tides", 16_500, dict(auto=20_000), episodes=1),
+        *_magnitudes("Tides", 16_500, dict(auto=20_000), episodes=1, episode_steps=40_000),
     ],
     "defaults": [
         Row("auto", "pole", 500),

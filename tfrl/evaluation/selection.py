@@ -27,12 +27,16 @@ def ranked(returns: Sequence[Sequence[float]], shortfalls: Sequence[float] = ())
     return sorted(range(len(returns)), key=lambda i: (short[i], -np.mean(returns[i][:count]), -i))
 
 
-def choose(cards: Sequence[Scorecard], allowance: Allowance) -> int:
-    """Among those whose intervals meet the constraints, or else the one that comes nearest."""
+def choose(cards: Sequence[Scorecard], allowance: Allowance, rare_loss: float = 0) -> int:
+    """Among those whose intervals meet the constraints, or else the one that comes nearest.
+
+    Training has met the `rare_loss`, and these episodes may not. So an earlier snapshot must lead
+    by more than luck with it could give.
+    """
     if not cards[0].evaluator.constraints:
-        return _latest_of_the_best(cards, allowance)
+        return _latest_of_the_best(cards, allowance, rare_loss)
     if safe := _safe(cards, allowance):
-        return safe[_latest_of_the_best([cards[i] for i in safe], allowance)]
+        return safe[_latest_of_the_best([cards[i] for i in safe], allowance, rare_loss)]
     return _nearest(cards, allowance)
 
 
@@ -114,14 +118,14 @@ def _warn_of(fault: EnvFault) -> None:
     warnings.warn(f"The choice among snapshots was cut short: {fault}", stacklevel=1)
 
 
-def _latest_of_the_best(cards: Sequence[Scorecard], allowance: Allowance) -> int:
+def _latest_of_the_best(cards: Sequence[Scorecard], allowance: Allowance, rare_loss: float) -> int:
     """The latest of `cards` that is not clearly worse than the best."""
     left, last = list(range(len(cards))), len(cards) - 1
     while len(left) > 1:
         order = [left[i] for i in ranked([cards[i].returns for i in left])]
         played = min(len(cards[i]) for i in left)
         if played >= _FEWEST_TO_DROP:
-            left = [i for i in left if _is_in_the_running(cards, i, order[0])]
+            left = [i for i in left if _is_in_the_running(cards, i, order[0], rare_loss)]
         if len(left) == 1 or played >= _MOST_EPISODES:
             break
         wanted = [cards[i] for i in left]
@@ -138,18 +142,21 @@ def _latest_of_the_best(cards: Sequence[Scorecard], allowance: Allowance) -> int
             _warn_of(fault)
             break
     best = cards[left[ranked([cards[i].returns for i in left])[0]]]
-    return max(i for i in left if not _is_ahead(best, cards[i], _CHANCE_TO_ERR))
+    return max(i for i in left if not _is_ahead(best, cards[i], _CHANCE_TO_ERR, rare_loss))
 
 
-def _is_in_the_running(cards: Sequence[Scorecard], index: int, best: int) -> bool:
+def _is_in_the_running(cards: Sequence[Scorecard], index: int, best: int, rare_loss: float) -> bool:
     """Not if it is clearly behind, or if it ties with the later best in every episode."""
     is_a_tie = index < best and not _leads(cards[best], cards[index]).any()
-    return not is_a_tie and not _is_ahead(cards[best], cards[index], _CHANCE_TO_STOP_IN_ERROR)
+    return not is_a_tie and not _is_ahead(
+        cards[best], cards[index], _CHANCE_TO_STOP_IN_ERROR, rare_loss * (best < index)
+    )
 
 
-def _is_ahead(one: Scorecard, other: Scorecard, miss: float) -> bool:
+def _is_ahead(one: Scorecard, other: Scorecard, miss: float, rare_loss: float) -> bool:
     leads = _leads(one, other)
-    return len(leads) > 1 and leads.mean() > student_margin(leads, miss)
+    unseen = rare_loss * -np.log(miss) / len(leads)  # Any more often, and one would have shown.
+    return len(leads) > 1 and leads.mean() > student_margin(leads, miss) + unseen
 
 
 def _leads(one: Scorecard, other: Scorecard) -> np.ndarray:

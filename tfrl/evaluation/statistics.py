@@ -19,6 +19,15 @@ class Tails(NamedTuple):
     highest: np.ndarray = np.zeros(0)
     count: int = 0  # type: ignore[assignment]
 
+    @property
+    def outlying_loss(self) -> float:
+        """How far the lowest lies below the highest, if that is ten times the usual range."""
+        if not len(self.lowest):
+            return 0.0
+        sizes = self.highest[-1] - self.lowest
+        usual = sizes[sizes < sizes[0] / 4]
+        return float(sizes[0]) if len(usual) and sizes[0] > 10 * usual[0] else 0.0
+
     def rare_sizes(self, centre: float, draws: int) -> tuple[float, float]:
         """The largest loss and gain, from `centre`, that so many further draws could well miss."""
 

@@ -21,7 +21,8 @@ from tfrl.networks.layers import add_weight
 from tfrl.networks.models import MLP
 from tfrl.networks.seeds import Seed
 
-_LARGEST_ERROR = 100.0
+_LARGEST_ERROR = 100.0  # Beyond it an error counts linearly, or one fine would stall the critic.
+_MOST_LEEWAY = 20.0  # A rare loss gets through the clip on gradients, but a wild ratio does not.
 _PER_MINIBATCH = (
     "loss",
     "policy_loss",
@@ -199,7 +200,9 @@ class PpoLearner:
             if settings.entropy_weight:
                 loss -= settings.entropy_weight * entropy
             loss = self._optimizer.penalized(loss)
-        norm = self._optimizer.step(tape, loss, leeway=self._setup.tail.steepness)
+        norm = self._optimizer.step(
+            tape, loss, leeway=tf.minimum(self._setup.tail.steepness, _MOST_LEEWAY)
+        )
         change = probability_ratio(log_ratio) - 1
         clipped = tf.reduce_mean(tf.cast(tf.abs(change) > settings.clip_range, tf.float32))
         return tf.stack(

@@ -124,7 +124,8 @@ class Validation(Callback):
         steps = min(steps, trainer.plan.config.budget_steps.get("choice", math.inf))
         allowance = Allowance(self.evaluator, steps)
         with trainer.agent.keeping_its_policy():
-            chosen = selection.choose(cards, allowance)
+            rare_loss = self._extremes.experience().rewards.outlying_loss
+            chosen = selection.choose(cards, allowance, rare_loss)
         self._spent_at_the_end += self.evaluator.steps - before
         self.has_chosen_a_safe_one = selection.is_safe(cards[chosen])
         return scored[chosen]
