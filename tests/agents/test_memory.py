@@ -151,5 +151,6 @@ def test_history_takes_no_room_in_replay():
         long("ppo", dict(recurrent="gru", steps=20_000)),
     ],
 )
+@pytest.mark.long
 def test_a_glimpse_is_remembered(agent, settings):
     assert tfrl.fit(agent, Glimpse, eval_every_steps=0, **settings).summary["mean_return"] == 6

@@ -113,6 +113,7 @@ print(*(one.device[-5:] for one in agent._trainer.agent.model.variables.values()
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_everything_stays_on_a_second_device_without_soft_placement():
     done = subprocess.run(
         [sys.executable, "-c", ON_A_SECOND_DEVICE], capture_output=True, text=True

@@ -61,6 +61,7 @@ def test_an_action_that_the_log_never_took_there_has_weak_support():
     assert (estimate.decision, estimate.findings[0]["code"]) == ("unsure", "weak_support")
 
 
+@pytest.mark.long
 def test_propensities_undo_a_choice_that_rested_on_something_unlogged():
     """Offers cost 0.2 and change nothing, but went mostly to those who were keen anyway."""
     rng = np.random.default_rng(0)
@@ -90,6 +91,7 @@ def test_an_episode_ends_when_the_policy_would_end_it():
     assert [estimate(rule).estimated_return for rule in rules] == pytest.approx([2, 5], abs=0.1)
 
 
+@pytest.mark.long
 def test_one_long_stream_is_estimated_in_its_own_terms():
     level, action = np.random.default_rng(0).integers(2, size=(2, 1_200))
     table = pd.DataFrame(dict(observation=level, action=action, reward=1.0 * (level == action)))

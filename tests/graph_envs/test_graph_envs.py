@@ -207,6 +207,7 @@ def test_a_mistake_in_the_class_is_named_before_anything_runs(env, message):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_commands_take_it_and_an_episode_depends_on_its_seed_alone(capsys):
     settings = dict(env_kwargs={"price": 2.0}, baseline=["random", "constant"])
     trained = tiny_fit("dqn", "graph_toys:Shelf", logdir="run", **SMALL | settings)

@@ -79,6 +79,7 @@ def test_a_rule_is_imitated_in_its_own_units_and_passed_on(agent):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["d3qn", long("rainbow"), long("ensemble_dqn"), long("ppo")])
+@pytest.mark.long
 def test_a_guided_run_resumes_bit_for_bit(agent):
     settings = dict(init_from=open_if_low, env_kwargs=dict(whole=True), guided_steps=110)
     whole = tiny_fit(agent, Tank, **OFTEN | settings)

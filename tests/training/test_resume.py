@@ -200,6 +200,7 @@ def test_a_warm_start_takes_weights_and_nothing_else():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.long
 def test_where_checkpoints_fall_changes_nothing(overlap):
     settings = dict(overlap=overlap, updates_per_cycle=3, n_step=2, log_every_steps=14)
     rarely, always = (

@@ -215,6 +215,7 @@ def test_a_search_picks_from_a_padded_array_whose_padding_reaches_no_moments():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_actor_critic_resumes_exactly_with_sets_in_its_replay():
     whole = tiny_fit("ddpg", Mean, logdir="whole", **OFTEN)
     crashed_run("ddpg", Mean)

@@ -79,6 +79,7 @@ def test_learning_from_pixels(agent):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", [long("bayes_dqn"), "ensemble_dqn"])
+@pytest.mark.long
 def test_uncertainty_on_a_known_truth(agent):
     run = tfrl.fit(agent, toys.NoisyBandit, steps=24_000, eval_every_steps=0)
     inside = np.linspace(-0.9, 0.9, 19)[:, None]
@@ -91,6 +92,7 @@ def test_uncertainty_on_a_known_truth(agent):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_switch_combines():
     switches = dict(members=5, prior_scale=1, mask_probability=0.5, dropout_rate=0.1, samples=2)
     run = tiny_fit("quantile_rainbow", "CartPole", eval_rule="vote", log_every_steps=32, **switches)
@@ -121,6 +123,7 @@ def test_a_seed_fixes_a_run_whatever_else_it_does():
 
 # Acting alone, and learning with acting. With overlap, learning is a call of its own.
 @pytest.mark.parametrize(("overlap", "programs"), [slow(False, 2), (True, 3)])
+@pytest.mark.long
 def test_no_period_depends_on_counters_coinciding(overlap, programs, traces):
     periods = dict(
         num_envs=7,
