@@ -172,3 +172,27 @@ def test_the_aim_is_the_expected_return_in_the_users_units(agent, task, values):
         learnt = outputs["q_values"][0]
         assert learnt.max() == pytest.approx(max(values), abs=3)
         assert np.ptp(learnt) == pytest.approx(np.ptp(values), rel=0.5)
+
+
+class Ledge(gym.Env):
+    """The best amount is the observation. One above 0.8 costs a million."""
+
+    observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.best = 0, self.np_random.uniform(-0.5, 0.5, 1).astype(np.float32)
+        return self.best, {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = 1 - 2 * abs(action[0] - self.best[0]) - 1e6 * (action[0] > 0.8)
+        return self.best, float(reward), False, self.steps == 10, {}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("agent", ["ddpg", "sac"])
+def test_a_fine_beyond_a_threshold_does_not_blur_the_amounts_below_it(agent):
+    policy = tfrl.fit(agent, Ledge, steps=16_000, eval_every_steps=0, baseline="none").policy
+    best = np.linspace(-0.4, 0.4, 9)[:, None]
+    assert_allclose(policy.predict(best)["action"], best, atol=0.1)

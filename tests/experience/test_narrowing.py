@@ -42,3 +42,21 @@ def test_amounts_do_not_narrow_where_a_large_prize_has_been_seen():
 def test_steps_stay_recent_until_each_copy_has_played_an_episode_since():
     assert reach_after((1000, 100), (500, 1), episodes=10) == pytest.approx(0.01, rel=0.1)
     assert reach_after((1000, 100), (500, 1), episodes=0) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("lengths", "steps", "is_even"),
+    [([10, 10], 20, True), ([10, 9], 19, False), ([10, 10], 100, False), ([], 5, False)],
+    ids=["the same", "one sooner", "one goes on", "none"],
+)
+def test_an_offset_is_spread_evenly_only_if_no_episode_has_had_another_length(
+    lengths, steps, is_even
+):
+    rewards = Rewards(RewardSettings(gamma=0.9, reward_scale="auto"), 1)
+    units, paid = Units(ObservationMoments(()), rewards, None, streams=1), 1000 + DEVIATIONS
+    rewards.observe_in_order(paid, np.arange(SAMPLED_STEPS) % 10 == 9)
+    for length in lengths:
+        units.count(0, 1, [length])
+    units.count(steps, 0)
+    units.look({}, paid, paid, np.full(SAMPLED_STEPS, 0.9))
+    assert rewards.even_leak == pytest.approx(0.19 * is_even)

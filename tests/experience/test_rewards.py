@@ -43,9 +43,9 @@ def test_the_clip_precedes_any_scale(scale, scaled):
     assert (rewards.clipped(np.array([-3, 0.25, 50])) * rewards.scale).tolist() == scaled
 
 
-def settled(earlier, recent, terminal_steps=()):
+def settled(earlier, recent, terminal_steps=(), length=0):
     seen = after([*earlier, *recent], terminal_steps)
-    seen.narrow(np.array(recent, float), np.full(len(recent), 0.5))
+    seen.narrow(np.array(recent, float), np.full(len(recent), 0.5), length)
     seen.follow(1, 1.0)
     seen.zoom_in(1.0)
     return seen
@@ -77,3 +77,13 @@ def test_an_offset_is_taken_from_every_step_and_forfeited_by_a_termination():
 def test_there_is_no_offset_where_ending_is_all_that_matters(recent):
     seen = settled([], recent, terminal_steps=[5])
     assert (seen.offset, seen.zoom) == (0, 1)
+
+
+@pytest.mark.parametrize("base", [1000, -1000])
+def test_an_end_that_always_comes_at_the_same_step_forfeits_nothing_until_one_comes_sooner(base):
+    recent = [base, base, base + 1] * 30
+    seen, last_step = settled([], recent, terminal_steps=[3], length=4), np.array([[base], [0]])
+    assert seen.offset == base / (1 - 0.5 * 3 / 4)
+    assert seen.scaled(*last_step) == 0
+    seen.narrow(np.array(recent, float), np.full(len(recent), 0.5))
+    assert seen.scaled(*last_step) / seen.scale == pytest.approx(-1000)

@@ -92,6 +92,15 @@ def test_the_tail_is_straight_then_exponential_then_straight_again():
     assert_allclose(values.Tail(np.float32(steepest)).value(outputs), bent, rtol=1e-6)
 
 
+def test_a_large_loss_counts_in_full_only_for_an_action_that_looks_as_good_as_the_policys():
+    tail, gaps, value = values.Tail(1e4), np.float32([-1, 0, 0.15, 0.3, 9]), np.zeros(5, np.float32)
+    fitted = tail.censored(value - 1e5, value, gaps, decisive=1e6)
+    assert_allclose(fitted, [-1e5, -1e5, -200, -0.2, -2e-7], rtol=1e-4)
+    assert tail.censored(value - 1e5, value, gaps, decisive=500.0)[1] == -500
+    for ordinary in (-0.9, 50):
+        assert_allclose(tail.censored(value + ordinary, value, gaps, 1e6), ordinary)
+
+
 def test_in_the_tail_the_best_fit_of_a_rare_large_loss_is_its_mean():
     head, rewards = values.Scalar("squared", values.Tail(1e4)), np.float32([-1e4] + [0] * 99)
     outcome = values.Outcome(rewards, 0 * rewards, np.zeros((1, 100, 1), np.float32))

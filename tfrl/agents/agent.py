@@ -119,7 +119,8 @@ class LearningAgent:
             self.moments.add(observations)
             if self.buffer.later_steps:  # Most of the goals that learning meets were achieved ones.
                 self.moments.add(observations | {DESIRED: observations[ACHIEVED]})
-            self.units.count(len(actions), int(np.count_nonzero(step.ended)))
+            lengths = step.episodes.get("length", ())
+            self.units.count(len(actions), int(np.count_nonzero(step.ended)), lengths)
             self.schedule.steps += len(actions)
 
     def add_dataset(self, episodes: Episodes, which: np.ndarray) -> None:
@@ -127,7 +128,7 @@ class LearningAgent:
         for steps in episodes.steps(which):
             self.moments.add(steps["observation"])
         assert self.buffer.logged is not None
-        self.units.count(len(self.buffer.logged), episodes=0)
+        self.units.count(len(self.buffer.logged), episodes=0, lengths=[0])  # They may be of any.
         self.units.look_at(self.buffer.logged)
 
     def break_episodes(self, broken: np.ndarray, source: Any = 0) -> None:

@@ -93,7 +93,9 @@ class GraphRollouts:
                 "minibatches": sampler.minibatches(agent.buffer.rng, 1),
                 "moments": tf.nest.map_structure(np.float64, agent.moments.state()),
                 "scaling": np.array([*scaling, share_to_follow(updates, rate_then)]),
-                "narrowed": np.array([rewards.zoom, rewards.offset, rewards.values()[2]]),
+                "narrowed": np.array(
+                    [rewards.zoom, rewards.offset, rewards.even_leak, rewards.values()[2]]
+                ),
             }
         )
         if outputs["fault/row"] >= 0:
@@ -113,7 +115,9 @@ class GraphRollouts:
         learned = agent.cycle.learned(outputs)
         assert learned
         metrics = agent.checked(learned.metrics, rewards.scale, rewards.offset)
-        agent.units.count(sampler.rows, len(digest.episodes["step"]))
+        agent.units.count(
+            sampler.rows, len(digest.episodes["step"]), digest.episodes.get("length", ())
+        )
         if agent.units.is_look_due:
             leaves = {name: outputs[f"sample/{name}"] for name in agent.moments.vectors}
             agent.units.look(leaves, np.zeros(0), *outputs["sampled_outcomes"])
@@ -214,8 +218,8 @@ class GraphRollouts:
                 after, moments[leaf.name] = _moments(leaf, before, rows["observation"][leaf.name])
                 outputs |= {f"{key}/{leaf.name}": value for key, value in after.items()}
         largest, scale = self._reward_scale(rows["discounted"], *tf.unstack(inputs["scaling"]))
-        zoom, offset, steepness = tf.unstack(inputs["narrowed"])
-        batches = self._batches(steps, scale * zoom, offset, inputs["minibatches"])
+        zoom, offset, even_leak, steepness = tf.unstack(inputs["narrowed"])
+        batches = self._batches(steps, scale * zoom, offset, even_leak, inputs["minibatches"])
         returns = tf.cast([scale * zoom, offset, steepness], tf.float32)
 
         def learn() -> tf.Tensor:
@@ -283,7 +287,12 @@ class GraphRollouts:
         return leaves
 
     def _batches(
-        self, steps: Inputs, scale: tf.Tensor, offset: tf.Tensor, minibatches: tf.Tensor
+        self,
+        steps: Inputs,
+        scale: tf.Tensor,
+        offset: tf.Tensor,
+        even_leak: tf.Tensor,
+        minibatches: tf.Tensor,
     ) -> Inputs:
         """As `Rollouts.draw` makes them: one copy's steps, then the next one's."""
         sampler = self._sampler
@@ -295,11 +304,12 @@ class GraphRollouts:
         names = ("observation", "action", "next_observation", "extras")
         batches = tf.nest.map_structure(by_copy, {name: steps[name] for name in names})
         paid, discount = self._outcomes(steps)
+        paid -= offset * tf.where(even_leak > 0, even_leak, 1 - discount)
         follows = by_copy(tf.pad(tf.cast(~steps["ended"][:-1], tf.float32), [[1, 0], [0, 0]]))
         follows = tf.reshape(follows, [1, -1, sampler.steps_that_follow])
         batches["extras"] |= {"follows": follows, "minibatches": minibatches}
         return batches | {
-            "reward": by_copy(tf.cast((paid - offset * (1 - discount)) * scale, tf.float32)),
+            "reward": by_copy(tf.cast(paid * scale, tf.float32)),
             "discount": by_copy(tf.cast(discount, tf.float32)),
             "replay_size": tf.fill([1], float(sampler.rows)),
         }

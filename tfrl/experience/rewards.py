@@ -44,6 +44,9 @@ class Rewards:
         self.zoom = 1.0  # How much larger the scale is than that.
         # Networks learn returns less this. That is exact: a termination forfeits it.
         self.offset = 0.0
+        # While all episodes are equally long, no action can avoid that. So every step then gives up
+        # this same share of the offset.
+        self.even_leak = 0.0
         self._usual_return = 0.0  # Its size, less the offset. Zero while it is unknown.
         self._worst_share = 1.0  # Of the largest return, that which the offset leaves of the worst.
         self._has_outliers = False
@@ -72,7 +75,9 @@ class Rewards:
 
     def scaled(self, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
         """Stored rewards, as a loss is to see them."""
-        return (rewards - self.offset * (1 - discounts) if self.offset else rewards) * self.scale
+        if self.offset:
+            rewards = rewards - self.offset * (self.even_leak or 1 - discounts)
+        return rewards * self.scale
 
     def observe(self, rewards: np.ndarray, terminated: np.ndarray, streams: np.ndarray) -> None:
         lowest, highest = _extremes(rewards)
@@ -102,8 +107,8 @@ class Rewards:
         self.highest = max(self.highest, float(rewards.max()))
         self.largest_return = max(self.largest_return, float(np.abs(self.clipped(rewards)).max()))
 
-    def narrow(self, rewards: np.ndarray, discounts: np.ndarray) -> None:
-        """Takes a sample of recent steps.
+    def narrow(self, rewards: np.ndarray, discounts: np.ndarray, length: int = 0) -> None:
+        """Takes a sample of recent steps, and the `length` of episodes if all have had the same.
 
         A large gain always counts, since a policy seeks it. A large loss counts only while it is
         common, since a policy learns to avoid it.
@@ -118,11 +123,16 @@ class Rewards:
             least = np.quantile(sizes[sizes > 0], 1 - _USUAL_SHARE) if sizes.any() else 0
             return float(_MARGIN * max(np.quantile(sizes, _USUAL_SHARE), least))
 
-        centre, may_end = self.offset * leak, self.has_terminated and leak < 1
+        centre, may_end = self.offset * (self.even_leak or leak), self.has_terminated and leak < 1
         spread = max(highest - median, usual_size(median))
+        is_far = abs(median - centre) > _FAR_FROM_CENTRE * spread > 0
+        self.even_leak = 0.0
+        if may_end and length and (is_far or centre):
+            leak = self.even_leak = 1 - self._settings.gamma * (1 - 1 / length)
+            may_end = False
         if may_end and median < 0:  # An end is then a gain as large as the offset.
             centre = 0.0
-        elif abs(median - centre) > _FAR_FROM_CENTRE * spread > 0:
+        elif is_far:
             centre = median
         self.offset = float(centre / leak)
         worst, size = centre - lowest + may_end * self.offset, usual_size(centre)
@@ -163,10 +173,11 @@ class Rewards:
             "followed": self._followed,
             "narrowed": [self.zoom, self.offset, self._usual_return, self._worst_share],
             "has_outliers": self._has_outliers,
+            "even_leak": self.even_leak,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._sums[:], self._followed = state["sums"], state["followed"]
         self.largest_return, self.lowest, self.highest, self.has_terminated = state["seen"]
         self.zoom, self.offset, self._usual_return, self._worst_share = state["narrowed"]
-        self._has_outliers = state["has_outliers"]
+        self._has_outliers, self.even_leak = state["has_outliers"], state["even_leak"]

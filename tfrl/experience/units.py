@@ -44,10 +44,14 @@ class Units:
         self._reach = self._wanted_reach = np.ones(len(self._pivot))
         self._recent: Arrays = {}
         self._seen = self._seen_at_last_look = self._episodes = 0
+        self._lengths: list[int] = []  # Of episodes, until two differ.
 
-    def count(self, steps: int, episodes: int) -> None:
+    def count(self, steps: int, episodes: int, lengths: Any = ()) -> None:
+        """`lengths` are those of the episodes, where they are known."""
         self._seen += steps
         self._episodes += episodes
+        if len(lengths) and len(self._lengths) < 2:
+            self._lengths = sorted({*self._lengths, int(min(lengths)), int(max(lengths))})
 
     def start_from(self, steps: int, reach: np.ndarray | None) -> None:
         """Goes on from another agent's units, as if they rested on so many steps."""
@@ -93,19 +97,21 @@ class Units:
         if len(recent["reward"]) < SAMPLED_STEPS:
             return
         self.moments.narrow({name: recent[f"observation/{name}"] for name in leaves})
-        self._rewards.narrow(recent["reward"], recent["discount"])
+        self._rewards.narrow(recent["reward"], recent["discount"], self._only_length)
         if len(self._reach):
             self._narrow_amounts(recent["action"], recent["reward"])
 
     def state(self) -> dict[str, Any]:
         return {
             "counts": [self._seen, self._seen_at_last_look, self._episodes],
+            "lengths": self._lengths,
             "recent": self._recent,
             "reach": [self._reach, self._wanted_reach],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self._seen, self._seen_at_last_look, self._episodes = state["counts"]
+        self._lengths = list(state["lengths"])
         self._recent, (self._reach, self._wanted_reach) = state["recent"], state["reach"]
 
     def _narrow_amounts(self, amounts: np.ndarray, rewards: np.ndarray) -> None:
@@ -119,6 +125,12 @@ class Units:
         poor, good = np.quantile(self._rewards.highest - rewards, [0.9, 0.1])
         least = _LEAST_REACH if poor > 2 * good else self._wanted_reach
         self._wanted_reach = np.clip(_REACH_MARGIN * usual, least, 1)
+
+    @property
+    def _only_length(self) -> int:
+        """That of every episode so far, or 0. Far more steps show one that has not ended."""
+        length = self._lengths[0] if len(self._lengths) == 1 else 0
+        return length * (self._seen <= 2 * length * (self._episodes + self._streams))
 
     @property
     def _window(self) -> float:

@@ -11,6 +11,9 @@ import numpy as np
 from tfrl.backend import distributions, tf
 
 _KNEE = 2.0  # Usual returns reach to 10.
+STEEP = 10.0  # From this steepness on, losses are far beyond the usual returns.
+_WORST = 20.0  # Times the steepness, this is twice the largest loss.
+_CLEAR_GAP = 0.15
 _NOISE_SAY = 0.1
 
 
@@ -38,6 +41,19 @@ class Tail(NamedTuple):
         """
         slope = self.slope(value)
         return (target - value) / (slope * (1 + tf.math.log(slope)))
+
+    def censored(
+        self, target: tf.Tensor, value: tf.Tensor, gap: tf.Tensor, decisive: tf.Tensor
+    ) -> tf.Tensor:
+        """The target for an action whose output lies `gap` below that of the policy's own.
+
+        It is enough to know that such an action is worse. To fit by how much, at the edge of a
+        large fine, would shake every other value. With no gap a loss counts in full, up to the
+        `decisive` size at which one alone outweighs all other rewards in the data.
+        """
+        falling = (self.steepness / STEEP) ** -tf.clip_by_value(gap / _CLEAR_GAP, 0.0, 4.0)
+        floor = value - tf.minimum(_WORST * self.steepness * falling, decisive) * self.slope(value)
+        return tf.where(self.error(target, value) < -1, tf.maximum(target, floor), target)
 
 
 _STRAIGHT = Tail()

@@ -8,6 +8,8 @@ from tfrl.networks.encoder import Observed
 from tfrl.networks.models import Actor, as_target
 from tfrl.networks.seeds import Seed
 
+_SATURATED, _SATURATION_WEIGHT = 2.5, 0.01
+
 
 class DdpgLearner:
     acting_weights = ("actor",)
@@ -50,7 +52,7 @@ class DdpgLearner:
             noise = tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
             next_action = tf.clip_by_value(next_action + self._reach.noise * noise, -1.0, 1.0)
         next_value = self.critic.target_value(batch.next_observation, next_action)
-        update = self.critic.update(batch, next_value)
+        update = self.critic.update(batch, next_value, self.predict)
         every(
             settings.actor_critic.actor_period_updates,
             count,
@@ -71,7 +73,11 @@ class DdpgLearner:
 
     def _update_actor(self, observation: Observed) -> None:
         with tf.GradientTape() as tape:
-            action = self.preferences(observation, training=True)
+            outputs = self.actor(observation, training=True)
+            action = self._reach.amounts(tf.tanh(outputs))
             loss = -tf.reduce_mean(self.critic.outputs(observation, action)[0])
+            # A large fine drives the actor to the far bound, where tanh would pass no gradient.
+            saturation = tf.reduce_mean(tf.square(tf.nn.relu(tf.abs(outputs) - _SATURATED)))
+            loss += (self.critic.haste - 1) * _SATURATION_WEIGHT * saturation
         self._optimizer.step(tape, loss)
         self._actor_loss.assign(loss)

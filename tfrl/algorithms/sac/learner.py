@@ -53,7 +53,7 @@ class SacLearner:
 
         next_action, next_log_density = self._sample(batch.next_observation, noise[0])
         next_q = self.critic.target_value(batch.next_observation, next_action)
-        update = self.critic.update(batch, next_q - temperature * next_log_density)
+        update = self.critic.update(batch, next_q - temperature * next_log_density, self.predict)
         every(
             shared.actor_period_updates,
             count,

@@ -1,13 +1,18 @@
 """The critics of DDPG, TD3, SAC and IQL, which differ only in the next value that they get."""
 
-from tfrl.algorithms.learner import Batch, Setup, Update
+from collections.abc import Callable
+
+from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.shared.optimization import Optimizer, value_metrics
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend import tf
-from tfrl.losses.values import squared, td_target
+from tfrl.experience.rewards import SCALED_RETURN_BOUND
+from tfrl.losses.values import STEEP, squared, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.models import Critics, as_target
 from tfrl.networks.settings import NetworkSettings
+
+Policy = Callable[[Observed], Tensors]  # A learner's `predict`.
 
 
 class Critic:
@@ -36,7 +41,7 @@ class Critic:
     @property
     def haste(self) -> tf.Tensor:
         """Multiplies `tau`. Each time that the units narrow, all values must be backed up anew."""
-        return tf.clip_by_value(self._tail.steepness / 10, 1.0, 5.0)
+        return tf.clip_by_value(self._tail.steepness / STEEP, 1.0, 5.0)
 
     def outputs(
         self, observation: Observed, action: tf.Tensor, training: bool = False
@@ -47,11 +52,16 @@ class Critic:
     def target_value(self, observation: Observed, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.target(observation, self._features(action)), axis=0)
 
-    def update(self, batch: Batch, next_value: tf.Tensor) -> Update:
-        target = td_target(batch.reward, batch.discount, self._tail.value(next_value))
+    def update(self, batch: Batch, next_value: tf.Tensor, policy: Policy | None = None) -> Update:
+        """With the `policy`, a large loss counts only until its action is known to be worse."""
+        tail = self._tail
+        target = td_target(batch.reward, batch.discount, tail.value(next_value))
         with tf.GradientTape() as tape:
-            q = self._tail.value(self.outputs(batch.observation, batch.action, training=True))
-            errors = self._tail.error(target, q)
+            outputs = self.outputs(batch.observation, batch.action, training=True)
+            q = tail.value(outputs)
+            with tape.stop_recording():
+                fitted = self._censored(target, outputs, batch, policy) if policy else target
+            errors = tail.error(fitted, q)
             loss = tf.reduce_sum(tf.reduce_mean(batch.weight * squared(errors), axis=1))
             loss = self.optimizer.penalized(loss)
         gradient_norm = self.optimizer.step(tape, loss, leeway=self._tail.steepness)
@@ -59,3 +69,15 @@ class Critic:
             value_metrics(loss, tf.abs(target - q), q, gradient_norm),
             tf.reduce_mean(tf.abs(errors), axis=0),
         )
+
+    def _censored(
+        self, target: tf.Tensor, outputs: tf.Tensor, batch: Batch, policy: Policy
+    ) -> tf.Tensor:
+        def censored() -> tf.Tensor:
+            gap = self.outputs(batch.observation, policy(batch.observation)["action"]) - outputs
+            usual_reward = SCALED_RETURN_BOUND * tf.maximum(1 - tf.reduce_max(batch.discount), 0.01)
+            decisive = usual_reward * batch.replay_size
+            return self._tail.censored(target, self._tail.value(outputs), gap, decisive)
+
+        is_steep = self._tail.steepness > STEEP
+        return tf.cond(is_steep, censored, lambda: tf.broadcast_to(target, outputs.shape))

@@ -124,9 +124,14 @@ def _add_units(agent: State, old: State) -> None:
         }
     for moments in agent["moments"].values():
         moments["narrowed"] = np.full((3, *moments["mean"].shape), np.nan, np.float32)
-    agent["rewards"] |= {"narrowed": [1.0, 0.0, 0.0, 1.0], "has_outliers": False}
+    agent["rewards"] |= {"narrowed": [1.0, 0.0, 0.0, 1.0], "has_outliers": False, "even_leak": 0.0}
     counts = [agent["steps"], agent["steps"], 0]
-    agent["units"] = {"counts": counts, "recent": {}, "reach": [np.ones(amounts)] * 2}
+    agent["units"] = {
+        "counts": counts,
+        "lengths": [0],
+        "recent": {},
+        "reach": [np.ones(amounts)] * 2,
+    }
 
 
 def _fixed_scale(values: State) -> float:

@@ -100,7 +100,8 @@ class Verdict(Callback):
         # A return that falls while a policy comes to keep its limits has not collapsed.
         if reason != "stop_at_return" and not plan.constraints:
             curve = read_table(self._folder.path / EVALUATIONS)
-            noise = compared.policy.evaluation().std_return
+            # A few episodes that happen to miss a rare loss make a peak that was never real.
+            noise = max(compared.policy.evaluation().std_return, experience.rewards.outlying_loss)
             found += findings.about_the_curve(curve, validation.episodes, noise)
         summary = self._summary(trainer, reason, found, compared)
         for one in (one for one in summary["baselines"] if one["name"] == CONSTANT):
