@@ -26,6 +26,10 @@ class Tail(NamedTuple):
 
     steepness: Any = 1.0
 
+    @property
+    def is_steep(self) -> tf.Tensor:
+        return tf.greater(self.steepness, STEEP)
+
     def value(self, output: tf.Tensor) -> tf.Tensor:
         beyond = tf.nn.relu(-output / _KNEE - 1)
         bent = tf.minimum(beyond, tf.math.log(self.steepness))

@@ -79,5 +79,6 @@ class Critic:
             decisive = usual_reward * batch.replay_size
             return self._tail.censored(target, self._tail.value(outputs), gap, decisive)
 
-        is_steep = self._tail.steepness > STEEP
-        return tf.cond(is_steep, censored, lambda: tf.broadcast_to(target, outputs.shape))
+        return tf.cond(
+            self._tail.is_steep, censored, lambda: tf.broadcast_to(target, outputs.shape)
+        )
