@@ -6,7 +6,6 @@ from helpers import (
     config_for,
     interface_for,
 )
-from learners import STATES, learner_for
 from numpy.testing import assert_allclose
 
 from tfrl.agents.acting import Explorer
@@ -63,23 +62,3 @@ def test_epsilon_schedules(schedule, halfway):
     assert explorer.perturb(np.zeros(9000, int), 50, None).mean() == pytest.approx(
         halfway / 2, abs=0.015
     )
-
-
-def test_epsilon_leaves_out_the_options_that_are_beyond_its_reach():
-    explorer = explorer_for("dqn", CHOICE, num_envs=200, epsilon_end=1.0)
-    reach = np.ones((200, CHOICE.n), np.float32)
-    reach[:100, 1] = 0
-    actions = explorer.perturb(np.zeros(200, np.int64), 10**6, None, reach)
-    assert set(actions[:100]) == set(range(CHOICE.n)) - {1}
-    assert set(actions[100:]) == set(range(CHOICE.n))
-
-
-@pytest.mark.parametrize(("steepness", "tried"), [(1, 1), (100, 0)])
-def test_beside_outsized_losses_most_episodes_do_not_try_a_ruinous_option(steepness, tried):
-    learner = learner_for("dqn", reward_scale="auto", output_initializer="zero")
-    values = np.float32([[[0, -1]]])
-    learner.model.assign(
-        {"q/per_action/last/bias": values, "tail_steepness": np.float32(steepness)}
-    )
-    inputs = {"observation": {"observation": STATES}, "state": {"episode_seed": np.arange(3)}}
-    assert learner.cycle.run(inputs)[1]["reach"].tolist() == [[1, 1], [1, tried], [1, tried]]

@@ -41,14 +41,7 @@ class Explorer:
     ) -> np.ndarray:
         actions = self._noise.perturb(proposed, reach, self._rng) if self._noise else proposed
         epsilon = self._epsilon_at(step)
-        if not epsilon:
-            return actions
-        explored = self._with_random_actions(actions, epsilon, step, mask)
-        if np.size(reach) > np.count_nonzero(reach):
-            options = masks.chosen_columns(self._actions, explored)
-            is_ruinous = ~np.take_along_axis(reach, options, axis=1).all(axis=1)
-            explored[is_ruinous], self._steps_left[is_ruinous] = actions[is_ruinous], 0
-        return explored
+        return self._with_random_actions(actions, epsilon, step, mask) if epsilon else actions
 
     def end_episodes(self, ended: np.ndarray) -> None:
         self.acting_state["episode_seed"][ended] = self._draw_seeds(int(np.count_nonzero(ended)))

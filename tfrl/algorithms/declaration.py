@@ -16,9 +16,7 @@ from tfrl.spaces.actions import Actions
 # Settings by name. A value may be a rule, which works it out from the others and from the task.
 Preset = Mapping[str, Any]
 LONG_EPISODE = 2_000  # Steps. Beyond this, its length limits the number of copies.
-# An extra of this name is not stored, but narrows exploration. It is the noise's scale for each
-# amount, or 0 for each option that is not to be tried at random.
-REACH = "reach"
+REACH = "reach"  # An extra of this name is not stored, but tells the noise its scale.
 
 
 @dataclasses.dataclass(frozen=True)

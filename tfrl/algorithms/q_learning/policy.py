@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfrl.algorithms.declaration import REACH, Acted
+from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.q_learning.curiosity import Curiosity
 from tfrl.algorithms.q_learning.q_function import QFunction
@@ -18,7 +18,6 @@ from tfrl.networks.seeds import PooledSeed, Seed
 
 _REFERENCE_STATES = 1024  # `novelty` is a rank among the `q_std` of so many recent states.
 _SCALED_DOUBT = 8.0  # About a wholly new action's value, where the largest return is 10.
-_SCALED_RUIN, _EPISODES_PER_RECKLESS_ONE = 0.3, 10
 
 
 class QPolicy:
@@ -42,8 +41,6 @@ class QPolicy:
         else:
             scores = tf.reduce_mean(q.returns.mean(q.head(q.online, observation)(noise)), axis=0)
         extras = {}
-        if settings.exploration == "epsilon":
-            extras[REACH] = self._worth_trying(scores, observation, state["episode_seed"])
         if self._curiosity:
             promise, is_detour = self._curiosity.detours(observation, state["episode_seed"])
             scores = tf.where(is_detour[:, None], promise, scores)
@@ -76,15 +73,6 @@ class QPolicy:
         if self._settings.memory.width:
             outputs[MEMORY] = self._next_memory(observation)
         return outputs
-
-    def _worth_trying(
-        self, values: tf.Tensor, observation: Observed, episode_seeds: tf.Tensor
-    ) -> tf.Tensor:
-        """Ruinous options would keep costs large, and so the units wide. A few episodes try all."""
-        tail, best = self._setup.tail, self._q.choices.highest(values, observation.mask)
-        is_ruinous = (best - values > _SCALED_RUIN * tail.slope(best)) & tail.is_steep
-        is_careful = episode_seeds[:, None] % _EPISODES_PER_RECKLESS_ONE > 0
-        return tf.cast(~(is_ruinous & is_careful), tf.float32)
 
     def _doubt(self, q: tf.Tensor, observation: Observed, unit: Any = 1.0) -> tf.Tensor:
         """Normalised layers agree too well on what they have never seen, so novelty is added."""
