@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import toys
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Text, Tuple
 from helpers import CHOICE, VECTOR, last_checkpoint, stored_columns, tiny_fit
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -87,6 +87,11 @@ def test_observation_keys():
         read(nested, observation_keys=("clok",))
     with pytest.raises(tfrl.UsageError, match=r"Text.* is not supported"):
         read(Dict(note=Text(3)))
+
+
+def test_a_space_of_strings_that_is_no_text_is_left_out_too():
+    observations = read(Dict(mission=Space(dtype=str), view=VECTOR))
+    assert observations.left_out == {"observation_mission": "Space"}
 
 
 @pytest.mark.slow

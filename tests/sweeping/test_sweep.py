@@ -103,6 +103,24 @@ def test_a_search_without_pruning_finishes_every_trial_and_scores_the_mean_of_it
     assert f"wins with {2 - nearest:.1f}:" in capsys.readouterr().out
 
 
+def test_a_search_with_constraints_picks_among_those_that_keep_them(monkeypatch, capsys):
+    def summary(folder):
+        """Low rates earn more, and the lowest by losing too much."""
+        rate = Sweep.read(Path("sweep")).candidates[int(str(folder.path).split("trial")[1][:3])]
+        lost = -math.log10(rate["learning_rate"])
+        limit = {"constraint": "prob <= 2.5", "value": lost, "interval": None}
+        return {"mean_return": lost, "constraints": [limit]}
+
+    monkeypatch.setattr("tfrl.storage.folder.RunFolder.summary", summary)
+    Path("space.yaml").write_text("learning_rate: {low: 1e-5, high: 0.1, log: yes}")
+    task = SEARCH | dict(env="Taxi", constraints="prob <= 2.5")
+    sweep, _ = instant_sweep(trials="7", **task)
+    assert set(sweep.outcomes.values()) == {"finished"}
+    scores = [-math.log10(one["learning_rate"]) for one in sweep.candidates]
+    assert max(scores) > 2.5
+    assert f"wins with {max(x for x in scores if x <= 2.5):.1f}:" in capsys.readouterr().out
+
+
 def test_a_search_in_which_every_trial_fails_has_no_winner(monkeypatch):
     def fail(tasks, seconds):
         return {tasks.running.popitem()[0]: ("failed", "It broke.")} if tasks.running else {}

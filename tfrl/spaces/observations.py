@@ -150,7 +150,9 @@ def _has_rows(space: Any) -> bool:
 
 
 def _is_text(space: spaces.Space) -> bool:
-    return isinstance(getattr(space, "feature_space", space), spaces.Text)
+    """Any space of strings, such as MiniGrid's mission."""
+    dtype = getattr(space, "feature_space", space).dtype
+    return dtype is not None and dtype.kind == "U"
 
 
 def _set_leaf(path: Path, space: Any, one_hot_limit: int) -> SetLeaf:

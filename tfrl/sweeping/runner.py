@@ -13,6 +13,7 @@ from typing import Any
 
 from tfrl.common.errors import UsageError
 from tfrl.distributed.cluster import Share, Tasks, share_out
+from tfrl.evaluation.compliance import Standing
 from tfrl.storage import atomic
 from tfrl.storage.csv_logs import EVALUATIONS, read_table
 from tfrl.storage.folder import RunFolder
@@ -67,6 +68,11 @@ class Runner:
     def final_score(self, name: str) -> float | None:
         summary = RunFolder(self.folder / name).summary()
         return summary["mean_return"] if summary else next(reversed(self.scores(name)), None)
+
+    def shortfall(self, name: str) -> float:
+        """By how much its delivered policy misses its constraints."""
+        records = (RunFolder(self.folder / name).summary() or {}).get("constraints", ())
+        return sum(Standing.from_record(one).shortfall for one in records)
 
     def add(self, name: str, plan: Plan, among: int) -> None:
         """Queues a run, one of `among` that share the cluster, unless it has its result."""

@@ -65,7 +65,9 @@ class Search:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         # One point of the space checks the other settings at the start.
-        self._plan({n: x[0] if isinstance(x, list) else x["high"] for n, x in sweep.space.items()})
+        point = {n: x[0] if isinstance(x, list) else x["high"] for n, x in sweep.space.items()}
+        # A curve then falls as its run comes to keep them, so only the delivered policy can tell.
+        self._has_constraints = bool(self._plan(point).constraints)
         self._optuna = optuna = import_extra("optuna", "A search", "cluster")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._distributions = {name: self._distribution(one) for name, one in sweep.space.items()}
@@ -121,11 +123,13 @@ class Search:
             trial.report(means[index], index)
         has_news, self._open[trial] = len(means) > self._open[trial], len(means)
         outcomes = {self._sweep.outcomes.get(name) for name in names}
+        may_prune = self._sweep.prune and not self._has_constraints
         if outcomes == {FINISHED}:
-            self._study.tell(trial, statistics.fmean(curve[-1] for curve in curves))
-        elif outcomes - {FINISHED, None} or (
-            self._sweep.prune and has_news and trial.should_prune()
-        ):
+            scores: Any = [curve[-1] for curve in curves]
+            scores = map(runner.final_score, names) if self._has_constraints else scores
+            trial.set_user_attr("shortfall", statistics.fmean(map(runner.shortfall, names)))
+            self._study.tell(trial, statistics.fmean(scores))
+        elif outcomes - {FINISHED, None} or (may_prune and has_news and trial.should_prune()):
             for name in names:
                 runner.prune(name)
             self._study.tell(trial, state=states.FAIL if FAILED in outcomes else states.PRUNED)
@@ -136,9 +140,9 @@ class Search:
     def _confirm_winner(self, runner: Runner) -> bool:
         """The winner's own score is the highest of many noisy ones, and so too high."""
         sweep = self._sweep
-        if not self._study.get_trials(states=[self._optuna.trial.TrialState.COMPLETE]):
+        if not (done := self._study.get_trials(states=[self._optuna.trial.TrialState.COMPLETE])):
             raise RunError("No trial finished, so the search has no winner. See the causes above.")
-        best = self._study.best_trial
+        best = min(done, key=lambda trial: (trial.user_attrs["shortfall"], -trial.value))
         candidate = sweep.candidates[best.number]
         plan = self._plan(candidate)
         self._write_winner(runner, candidate)
@@ -218,6 +222,10 @@ def _print_scores(runner: Runner, group: str, seeds: list[int]) -> bool:
     outcomes = runner.sweep.outcomes
     scores = {name: runner.final_score(name) for name in names if outcomes[name] == FINISHED}
     shown = [outcomes[x] if scores.get(x) is None else f"{scores[x]:.1f}" for x in names]
+    shown = [
+        x + " (misses a constraint)" * (runner.shortfall(name) > 0)
+        for x, name in zip(shown, names, strict=True)
+    ]
     found = [score for score in scores.values() if score is not None]
     mean = f" (mean {statistics.fmean(found):.1f})" if len(found) == len(names) else ""
     print(f"{group}, delivered policy by seed: {', '.join(shown)}{mean}")
