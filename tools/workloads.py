@@ -65,6 +65,7 @@ class Workload(NamedTuple):
             )
         if self.agent == "dqn":
             flags |= dict(epsilon_decay_steps=1, loss="huber", target_period_updates=500)
+            flags |= dict(advantage_learning=0)
         return flags if self.is_atari else flags | dict(normalize_observations=False)
 
     def peer_job(self) -> dict[str, Any]:

@@ -94,7 +94,7 @@ class GraphRollouts:
                 "moments": tf.nest.map_structure(np.float64, agent.moments.state()),
                 "scaling": np.array([*scaling, share_to_follow(updates, rate_then)]),
                 "narrowed": np.array(
-                    [rewards.zoom, rewards.offset, rewards.even_leak, rewards.values()[2]]
+                    [rewards.zoom, rewards.offset, rewards.even_leak, rewards.steepness]
                 ),
             }
         )

@@ -81,6 +81,8 @@ class Batch(NamedTuple):
     extras: Tensors  # The fields that the algorithm declared.
     replay_size: tf.Tensor  # A scalar.
     highest_return: Any = math.inf  # A scalar: none can be higher, with the rewards seen so far.
+    # A scalar, for amounts beside outsized losses: one such loss outweighs all rewards in replay.
+    decisive_loss: Any = None
     weight: Any = 1.0  # [batch], from prioritised replay.
 
 

@@ -20,6 +20,7 @@ from tfrl.envs.settings import LOCAL
 from tfrl.experience.buffer import Buffer
 from tfrl.experience.carried import MEMORY
 from tfrl.experience.hindsight import HindsightView
+from tfrl.experience.rewards import SCALED_RETURN_BOUND, STEEP
 from tfrl.experience.sampler import Batches, Pace, Storage
 from tfrl.experience.settings import RECURRENT, BatchSettings, DatasetSettings, RewardSettings
 from tfrl.experience.transitions import StoredView, View, n_step_transitions, sequences_around
@@ -89,6 +90,10 @@ class Replay:
             drawn = buffer.rng.integers(len(buffer.logged), size=(updates, logged))
             view = StoredView(buffer.logged, buffer.rewards)
             batches = _side_by_side(batches, self.batches_at(buffer, view, drawn))
+        # Only while it is needed, since an update that has it takes longer to compile and to run.
+        if buffer.rewards.steepness > STEEP and batches["action"].dtype.kind == "f":
+            usual_reward = SCALED_RETURN_BOUND * max(1 - self.rewards.gamma, 0.01)
+            batches["decisive_loss"] = np.full(updates, usual_reward * len(buffer), np.float32)
         return batches, slots
 
     def metrics(self, step: int) -> dict[str, float]:

@@ -16,6 +16,7 @@ _SCALE_SPEED = 2.0
 _USUAL_SHARE, _MARGIN = 0.9, 2.0
 _FAR_FROM_CENTRE = 5.0  # In sizes of a usual reward.
 _ORDINARY, _OUTSIZED = 3.0, 10.0  # Multiples of what is usual.
+STEEP = 10.0  # From this steepness on, losses are far beyond the usual returns.
 _GREATEST_ZOOM = 1e12
 
 
@@ -67,11 +68,13 @@ class Rewards:
         gamma, highest = self._settings.gamma, max(self.highest, 0)
         return (highest / (1 - gamma) - self.offset) * self.scale if gamma < 1 else math.inf
 
+    @property
+    def steepness(self) -> float:
+        """How many times the worst return exceeds a usual one."""
+        return max(self.zoom * self._worst_share, 1)
+
     def values(self) -> np.ndarray:
-        """The scale, the offset, and how many times the worst return exceeds a usual one."""
-        return np.array(
-            [self.scale, self.offset, max(self.zoom * self._worst_share, 1)], np.float32
-        )
+        return np.array([self.scale, self.offset, self.steepness], np.float32)
 
     def scaled(self, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
         """Stored rewards, as a loss is to see them."""

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.backend import distributions, tf
+from tfrl.experience.rewards import STEEP
 
 _KNEE = 2.0  # Usual returns reach to 10.
-STEEP = 10.0  # From this steepness on, losses are far beyond the usual returns.
 _WORST = 20.0  # Times the steepness, this is twice the largest loss.
 _CLEAR_GAP = 0.15
 _NOISE_SAY = 0.1
@@ -25,10 +25,6 @@ class Tail(NamedTuple):
     """
 
     steepness: Any = 1.0
-
-    @property
-    def is_steep(self) -> tf.Tensor:
-        return tf.greater(self.steepness, STEEP)
 
     def value(self, output: tf.Tensor) -> tf.Tensor:
         beyond = tf.nn.relu(-output / _KNEE - 1)
@@ -57,7 +53,8 @@ class Tail(NamedTuple):
         """
         falling = (self.steepness / STEEP) ** -tf.clip_by_value(gap / _CLEAR_GAP, 0.0, 4.0)
         floor = value - tf.minimum(_WORST * self.steepness * falling, decisive) * self.slope(value)
-        return tf.where(self.error(target, value) < -1, tf.maximum(target, floor), target)
+        is_surprise = self.error(target, value) < -1
+        return tf.stop_gradient(tf.where(is_surprise, tf.maximum(target, floor), target))
 
 
 _STRAIGHT = Tail()

@@ -56,7 +56,7 @@ class DdpgLearner:
         every(
             settings.actor_critic.actor_period_updates,
             count,
-            lambda: self._update_actor(batch.observation),
+            lambda: self._update_actor(batch),
         )
         pairs = (self.target_actor, self.actor), (self.critic.target, self.critic.online)
         move_targets(settings.actor_critic.targets, count, *pairs, haste=self.critic.haste)
@@ -71,13 +71,14 @@ class DdpgLearner:
     def preferences(self, observation: Observed, training: bool) -> tf.Tensor:
         return self._reach.amounts(tf.tanh(self.actor(observation, training=training)))
 
-    def _update_actor(self, observation: Observed) -> None:
+    def _update_actor(self, batch: Batch) -> None:
         with tf.GradientTape() as tape:
-            outputs = self.actor(observation, training=True)
+            outputs = self.actor(batch.observation, training=True)
             action = self._reach.amounts(tf.tanh(outputs))
-            loss = -tf.reduce_mean(self.critic.outputs(observation, action)[0])
-            # A large fine drives the actor to the far bound, where tanh would pass no gradient.
-            saturation = tf.reduce_mean(tf.square(tf.nn.relu(tf.abs(outputs) - _SATURATED)))
-            loss += (self.critic.haste - 1) * _SATURATION_WEIGHT * saturation
+            loss = -tf.reduce_mean(self.critic.outputs(batch.observation, action)[0])
+            if batch.decisive_loss is not None:
+                # A large fine drives the actor to the far bound, where tanh passes no gradient.
+                saturation = tf.reduce_mean(tf.square(tf.nn.relu(tf.abs(outputs) - _SATURATED)))
+                loss += (self.critic.haste - 1) * _SATURATION_WEIGHT * saturation
         self._optimizer.step(tape, loss)
         self._actor_loss.assign(loss)

@@ -6,8 +6,8 @@ from tfrl.algorithms.learner import Batch, Setup, Tensors, Update
 from tfrl.algorithms.shared.optimization import Optimizer, value_metrics
 from tfrl.algorithms.shared.settings import OptimizerSettings
 from tfrl.backend import tf
-from tfrl.experience.rewards import SCALED_RETURN_BOUND
-from tfrl.losses.values import STEEP, squared, td_target
+from tfrl.experience.rewards import STEEP
+from tfrl.losses.values import squared, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.models import Critics, as_target
 from tfrl.networks.settings import NetworkSettings
@@ -54,13 +54,16 @@ class Critic:
 
     def update(self, batch: Batch, next_value: tf.Tensor, policy: Policy | None = None) -> Update:
         """With the `policy`, a large loss counts only until its action is known to be worse."""
-        tail = self._tail
-        target = td_target(batch.reward, batch.discount, tail.value(next_value))
+        tail, observation = self._tail, batch.observation
+        target = fitted = td_target(batch.reward, batch.discount, tail.value(next_value))
+        own = None
+        if policy and batch.decisive_loss is not None:
+            own = self.outputs(observation, policy(observation)["action"])
         with tf.GradientTape() as tape:
-            outputs = self.outputs(batch.observation, batch.action, training=True)
+            outputs = self.outputs(observation, batch.action, training=True)
             q = tail.value(outputs)
-            with tape.stop_recording():
-                fitted = self._censored(target, outputs, batch, policy) if policy else target
+            if own is not None:
+                fitted = tail.censored(target, q, own - outputs, batch.decisive_loss)
             errors = tail.error(fitted, q)
             loss = tf.reduce_sum(tf.reduce_mean(batch.weight * squared(errors), axis=1))
             loss = self.optimizer.penalized(loss)
@@ -68,17 +71,4 @@ class Critic:
         return Update(
             value_metrics(loss, tf.abs(target - q), q, gradient_norm),
             tf.reduce_mean(tf.abs(errors), axis=0),
-        )
-
-    def _censored(
-        self, target: tf.Tensor, outputs: tf.Tensor, batch: Batch, policy: Policy
-    ) -> tf.Tensor:
-        def censored() -> tf.Tensor:
-            gap = self.outputs(batch.observation, policy(batch.observation)["action"]) - outputs
-            usual_reward = SCALED_RETURN_BOUND * tf.maximum(1 - tf.reduce_max(batch.discount), 0.01)
-            decisive = usual_reward * batch.replay_size
-            return self._tail.censored(target, self._tail.value(outputs), gap, decisive)
-
-        return tf.cond(
-            self._tail.is_steep, censored, lambda: tf.broadcast_to(target, outputs.shape)
         )
