@@ -92,9 +92,9 @@ class StubAgent:
 
     @contextlib.contextmanager
     def keeping_its_policy(self):
-        calibration = self.policy.calibration.state()
+        calibration, weight = self.policy.calibration.state(), self.policy_step
         yield
-        self.policy_step = self.steps
+        self.policy_step = weight
         self.policy.calibration.restore(calibration)
 
     def state(self):

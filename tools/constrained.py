@@ -144,7 +144,7 @@ class Press(_Table):
     """
 
     max_episode_steps, START, action_space = 25, (3, 2), gym.spaces.Discrete(5)
-    CONSTRAINTS, STEPS = ["any(tripped) <= 0.05"], 300_000
+    CONSTRAINTS, STEPS = ["any(tripped) <= 0.05"], 600_000
 
     @staticmethod
     def outcomes(state: Any, action: int) -> Iterator[Outcome]:

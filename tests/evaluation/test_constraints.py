@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import codes
-from stub import train
+from stub import StubAgent, train
 
 import tfrl
 from tfrl.envs.constraints import Constraint
@@ -128,6 +128,21 @@ def test_the_best_policy_within_the_limits_is_delivered_and_a_baseline_beyond_th
     assert first.startswith("Use the policy: it meets the constraints, and beats the best baseline")
     assert (limits[1] in headings, policy.count("met: "), rule.count("missed: ")) == (True, 2, 2)
     assert codes(run) == []
+
+
+def test_weights_that_swing_about_a_limit_are_steadied(monkeypatch):
+    class Swinging(StubAgent):
+        def observe(self, *step):
+            super().observe(*step)
+            self.policy_step = 5.0 if self.steps // 640 % 2 else 1.0  # Its weight is its heat.
+
+    def as_weighted(observations, heat):
+        return when_loaded(round(heat))(observations, 0)
+
+    monkeypatch.setattr("stub.StubAgent", Swinging)
+    run = train(env=Kiln, policy=as_weighted, constraints="sum(fuel) <= 7", **ROOMY)
+    assert run.exported[-1]["weights"] == pytest.approx(2, abs=0.3)  # Halfway from 1 to about 3.
+    assert run.summary["constraints"][0]["value"] == pytest.approx(5, abs=0.3)
 
 
 def test_a_policy_that_misses_a_limit_loses_to_a_baseline_that_earns_less():

@@ -57,6 +57,8 @@ _PRESETS: dict[str, Preset] = {
     ),
     "d3qn": dict(
         _D3QN,
+        # Longer returns charge an action for the limits that exploration breaks after it.
+        n_step=lambda c: 1 if c.constraints else 3,
         hidden_sizes=lambda c: (128, 128) if c.observation_kind == "vector" else None,
     ),
     "c51": dict(head="categorical"),

@@ -11,12 +11,12 @@ from tfrl.evaluation.environments import Stream
 from tfrl.evaluation.episodes import Allowance, Scorecard
 from tfrl.evaluation.players import PolicyPlayer
 from tfrl.experience.penalties import Penalties
-from tfrl.training.callbacks.validation import FOR_STEERING, Validation
+from tfrl.training.callbacks.validation import FOR_STEERING, RIVALS_FROM, Validation
 from tfrl.training.plan import Plan
 from tfrl.training.trainer import Callback, Trainer
 
 LOOKS, MOST_EPISODES = 100, 100
-_RIVALS, _RIVALS_FROM = 16, 0.5  # Snapshots for the final choice, from this share of the run on.
+_RIVALS = 16  # Snapshots for the final choice.
 _FIRST_GAIN, _LAST_GAIN, _LARGEST_GAIN, _PROPORTIONAL = 0.4, 0.05, 0.8, 2.0
 _MEMORY, _LARGEST_ERROR = 0.75, 3.0
 _RANGE = math.log(1e4)  # Of a multiplier, on each side of its first guess.
@@ -98,8 +98,8 @@ class Steering(Callback):
         has_learnt = trainer.agent.updates and step >= self._warmup + _FIRST_LOOK * steps
         if looks_due < 1 or not can_afford or not has_learnt:
             return
-        is_rival_due = (step - self._last_rival) * _RIVALS >= (1 - _RIVALS_FROM) * steps
-        if is_rival_due and step >= _RIVALS_FROM * steps:
+        is_rival_due = (step - self._last_rival) * _RIVALS >= (1 - RIVALS_FROM) * steps
+        if is_rival_due and step >= RIVALS_FROM * steps:
             self._spent += self._validation.add_rival(trainer, FOR_STEERING * steps / LOOKS / 2)
             self._last_rival = step
         card, self._last_look = self._look(trainer, step - self._last_look), step

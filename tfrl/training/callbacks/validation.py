@@ -1,5 +1,6 @@
 """Scores the policy on the validation episodes, and keeps the snapshots that did best."""
 
+import contextlib
 import functools
 import math
 import warnings
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.common.arrays import Arrays
 from tfrl.common.errors import suggestion
 from tfrl.common.schedules import is_due
 from tfrl.common.seeding import derive_seed
@@ -27,7 +29,8 @@ from tfrl.training.trainer import Callback, Trainer
 _FOR_THE_CURVE, _WITH_THE_CHOICE, _WITH_THE_TEST = 0.1, 0.175, 0.25
 # Constraints add these, since it takes many episodes to show that a limit holds.
 FOR_STEERING, _TO_CHOOSE_WITHIN_LIMITS, _TO_TEST_LIMITS = 0.5, 1.0, 0.5
-_RECENT_RIVALS = 20  # Under constraints, the latest lie on both sides of a limit.
+# Under constraints, the snapshots from this share of the run on lie on both sides of a limit.
+RIVALS_FROM, _RECENT_RIVALS = 0.5, 20
 _MOST_EPISODES, _EPISODES_TO_CONFIRM_A_GOAL, _RIVALS = 25, 10, 3
 # An episode that never ends is cut so that the verdict's few fit their share.
 _CUTS_PER_RUN, _SHORTEST_CUT = 32, 1_000
@@ -111,6 +114,9 @@ class Validation(Callback):
         if len(scored) == 1:
             return scored[0]
         policy, cards, before = trainer.frozen_policy(), [], self.evaluator.steps
+        if self._config.constraints:
+            with contextlib.suppress(EnvFault):  # The choice itself reports one.
+                scored = self._steadied(trainer, scored)
         for one in scored:
             load = functools.partial(trainer.agent.model.assign, one["snapshot"]["variables"])
             player = PolicyPlayer(policy, self._config.eval_epsilon, prepare=load)
@@ -163,6 +169,24 @@ class Validation(Callback):
         else:
             evaluator.cap = int(np.clip(steps // _CUTS_PER_RUN, _SHORTEST_CUT, LONGEST_EPISODE))
 
+    def _steadied(self, trainer: Trainer, scored: list[Scored]) -> list[Scored]:
+        """Late snapshots swing about the limits, so each goes halfway to their mean.
+
+        The last and the best also stay as they are, in case the mean is a poor policy.
+        """
+        late = [x for x in scored if x["snapshot"]["steps"] >= RIVALS_FROM * trainer.step]
+        mean = _mean_of([x["snapshot"]["variables"] for x in late])
+        player = PolicyPlayer(trainer.frozen_policy(), self._config.eval_epsilon)
+        rivals = _best_and_latest(scored, 1)
+        with trainer.agent.keeping_its_policy():
+            for snapshot in (x["snapshot"] for x in late[:-1]):
+                halfway = snapshot | {"variables": _mean_of([mean, snapshot["variables"]])}
+                trainer.agent.model.assign(halfway["variables"])
+                card = Scorecard(self.evaluator, player, self.stream)
+                card.play(1)
+                rivals.append(self._as_scored(trainer, card) | {"snapshot": halfway})
+        return sorted(rivals, key=lambda x: x["snapshot"]["steps"])
+
     def _left(self, share: float, step: int) -> float:
         """If the user has chosen how much the curve takes, the later stages keep their shares."""
         spent = min(self._spent + self._spent_at_the_end, _WITH_THE_CHOICE * step)
@@ -209,10 +233,7 @@ class Validation(Callback):
     def _keep(self, trainer: Trainer, card: Scorecard) -> None:
         earlier = (one for one in self._comparable() if one["snapshot"]["steps"] < trainer.step)
         scored = [*earlier, self._as_scored(trainer, card)]
-        best = selection.ranked(*([x[name] for x in scored] for name in ("returns", "shortfall")))
-        recent = range(len(scored))[-(_RECENT_RIVALS if self._config.constraints else 1) :]
-        imitator = [0] * (scored[0]["snapshot"]["steps"] == 0)  # The run must not end below it.
-        self._scored = [scored[i] for i in sorted({*imitator, *best[:_RIVALS], *recent})]
+        self._scored = _best_and_latest(scored, _RECENT_RIVALS if self._config.constraints else 1)
 
     def _as_scored(self, trainer: Trainer, card: Scorecard) -> Scored:
         action = typical_action(self.evaluator.probed.interface.actions, card)
@@ -249,3 +270,16 @@ class Validation(Callback):
         self._unseen_info_keys.clear()
         trainer.evaluation = trainer.logs.evaluation(trainer.step, result.scores())
         trainer.logs.scalars(trainer.step, {"evaluation/episodes": result.episodes})
+
+
+def _best_and_latest(scored: list[Scored], latest: int) -> list[Scored]:
+    best = selection.ranked(*([x[name] for x in scored] for name in ("returns", "shortfall")))
+    imitator = [0] * (scored[0]["snapshot"]["steps"] == 0)  # The run must not end below it.
+    return [scored[i] for i in sorted({*imitator, *best[:_RIVALS], *range(len(scored))[-latest:]})]
+
+
+def _mean_of(snapshots: list[Arrays]) -> Arrays:
+    return {
+        name: np.mean([x[name] for x in snapshots], 0) if np.result_type(last).kind == "f" else last
+        for name, last in snapshots[-1].items()
+    }
