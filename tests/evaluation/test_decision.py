@@ -298,6 +298,17 @@ def test_a_loss_that_training_has_seen_counts_until_the_test_could_have_met_it()
     assert "rare_losses" in codes(run)
 
 
+def test_a_step_that_merely_pays_nothing_is_no_rare_loss():
+    class PaidAtTheEnd(Dial):
+        rounds = 4
+
+        def pay(self, action):
+            return self.round == self.rounds - 1
+
+    run = train(env=PaidAtTheEnd, baseline="none", eval_episodes=5, **ROOMY)
+    assert "rare_losses" not in codes(run)
+
+
 def test_a_fine_that_training_met_often_and_the_policy_never_does_not_count():
     class Fined(Dial):
         action_space = gym.spaces.Discrete(3)

@@ -11,8 +11,10 @@ import toys
 from gymnasium import spaces
 from helpers import PLAIN, TINY, curves, last_checkpoint, long, slow, tiny_fit, without_wall_time
 from numpy.testing import assert_allclose, assert_equal
+from stub import train
 
 import tfrl
+from tfrl.training.trainer import Callback
 
 ONE_STATE = PLAIN | dict(
     steps=4000,
@@ -207,6 +209,15 @@ def test_a_run_that_stops_early_is_scored_exported_and_checkpointed(reason, step
 def test_a_value_range_that_does_not_suit_the_task_earns_a_warning():
     with pytest.warns(UserWarning, match="Widen value_min and value_max"):
         tiny_fit("c51", toys.Counter, value_min=-0.1, value_max=0.1, **PLAIN)
+
+
+@pytest.mark.filterwarnings("error:Many targets")
+def test_an_automatic_value_range_earns_no_advice_to_leave_it_automatic():
+    class Clipping(Callback):
+        def on_start(self, trainer):
+            trainer.agent.learn = lambda updates: {"clipped_targets": 1.0}
+
+    assert train(Clipping(), agent="c51").agent.steps >= 12
 
 
 def test_a_profile_is_written_on_request():

@@ -131,10 +131,9 @@ def about_the_comparison(compared: Comparison, is_the_training_env: bool) -> Ite
                 f"The policy {relation} the baseline ({compared.strongest}). Try {more}more steps, "
                 "and check that the observation holds all that a good decision needs.",
             )
-    usual = np.subtract(*np.percentile(returns, [75, 25]))
-    if compared.rare_loss > 10 * max(
-        usual, abs(lead.mean if lead else 0), 0.01 * abs(np.median(returns))
-    ):
+    usual, typical = np.subtract(*np.percentile(returns, [75, 25])), abs(np.median(returns))
+    at_stake = max(abs(lead.mean), 0.01 * typical) if lead else typical
+    if compared.rare_loss > 10 * max(usual, at_stake):
         yield Finding(
             "rare_losses",
             f"In training, single steps lost up to {compared.rare_loss:.4g}, too rarely for "

@@ -4,6 +4,7 @@ import warnings
 
 from tfrl.common.schedules import is_due
 from tfrl.common.terminal import Say
+from tfrl.config.fields import AUTO
 from tfrl.evaluation import findings
 from tfrl.evaluation.findings import Finding
 from tfrl.training.collectors import GraphCollector
@@ -27,7 +28,9 @@ class Curves(Callback):
 
     def on_step(self, trainer: Trainer) -> None:
         agent, config = trainer.agent, trainer.plan.config
-        if trainer.metrics.get("clipped_targets", 0) > _MANY_CLIPPED_TARGETS:
+        is_clipping = trainer.metrics.get("clipped_targets", 0) > _MANY_CLIPPED_TARGETS
+        # An automatic range widens by itself.
+        if is_clipping and {config.value_min, config.value_max} != {AUTO}:
             warnings.warn(
                 "Many targets lie outside the atoms' range. Widen value_min and value_max, or "
                 "leave them and reward_scale on auto.",
