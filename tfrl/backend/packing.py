@@ -4,12 +4,13 @@ TensorFlow keeps int32 tensors on the host. So the words are unsigned, and an in
 as int64. A bool array arrives as uint8.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.backend.libraries import tf
+from tfrl.backend.libraries import eager_context, tf
 
 WORD = tf.uint32
 _ALIGNMENT = 64  # In bytes. TensorFlow copies a slice that is not aligned so.
@@ -44,7 +45,8 @@ class Packing:
         buffer = np.empty(self._words, np.uint32)
         for (start, shape, dtype), array in zip(self._parts, flat, strict=True):
             np.ndarray(shape, dtype, buffer, start)[...] = array
-        return tf.constant(buffer)
+        # This is where tf.constant ends, after checks that cost a small cycle 2% of its time.
+        return tf.__internal__.EagerTensor(buffer, eager_context.context().device_name, None)
 
     def unpack(self, words: tf.Tensor, *keys: str) -> Any:
         """The nest inside a graph, or a list of its values under `keys`."""
@@ -53,8 +55,11 @@ class Packing:
 
     def read(self, words: np.ndarray) -> dict[str, np.ndarray]:
         """A flat dict that `pack` made, on the host."""
-        parts = zip(sorted(self._positions), self._parts, strict=True)
-        return {name: np.ndarray(x.shape, x.dtype, words, x.start) for name, x in parts}
+        return {name: np.ndarray(x.shape, x.dtype, words, x.start) for name, x in self._by_name}
+
+    @functools.cached_property
+    def _by_name(self) -> list[tuple[str, _Part]]:
+        return list(zip(sorted(self._positions), self._parts, strict=True))
 
 
 def pack(tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Packing]:
