@@ -35,6 +35,7 @@ def test_a_cycle_makes_one_copy_each_way(gpu, monkeypatch, agent, overlap):
         by_cycle.append((copies.pop("in", 0), copies.pop("out", 0)))
 
     count(constant_op, "convert_to_eager_tensor", "in")
+    count(tf.__internal__, "EagerTensor", "in")
     count(ops._EagerTensorBase, "_numpy", "out")
     tiny_fit(
         agent,
