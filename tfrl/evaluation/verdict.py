@@ -211,8 +211,8 @@ def verdict(summary: Summary) -> list[str]:
     lines = [decision_line(summary)] if summary["decision"] else []
     if summary["mean_return"] is not None:
         lines += _aligned(table(summary))
-        if summary.get("mean_task_return") not in (None, summary["mean_return"]):
-            own = number(summary["mean_task_return"])
+        own = summary.get("mean_task_return")
+        if own is not None and (own := number(own)) != number(summary["mean_return"]):
             lines.append(f"That is with the wrappers' rewards. The task's own return is {own}.")
         matches = {f" against {x['name']}": x.get("seats") for x in summary["baselines"]}
         for against, seats in (
