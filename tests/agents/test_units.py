@@ -55,8 +55,8 @@ def test_rewards_times_a_power_of_two_give_the_same_actions(name):
     ("name", "settings"),
     [
         ("c51", dict(value_min=-2, value_max=9)),
-        ("bootstrapped_dqn", dict(prior_scale=2)),
-        ("ensemble_dqn", dict(min_noise_std=0.5)),
+        long("bootstrapped_dqn", dict(prior_scale=2)),
+        long("ensemble_dqn", dict(min_noise_std=0.5)),
         ("dqn", dict(reward_clip=0.5, reward_scale="auto")),
     ],
 )
