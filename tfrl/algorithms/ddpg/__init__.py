@@ -58,7 +58,7 @@ class ActionNoise:
             drift = settings.ou_theta * (settings.noise_mean - ou)
             noise = ou + drift * settings.ou_dt + shock * math.sqrt(settings.ou_dt)
             self.state["ou"] = noise
-        return np.minimum(np.maximum(proposed + reach * noise, -1), 1, dtype=np.float32)
+        return (proposed + reach * noise).clip(-1, 1).astype(np.float32)
 
     def end_episodes(self, ended: np.ndarray) -> None:
         self.state["ou"][ended] = self._settings.ou_start
