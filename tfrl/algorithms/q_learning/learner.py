@@ -86,9 +86,14 @@ class QLearner:
         return tf.reduce_sum(widening * self.q.choices.shares(batch.action), axis=1)
 
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
-        """Each member's greedy next return. Bayesian and dropout targets use the mean network."""
+        """Each member's greedy next return.
+
+        The network of mean weights gives larger values than its samples, which are what is fitted.
+        As a target it would lift them a little with each copy, without bound.
+        """
         q, noisy = self.q, self._settings.noisy
-        valued = choosing = q.head(q.target, observation)(seed / "target" if noisy else None)
+        sample = seed / "target" if noisy or self._settings.bayesian else None
+        valued = choosing = q.head(q.target, observation)(sample)
         if self._settings.double:
             choosing = q.head(q.online, observation)(seed / "choice" if noisy else None)
         if self._settings.ensemble.shared_target:
