@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfrl.backend import tf
 from tfrl.networks.encoder import Observed
-from tfrl.networks.seeds import Seed
+from tfrl.networks.seeds import Seed, StackedSeeds
 
 
 def output_layer(learner, model):
@@ -215,6 +215,11 @@ def test_curiosity_leads_by_way_of_a_familiar_action_to_one_that_was_never_taken
     assert learner.act(states, curious).tolist() == [0, 0]
 
 
+def test_copies_in_the_same_new_state_take_different_detours():
+    learner = learner_for("dqn", curiosity=1.0)
+    assert set(learner.act(np.tile(STATES[1], (40, 1)))) == {0, 1}
+
+
 def test_with_curiosity_q_std_grows_with_the_distance_where_members_agree():
     learner = learner_for("ensemble_dqn", curiosity=0.25, output_initializer="zero")
     near, far = learner.predict(np.float32([[0.5] * 3, [50] * 3]))["q_std"]
@@ -227,6 +232,36 @@ def test_with_dropout_in_the_last_layer_the_plain_network_is_the_samples_mean():
     samples = q(states, Seed(0, 0), training=True).numpy()[0]
     assert samples.std(axis=0).max() > 0.5
     assert_allclose(samples.mean(axis=0), q(states)[0, 0], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"),
+    [
+        ("bayes_dqn", dict(posterior_sigma=0.3)),
+        ("dropout_dqn", dict(dueling=True)),
+        ("dropout_dqn", dict(dropout_layers="all")),
+    ],
+)
+def test_samples_that_run_together_are_those_that_run_apart(agent, settings):
+    q = learner_for(agent, layer_norm=True, **settings).model.learner.q.online
+    states = Observed(tf.constant(STATES))
+    apart = np.concatenate([q(states, Seed(7, index)) for index in range(3)])
+    assert_allclose(q(states, StackedSeeds(7, 3)), apart, atol=1e-5)
+    assert apart.std(axis=0).max() > 0.1
+
+
+def test_a_bayesian_target_is_as_high_as_the_samples_that_are_fitted():
+    """With mean weights of 0 a ReLU gives 0, but under unit noise 1 / sqrt(2 pi) on average."""
+    settings = dict(hidden_sizes=(400,), output_initializer="zero")
+    learner = learner_for("bayes_dqn", posterior_sigma=1e-6, **settings)
+    for name in ("kernel", "log_sigma"):
+        variable = learner.variables[f"target_q/trunk/hidden/0/{name}"]
+        variable.assign(tf.zeros_like(variable))
+    kernel = output_layer(learner, "target_q")[0]
+    kernel.assign(tf.ones_like(kernel) / 400)
+    batch = random_batches(1, continuous=False, rows=1)
+    batch["next_observation"][:], batch["reward"][:], batch["discount"][:] = [1, 0, 0], 0, 1
+    assert learner.learn(batch)["td_error"] == pytest.approx((2 * np.pi) ** -0.5, rel=0.2)
 
 
 def test_noisy_agents_act_with_fresh_noise_and_export_the_mean():

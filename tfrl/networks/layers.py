@@ -61,8 +61,11 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Takes `x` as `[members, batch, in]`, or as `[1, batch, in]` if the members share it."""
+    """Takes `x` as `[members, batch, in]`. If the members share it or the kernel, that has one."""
     members, matmul = kernel.shape[0], _matmul if _is_for_cpu_xla.get() else tf.matmul
+    if members < x.shape[0]:
+        rows = linear(tf.reshape(x, [1, -1, x.shape[2]]), kernel)
+        return tf.reshape(rows, [x.shape[0], -1, kernel.shape[2]])
     if members == 1:  # Outside XLA a plain matmul is faster than a batch of one.
         return tf.expand_dims(product(matmul, tf.squeeze(x, 0), tf.squeeze(kernel, 0)), 0)
     if x.shape[0] == 1:

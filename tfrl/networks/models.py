@@ -125,7 +125,7 @@ class QNetwork(keras.Model):
         shared = max(0, len(sizes) - own_layers)
         self.torso = blueprint.torso(chooses=True)
         actions = self.torso.pointer.outputs if self.torso.pointer else actions
-        self._shape = (blueprint.members, -1, actions, parameters)
+        self._shape = (-1, actions, parameters)
         self.trunk = MLP(blueprint, self.torso.width, sizes[:shared])
         width, own = self.trunk.width, sizes[shared:]
         self.per_action = MLP(blueprint, width, own, actions * parameters)
@@ -140,7 +140,7 @@ class QNetwork(keras.Model):
         context = pointer.context(features) if pointer else features
         hidden = self.trunk(context, seed=branch(seed, "trunk"), training=training)
         outputs = self.per_action(hidden, seed=branch(seed, "actions"), training=training)
-        outputs = tf.reshape(outputs, self._shape)
+        outputs = tf.reshape(outputs, (outputs.shape[0], *self._shape))
         if self.value is None:
             return pointer.scores(features, outputs) if pointer else outputs
         value = self.value(hidden, seed=branch(seed, "value"), training=training)

@@ -4,6 +4,8 @@ import contextlib
 import math
 from typing import Any
 
+import numpy as np
+
 from tfrl.backend import tf
 from tfrl.backend.calls import as_argument
 from tfrl.common.seeding import derive_seed
@@ -50,6 +52,16 @@ class PooledSeed(Seed):
         # With a slice, XLA would compile anew for each place.
         places = self._counter % _PLACES_IN_A_POOL + tf.range(size, dtype=tf.int64)
         return tf.reshape(tf.gather(pool, places), shape)
+
+
+class StackedSeeds(Seed):
+    """The constant draws of each counter below its own, so that samples run as members do."""
+
+    def _draw(self, sampler: Any, shape: Any) -> tf.Tensor:
+        one = [1, *shape[1:]]
+        with tf.init_scope():
+            draws = [Seed(self._stream, i)._draw(sampler, one) for i in range(self._counter)]
+        return tf.constant(np.concatenate(draws))
 
 
 def branch(seed: Seed | None, name: str | int) -> Seed | None:

@@ -11,6 +11,7 @@ from tfrl.experience.transitions import DETOUR
 from tfrl.losses.values import squared, td_target
 from tfrl.networks.encoder import Observed
 from tfrl.networks.models import QNetwork
+from tfrl.networks.seeds import Seed
 from tfrl.networks.settings import NetworkSettings
 
 _NETWORK = NetworkSettings(hidden_sizes=(64, 64), output_initializer="glorot")
@@ -19,6 +20,7 @@ _CODE_SIZE = 16
 _FAMILIAR, _NEW = 0.2, 0.6
 _DISCOUNT = 0.97  # On top of gamma, so that the nearest novelty comes first, and errors fade.
 _WORTH_A_DETOUR = 0.1
+_WHIM = 0.2  # Without it all copies of an environment would make the same detour.
 _VALUE_WEIGHT = 4.0
 _GAIN_SPEED = 0.01
 _EPISODE_SEEDS = 2**31
@@ -58,10 +60,13 @@ class Curiosity:
         """`[batch, options]`"""
         return tf.sqrt(self._errors(self._network(observation)[0], self._frozen(observation)[0]))
 
-    def detours(self, observation: Observed, episode_seeds: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def detours(
+        self, observation: Observed, episode_seeds: tf.Tensor, seed: Seed
+    ) -> tuple[tf.Tensor, ...]:
         """Each option's score, and the rows that are to act on that in place of their values."""
         scores = self._scores(observation)
         is_worth_it = self._is_curious * self._highest(scores, observation) > _WORTH_A_DETOUR
+        scores *= 1 - _WHIM * seed.uniform(scores.shape)
         return scores, is_worth_it & (episode_seeds >= self._first_seed)
 
     def update(self, batch: Batch, count: tf.Tensor) -> Tensors:

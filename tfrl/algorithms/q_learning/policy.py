@@ -14,7 +14,7 @@ from tfrl.experience.transitions import DETOUR
 from tfrl.losses.values import Gaussian
 from tfrl.networks.choices import Choices
 from tfrl.networks.encoder import Observed
-from tfrl.networks.seeds import PooledSeed, Seed
+from tfrl.networks.seeds import PooledSeed, Seed, StackedSeeds
 
 _REFERENCE_STATES = 1024  # `novelty` is a rank among the `q_std` of so many recent states.
 _SCALED_DOUBT = 8.0  # About a wholly new action's value, where the largest return is 10.
@@ -42,7 +42,8 @@ class QPolicy:
             scores = tf.reduce_mean(q.returns.mean(q.head(q.online, observation)(noise)), axis=0)
         extras = {}
         if self._curiosity:
-            promise, is_detour = self._curiosity.detours(observation, state["episode_seed"])
+            episodes = state["episode_seed"]
+            promise, is_detour = self._curiosity.detours(observation, episodes, seed / "detour")
             scores = tf.where(is_detour[:, None], promise, scores)
             extras[DETOUR] = tf.cast(is_detour, tf.float32)
         return Acted(
@@ -90,8 +91,10 @@ class QPolicy:
         head = self._q.head(self._q.online, observation)
         if not self._settings.is_monte_carlo:
             return head(noise)
-        stream = derive_seed(self._setup.seed, "samples")
-        return tf.concat([head(Seed(stream, i)) for i in range(self._settings.samples)], axis=0)
+        stream, samples = derive_seed(self._setup.seed, "samples"), self._settings.samples
+        if self._settings.ensemble.members == 1:
+            return head(StackedSeeds(stream, samples))
+        return tf.concat([head(Seed(stream, i)) for i in range(samples)], axis=0)
 
     def _thompson_values(
         self, observation: Observed, noise: Seed | None, episode_seeds: tf.Tensor
