@@ -30,6 +30,8 @@ CASES = {
         dict(batch_norm=True, activation="gelu"),
     ),
     "rainbow": ("rainbow", RIG, CHOICE, dict(torso="slim", action_mask=True)),
+    "motion": ("c51", RIG["camera"], CHOICE, dict(torso="motion")),
+    "dropout": ("dropout_dqn", VECTOR, CHOICE, dict(samples=3)),
     "bayes": (
         "bayes_dqn",
         VECTOR,

@@ -8,11 +8,12 @@ from scipy import stats
 import tfrl
 from tfrl.algorithms.q_learning.learner import weight_prior
 from tfrl.algorithms.q_learning.settings import BayesianSettings
-from tfrl.backend import tf
+from tfrl.backend import keras, tf
 from tfrl.networks.layers import (
     BatchNorm,
     Dense,
     LayerNorm,
+    Motion,
     NoisyDense,
     VariationalDense,
     dropout,
@@ -92,3 +93,24 @@ def test_the_slim_torso_sees_a_ball_and_not_the_brightness_behind_it(torso, is_b
     q = tfrl.load("new").predict([dark, with_ball, with_ball + 100])["q_values"]
     assert not np.allclose(q[0], q[1], atol=1e-4)
     assert np.allclose(q[1], q[2], atol=1e-5) == is_blind
+
+
+def motion_layer():
+    layer = Motion(8, 8, strides=4, kernel_initializer=keras.initializers.RandomNormal(seed=0))
+    layer.build([None, 16, 16, 4])
+    return layer
+
+
+def test_most_motion_filters_see_a_ball_only_if_it_moves():
+    resting, moving = np.zeros((2, 1, 16, 16, 4), np.float32)
+    resting[0, 5, 5] = moving[0, 5, range(4, 8), range(4)] = 1
+    sees = [np.abs(motion_layer()(x)).max(axis=(0, 1, 2)) > 1e-5 for x in (resting, moving)]
+    assert [one.sum() for one in sees] == [3, 8]
+
+
+def test_motion_filters_ignore_the_mean_of_the_pictures_that_they_trained_on():
+    layer, pictures = motion_layer(), np.random.default_rng(0).random((3, 1, 16, 16, 4), np.float32)
+    for picture in pictures:
+        layer(picture, training=True)
+    assert np.abs(layer(pictures[0])).max() > 1
+    assert np.abs(layer(pictures.mean(axis=0))).max() < 1e-5

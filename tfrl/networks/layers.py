@@ -14,7 +14,8 @@ from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
 # Small objects are a few pixels of a filter's window, so without a gain they give faint features.
-_CONTRAST_GAIN = 4.0
+_CONTRAST_GAIN, _MOTION_GAIN, _STILL_GAIN = 4.0, 12.0, 3.0
+_MOVING_SHARE = 5 / 8
 _ROWS_IN_CACHE = 256
 _NORM_EPSILON = 1e-5
 _BATCH_NORM_EPSILON, _BATCH_NORM_SPEED = 1e-3, 0.01
@@ -168,6 +169,31 @@ class Contrast(Convolution):
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         centred = kernel - tf.reduce_mean(kernel, axis=[0, 1, 2])
         return super().convolution_op(inputs, _CONTRAST_GAIN * centred)
+
+
+class Motion(Convolution):
+    """For a stack of grey frames. Most filters sum to zero over time, and see only what moves.
+
+    Scores and scenery are far larger than a ball, and a network would learn them by heart. The
+    other filters see what differs from the mean picture.
+    """
+
+    def build(self, shape: Any) -> None:
+        super().build(shape)
+        self.background = add_weight(self, "background", np.zeros(shape[1:]), trainable=False)
+        self.pictures = add_weight(self, "pictures", np.zeros(()), trainable=False)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training:
+            share = 1 / self.pictures.assign_add(1.0)
+            self.background.assign_add(share * (x[0] - self.background), read_value=False)
+        return super().call(x - self.background)
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        moves = np.arange(self.filters) < _MOVING_SHARE * self.filters
+        still, flat = (tf.reduce_mean(kernel, axes, keepdims=True) for axes in (2, [0, 1, 2]))
+        kernel = tf.where(moves, _MOTION_GAIN * (kernel - still), _STILL_GAIN * (kernel - flat))
+        return super().convolution_op(inputs, kernel)
 
 
 class LayerNorm(keras.layers.Layer):

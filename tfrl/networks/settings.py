@@ -8,6 +8,7 @@ from tfrl.experience.settings import RECURRENT
 # Filters, kernel size and stride.
 CONVOLUTIONS = {
     "slim": [(8, 8, 4), (16, 4, 2)],
+    "motion": [(8, 8, 4), (32, 4, 2)],
     "nips": [(16, 8, 4), (32, 4, 2)],
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "board": [(16, 3, 1)],
@@ -22,7 +23,7 @@ _NOT_ATARI = Condition("tasks other than Atari games", lambda c: c.observation_k
 class InputSettings:
     """What precedes the hidden layers"""
 
-    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, slim, nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
+    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, slim, motion (for a stack of grey frames), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
     normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen. Large pictures of bytes are only divided by 255.", only=_NOT_ATARI, inherited=True)
     channels: str = "guess"  # The setting of how observations are read.
     curiosity: float = 0.0  # The setting of the Q agents.
@@ -40,7 +41,7 @@ class InputSettings:
 class NetworkSettings:
     """Network"""
 
-    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after slim or nips, 512 after nature.", POSITIVE, inherited=True)
+    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 512 after nature, 256 after a smaller torso.", POSITIVE, inherited=True)
     activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"), inherited=True)
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", inherited=True)
     initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in", "orthogonal"))

@@ -16,6 +16,7 @@ from tfrl.networks.layers import (
     Convolution,
     Dense,
     LayerNorm,
+    Motion,
     add_weight,
     fixed,
     initial_kernel,
@@ -32,6 +33,8 @@ TorsoFunction = Callable[[Any], Any]
 _EMBEDDING_SIZE = 32
 # Beside other leaves a picture is reduced to so many features, or it would drown them.
 _PICTURE_FEATURES = 128
+# With so few first filters, ReLU would switch most of them off for good.
+_LINEAR_FIRST_LAYERS = {"slim": Contrast, "motion": Motion}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,14 +189,13 @@ def _convolutions(
         kernel = initial_kernel(settings.initializer, (size, size, channels, filters), fans, rng)
         # A stride made for 84 x 84 would leave nothing of a small image, such as a board.
         is_small = min(height, width) < size + stride
-        # With so few first filters, ReLU would switch most of them off for good.
-        is_contrast = kind == "slim" and not layers
-        layer = (Contrast if is_contrast else Convolution)(
+        linear = None if layers else _LINEAR_FIRST_LAYERS.get(kind)
+        layer = (linear or Convolution)(
             filters,
             size,
             strides=1 if is_small else stride,
             padding="same" if is_small else "valid",
-            activation=None if is_contrast else getattr(tf.nn, settings.activation),
+            activation=None if linear else getattr(tf.nn, settings.activation),
             kernel_initializer=fixed(kernel),
             data_format="channels_last",
         )
