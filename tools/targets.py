@@ -55,7 +55,9 @@ def _return_from_a_log(seed: int, folder: Path) -> float:
     return logs.score(policy, entry.name, seed)
 
 
-_DDPG_PAPER = Path(__file__).parent.parent / "configs/ddpg_2015.yaml"
+_CONFIGS = Path(__file__).parent.parent / "configs"
+_DDPG_PAPER, _ATARI = ({"config": _CONFIGS / f"{x}.yaml"} for x in ("ddpg_2015", "pong_cpu"))
+_BREAKOUT = _ATARI | dict(actions=["NOOP", "FIRE", "RIGHT", "LEFT"], stop_at_return=None)
 _ACTOR_CRITICS = ("ddpg", "td3", "sac")
 _Q_AGENTS = [
     name for name in q_learning.ALGORITHM.presets if name != q_learning.ALGORITHM.recommended
@@ -126,6 +128,14 @@ TABLES = {
         *(Row(agent, "lander", 200) for agent in uncertainty.AGENTS),
         Row("dropout_dqn", "pole", 400, settings={"dropout_rate": 0.5}),
     ],
+    "batch_norm": [
+        Row("ddpg", "swing", -175, min, settings={"batch_norm": True}),
+        Row("ddpg", "Pendulum", -200, steps=40_000, settings=_DDPG_PAPER),
+    ],
+    "atari": [
+        Row("c51", "Pong", 18, min, seeds=3, steps=350_000, settings=_ATARI, episodes=10),
+        Row("c51", "Breakout", 17.3, seeds=3, steps=350_000, settings=_BREAKOUT, episodes=30),
+    ],
     "inputs": [
         Row("auto", "Taxi", 7, steps=50_000, **_MASKED),
         Row("auto", "minigrid:MiniGrid-Empty-Random-6x6-v0", 0.9, seeds=3, steps=50_000),
@@ -164,8 +174,6 @@ TABLES = {
         Row("sac", "highway_env:parking-v0", 0.8, steps=100_000, **_HINDSIGHT),
     ],
     "guards": [
-        Row("ddpg", "swing", -175, min, seeds=3, settings={"batch_norm": True}),
-        Row("ddpg", "Pendulum", -200, seeds=3, steps=40_000, settings={"config": _DDPG_PAPER}),
         Row(
             "bootstrapped_dqn",
             "deep_sea",
@@ -185,6 +193,6 @@ QUICK = {
     *("ddpg-swing", "sac-swing", "td3-smooth_valley", "auto-reactor"),
     *("ppo-gymnast", "ppo-swing", "ppo-FirstCue-recurrent", "dqn-BitFlip-hindsight"),
     *("auto-HugeFine", "ddpg-WideBounds", "ppo-LargeBase"),
-    *(row.name for row in TABLES["guards"] if "config" not in row.settings),
+    *("ddpg-swing-batch_norm", *(row.name for row in TABLES["guards"])),
 }
 QUICK_SEEDS = 3
