@@ -41,7 +41,7 @@ class InputSettings:
 class NetworkSettings:
     """Network"""
 
-    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 512 after nature, 256 after a smaller torso.", POSITIVE, inherited=True)
+    hidden_sizes: tuple[int, ...] = derived(lambda c: _HIDDEN_SIZES_AFTER.get(c.torso, (256,)), "Dense layers after the torso. Default: 256 after slim, motion or nips, 512 after nature.", POSITIVE, inherited=True)
     activation: str = setting("relu", "Of hidden layers and convolutions.", choices=("relu", "tanh", "elu", "gelu", "silu"), inherited=True)
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", inherited=True)
     initializer: str = setting("he", "Initial hidden weights; fan_in is uniform in +-1/sqrt(inputs).", choices=("he", "glorot", "fan_in", "orthogonal"))
