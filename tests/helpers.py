@@ -24,7 +24,7 @@ from tfrl.spaces.interface import Interface
 from tfrl.spaces.observations import Observations
 from tfrl.storage import atomic, checkpoints
 from tfrl.training.config import SCHEMA, resolve
-from tfrl.training.resolve import plan_stored_agent
+from tfrl.training.stored_plans import plan_stored_agent
 
 ROOT = Path(__file__).parent.parent
 # What each release stored, unpacked: STORED / "1" and so on.

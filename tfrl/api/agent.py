@@ -29,8 +29,9 @@ from tfrl.training.callbacks.delivery import calibrate
 from tfrl.training.config import Config
 from tfrl.training.own_loop import OwnLoop, as_one_stream
 from tfrl.training.plan import Plan
-from tfrl.training.resolve import plan_own_loop, plan_stored_agent, with_its_dataset
+from tfrl.training.resolve import plan_own_loop, with_its_dataset
 from tfrl.training.startup import open_logs, start_agent
+from tfrl.training.stored_plans import plan_stored_agent
 from tfrl.training.trainer import Trainer
 
 PathLike = str | os.PathLike[str]

@@ -28,8 +28,9 @@ from tfrl.envs.watchdog import watchdog
 from tfrl.evaluation import findings
 from tfrl.evaluation.findings import Finding
 from tfrl.evaluation.verdict import number
+from tfrl.training.agent_choice import fitting_agents
 from tfrl.training.config import SCHEMA
-from tfrl.training.resolve import fitting_agents, open_plan
+from tfrl.training.resolve import open_plan
 
 _SECONDS, _MOST_EPISODES = 2.0, 100
 _STEPS_TO_JUDGE_AN_ENDING = 1_000

@@ -14,8 +14,8 @@ from tfrl.common.errors import RunError, UsageError, suggestion
 from tfrl.storage import atomic, exports, portable
 from tfrl.storage.folder import RunFolder, find_weights
 from tfrl.training.plan import Plan
-from tfrl.training.resolve import plan_stored_agent
 from tfrl.training.startup import stored_policy
+from tfrl.training.stored_plans import plan_stored_agent
 
 _FORMATS = ("savedmodel", "tflite", "onnx")
 

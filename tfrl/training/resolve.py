@@ -6,14 +6,12 @@ import functools
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from gymnasium import Space
 
 from tfrl.algorithms import AGENTS
 from tfrl.algorithms.declaration import LONG_EPISODE, Task
-from tfrl.common import importing
 from tfrl.common.errors import UsageError
 from tfrl.config.fields import AUTO
 from tfrl.config.files import Layer, merged
@@ -28,11 +26,10 @@ from tfrl.evaluation.episodes import find_constrained_keys, with_a_random_episod
 from tfrl.evaluation.opponents import for_scoring, seated
 from tfrl.experience.footprint import comfortable_capacity, refuse_if_too_large
 from tfrl.experience.replay import Replay
-from tfrl.spaces.action_spaces import actions_for
 from tfrl.spaces.interface import Interface, Spaces, spaces_of
 from tfrl.spaces.settings import SpaceSettings
-from tfrl.storage import migrations
 from tfrl.storage.csv_logs import COLUMNS
+from tfrl.training.agent_choice import agent_for_the_sources, fitting_agent
 from tfrl.training.config import (
     SCHEMA,
     Config,
@@ -44,13 +41,13 @@ from tfrl.training.config import (
 from tfrl.training.plan import Plan, Timing
 from tfrl.training.request import (
     ConfigFile,
-    check_recorded_torso,
     check_the_starts_torso,
     fingerprints_of,
     own_torso,
     read_request,
     warm_start_settings,
 )
+from tfrl.training.stored_plans import checked_digest, device_to_keep
 from tfrl.training.teachers import (
     IMITATING,
     about_the_inputs,
@@ -94,7 +91,7 @@ def open_plan(
     reading = resolve_spaces([stored] if stored else layers, source)
     # A resumed run keeps its agent, whatever is recommended by now.
     wanted = stored.values["agent"] if stored and given["agent"] == AUTO else given["agent"]
-    wanted = _agent_for_the_sources(wanted, given)
+    wanted = agent_for_the_sources(wanted, given)
     named, given = given, given | objects
 
     with contextlib.ExitStack() as parts:
@@ -111,7 +108,7 @@ def open_plan(
                 found["opponents"] = factory.lineup.opponents
             is_a_team = found.get("opponents") == NOBODY
             wanted = _ON_POLICY if wanted == AUTO and (reading.pick_from or is_a_team) else wanted
-            found["agent"] = _fitting_agent(wanted, spaces_of(probe.env)[1])
+            found["agent"] = fitting_agent(wanted, spaces_of(probe.env)[1])
             if not stored and (channels := probe.env.metadata.get("channels")):
                 layers.insert(0, Layer({}, defaults=SCHEMA.parse_all({"channels": channels})))
                 reading = resolve_spaces(layers, source)
@@ -128,7 +125,7 @@ def open_plan(
                 found["sticky_actions"] = factory.preprocessing.sticky_actions
         if dataset := _dataset_for(found["agent"], given, reading, interface):
             interface = dataset.interface
-            fingerprints = fingerprints | {"dataset": _checked_digest(dataset, stored)}
+            fingerprints = fingerprints | {"dataset": checked_digest(dataset, stored)}
         assert interface
         task = _task_of(
             interface, bool(factory and factory.is_atari), probed.time_limit if probed else None
@@ -172,7 +169,7 @@ def open_plan(
             factory,
             eval_factory,
             fingerprints,
-            _device_used(stored.notes.get("device_used", "cpu"), layers) if stored else None,
+            device_to_keep(stored.notes.get("device_used", "cpu"), layers) if stored else None,
             baselines,
             {} if stored else _chosen(config, given),
             traits,
@@ -233,7 +230,7 @@ def plan_own_loop(
         raise UsageError("An Agent takes one stream of experience. Remove num_envs, or use fit.")
     if given.get("time_budget") and not given.get("budget_steps"):
         raise UsageError("An Agent goes on for as long as your loop does. Remove time_budget.")
-    agent, source = _fitting_agent(given["agent"], actions), warm_start_settings(given)
+    agent, source = fitting_agent(given["agent"], actions), warm_start_settings(given)
     if "env" not in AGENTS[agent].sampler.sources:
         raise UsageError(f"{agent} learns from a dataset alone. Use fit('{agent}', dataset=...).")
     is_imitated(given, source, agent)  # Refuses what has no weights to take.
@@ -257,91 +254,6 @@ def with_its_dataset(
         named = dataclasses.replace(plan.interface, columns=dataset.interface.columns)
         return dataclasses.replace(plan, interface=named, dataset=dataset)
     return plan
-
-
-def plan_stored_agent(
-    description: dict[str, Any], source: Path | None = None, /, **changes: Any
-) -> Plan:
-    """From `Plan.description`. A torso among `changes` stands in for the recorded one."""
-    torso = changes.pop("torso", None)
-    layers, objects = read_request(changes, None)
-    if torso is None:
-        check_recorded_torso(description["settings"], source)
-    else:
-        is_named = isinstance(torso, str)
-        objects["torso"] = importing.import_callable(torso, "The torso") if is_named else torso
-    config = _stored_config(description, layers)
-    interface = Interface.from_record(description["record"], config.take(SpaceSettings))
-    device_used = _device_used(description["device_used"], layers)
-    return Plan(config, interface, own_torso(config, objects), device_used=device_used)
-
-
-def _stored_config(description: dict[str, Any], changes: list[Layer]) -> Config:
-    stored = SCHEMA.parse_all(description["settings"])
-    return resolve_resumed(stored, changes, Task(description["observation_kind"]))
-
-
-def check_resume(saved: dict[str, Any], plan: Plan) -> None:
-    config, step = plan.config, saved["agent"]["steps"]
-    # The checkpoint has its own copy of the settings, which catches an edited config.yaml.
-    _stored_config(saved["plan"], [Layer(SCHEMA.parse_all(config.as_dict()))])
-    # A dataset is known by its digest, so its columns may have been renamed.
-    if (
-        not dataclasses.replace(plan.interface, columns=None).record().items()
-        <= saved["plan"]["record"].items()
-    ):
-        raise UsageError(
-            f"The spaces of {plan.task_name} have changed since this run began. Change them back, "
-            "or start a new run."
-        )
-    # A lone environment plays its last episode to the end, beyond `steps`.
-    if config.steps < min(step, saved["plan"]["settings"]["steps"]):
-        raise UsageError(
-            f"steps is {config.steps}, but this run is already at step {step}. Give a larger "
-            "--steps to extend it."
-        )
-    if saved["agent"]["replay"] is None and config.steps > step:
-        steps = plan.agent.sampler.pace.warmup_steps
-        pause = f" for {steps:,} steps" if steps else ""
-        warnings.warn(
-            f"The checkpoint holds no replay, so learning pauses while it refills{pause}.",
-            stacklevel=1,
-        )
-
-
-def fitting_agents(space: Space, source: str = "env") -> list[str]:
-    actions_for(space)  # Explains a space that no agent can act in.
-    return [
-        name
-        for name, algorithm in AGENTS.items()
-        if algorithm.actions.cover(space) and algorithm.sampler.sources[0] == source
-    ]
-
-
-def _fitting_agent(agent: str, space: Space) -> str:
-    fitting = fitting_agents(space, "env" if agent == AUTO else AGENTS[agent].sampler.sources[0])
-    if agent == AUTO:
-        return next(name for name in fitting if name == AGENTS[name].recommended)
-    if agent not in fitting:
-        raise UsageError(f"{agent} cannot act in {space}. These agents can: {', '.join(fitting)}.")
-    return agent
-
-
-def _agent_for_the_sources(agent: str, given: Mapping[str, Any]) -> str:
-    """Refuses an agent that lacks what it learns from. On a dataset alone, `auto` is settled."""
-    offline = [name for name, algorithm in AGENTS.items() if "env" not in algorithm.sampler.sources]
-    if agent in offline and not given.get("dataset"):
-        raise UsageError(f"{agent} learns from logged episodes. Name them with --dataset.")
-    if given.get("env") or agent in offline:
-        return agent
-    if not given.get("dataset"):
-        raise UsageError("Name an environment with --env, such as --env=Pendulum.")
-    if agent != AUTO:
-        raise UsageError(
-            f"{agent} needs --env, since on a log alone it overrates actions that were never "
-            f"tried. Use {' or '.join(offline)}."
-        )
-    return next(name for name in offline if name == AGENTS[name].recommended)
 
 
 def _dataset_for(
@@ -424,19 +336,6 @@ def _fitting_in_memory(plan: Plan, given: Mapping[str, Any]) -> Plan:
     return plan
 
 
-def _checked_digest(dataset: Dataset, stored: Layer | None) -> str:
-    digest = dataset.episodes.digest()
-    if stored and stored.notes.get("fingerprints", {}).get("dataset") != digest:
-        fault = "The dataset's episodes are not those that this run began with."
-        if not (excuse := migrations.why_a_log_may_differ(stored)):
-            raise UsageError(
-                f"{fault} Put them back, or start a new run from this one's weights with "
-                "--init_from."
-            )
-        warnings.warn(f"{fault} {excuse} The run goes on with those read now.", stacklevel=1)
-    return digest
-
-
 def _chosen(config: Config, given: dict[str, Any]) -> dict[str, Any]:
     agent = {"agent": config.agent} if given["agent"] == AUTO else {}
     return agent | chosen_for_the_task(config, given)
@@ -456,7 +355,3 @@ def _evaluation_factory(training: EnvFactory, given: dict[str, Any]) -> EnvFacto
         factory = dataclasses.replace(factory, lineup=training.lineup)
         factory = seated(factory, opponents, must_be_a_game=False)
     return factory
-
-
-def _device_used(recorded: str, layers: list[Layer]) -> str | None:
-    return None if "execution" in layers[-1].values else recorded

@@ -57,10 +57,11 @@ from tfrl.training.config import SCHEMA, Config
 from tfrl.training.generations import GenerationCollector, surveyed
 from tfrl.training.plan import Plan
 from tfrl.training.request import ConfigFile, read_request
-from tfrl.training.resolve import check_resume, open_plan
+from tfrl.training.resolve import open_plan
 from tfrl.training.settings import LoopSettings
 from tfrl.training.signals import StopSignals
 from tfrl.training.startup import open_logs, start_agent, start_device
+from tfrl.training.stored_plans import check_resume
 from tfrl.training.trainer import Callback, Trainer
 from tfrl.training.turns import TurnCollector
 

@@ -26,8 +26,8 @@ from tfrl.spaces.interface import NEXT_STATE, STATE
 from tfrl.spaces.leaves import BadValue
 from tfrl.spaces.masks import MASK
 from tfrl.training.plan import Plan
-from tfrl.training.resolve import plan_stored_agent
 from tfrl.training.startup import stored_policy
+from tfrl.training.stored_plans import plan_stored_agent
 from tfrl.training.teachers import find_teacher
 from tfrl.training.trainer import Callback, Trainer
 
