@@ -101,6 +101,12 @@ def motion_layer():
     return layer
 
 
+def test_one_frame_shows_no_motion_and_is_refused():
+    screen = spaces.Box(0, 255, (84, 84, 1), np.uint8)
+    with pytest.raises(tfrl.UsageError, match="stack of frames"):
+        tfrl.Agent("dqn", screen, spaces.Discrete(3), torso="motion", replay_capacity=9)
+
+
 def test_most_motion_filters_see_a_ball_only_if_it_moves():
     resting, moving = np.zeros((2, 1, 16, 16, 4), np.float32)
     resting[0, 5, 5] = moving[0, 5, range(4, 8), range(4)] = 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrl.backend import distributions, keras, tf
 from tfrl.backend.calls import barrier, own_gradient
+from tfrl.common.errors import UsageError
 from tfrl.networks.seeds import Seed
 
 _SMALL_OUTPUT = 0.003
@@ -179,6 +180,8 @@ class Motion(Convolution):
     """
 
     def build(self, shape: Any) -> None:
+        if shape[-1] == 1:
+            raise UsageError("torso=motion needs a stack of frames, not one. Use torso=slim.")
         super().build(shape)
         self.background = add_weight(self, "background", np.zeros(shape[1:]), trainable=False)
         self.pictures = add_weight(self, "pictures", np.zeros(()), trainable=False)
