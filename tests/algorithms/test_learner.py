@@ -264,6 +264,21 @@ def test_a_bayesian_target_is_as_high_as_the_samples_that_are_fitted():
     assert learner.learn(batch)["td_error"] == pytest.approx((2 * np.pi) ** -0.5, rel=0.2)
 
 
+def test_a_target_is_as_high_as_the_samples_when_dropout_precedes_a_relu():
+    """Weights that cancel give the second layer 0 without dropout, and unit noise with it."""
+    settings = dict(hidden_sizes=(400, 4000), output_initializer="zero", dropout_rate=0.5)
+    learner = learner_for("dqn", **settings)
+    signs = np.random.default_rng(0).permuted(np.tile([[1], [-1]], (200, 4000)), axis=0)
+    for name, value in {"0/kernel": 0, "0/bias": 1, "1/kernel": signs / 20, "1/bias": 0}.items():
+        variable = learner.variables[f"target_q/trunk/hidden/{name}"]
+        variable.assign(tf.zeros_like(variable) + value)
+    kernel = output_layer(learner, "target_q")[0]
+    kernel.assign(tf.ones_like(kernel) / 4000)
+    batch = random_batches(1, continuous=False, rows=1)
+    batch["reward"][:], batch["discount"][:] = 0, 1
+    assert learner.learn(batch)["td_error"] == pytest.approx((2 * np.pi) ** -0.5, rel=0.2)
+
+
 def test_noisy_agents_act_with_fresh_noise_and_export_the_mean():
     learner = learner_for("noisy_dqn", output_initializer="zero")
     assert {learner.act(STATES)[0] for _ in range(20)} == {0, 1}

@@ -88,11 +88,11 @@ class QLearner:
     def _next_return(self, observation: Observed, seed: Seed) -> tf.Tensor:
         """Each member's greedy next return.
 
-        The network of mean weights gives larger values than its samples, which are what is fitted.
-        As a target it would lift them a little with each copy, without bound.
+        Samples are what is fitted. A target that is not their mean would shift them a little with
+        each copy, without bound.
         """
         q, noisy = self.q, self._settings.noisy
-        sample = seed / "target" if noisy or self._settings.bayesian else None
+        sample = None if self._settings.has_an_exact_mean else seed / "target"
         valued = choosing = q.head(q.target, observation)(sample)
         if self._settings.double:
             choosing = q.head(q.online, observation)(seed / "choice" if noisy else None)

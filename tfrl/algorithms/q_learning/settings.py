@@ -156,6 +156,12 @@ class QSettings:
         return _SAMPLED.holds(self)
 
     @property
+    def has_an_exact_mean(self) -> bool:
+        """Whether the network without its noise gives the mean of its samples."""
+        drops_early = self.dropout_rate and self.dropout_layers == "all"
+        return not (self.noisy or self.bayesian or drops_early)
+
+    @property
     def has_uncertainty(self) -> bool:
         return self.ensemble.members > 1 or self.is_monte_carlo
 # fmt: on
