@@ -28,7 +28,7 @@ AGENTS = ("bayes_dqn", "dropout_dqn", "bootstrapped_dqn", "ensemble_dqn")
 NOISE = np.array([0.1, 1.0])
 INSIDE = np.linspace(-1, 1, 101, dtype=np.float32)[:, None]
 OUTSIDE = np.concatenate([INSIDE - 6, INSIDE + 6])
-EARLY_STEPS, TRUTH_STEPS = 2_000, 20_000
+EARLY_STEPS = 2_000
 GUIDE = Path(__file__).parent.parent / "docs/own-environment.md"
 
 
@@ -61,7 +61,7 @@ def truth(options: argparse.Namespace) -> None:
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as logdir:
                 settings = dict(agent=agent, env=KnownTruth, seed=seed, logdir=logdir)
-                settings |= {"steps": TRUTH_STEPS} | options.settings
+                settings |= options.settings
                 early = tfrl.fit(**settings, callback=lambda now: now.step >= EARLY_STEPS)
                 early_std = early.policy.predict(INSIDE)["q_std"].mean()
                 policy = tfrl.fit(**settings, resume=True).policy

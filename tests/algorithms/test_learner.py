@@ -212,7 +212,10 @@ def test_curiosity_leads_by_way_of_a_familiar_action_to_one_that_was_never_taken
     assert learner.act(states, curious).tolist() == [1, 1]
     assert learner.act(states, others).tolist() == [0, 0]
     learn(*known, (fork, 1, start, 0))
-    assert learner.act(states, curious).tolist() == [0, 0]
+    # With nothing new left, a fifth of a curious episode's actions are random.
+    forks = np.tile(fork, (2_000, 1))
+    assert learner.act(forks, curious.repeat(1_000)).mean() == pytest.approx(0.1, abs=0.03)
+    assert not learner.act(forks, others.repeat(1_000)).any()
 
 
 def test_copies_in_the_same_new_state_take_different_detours():

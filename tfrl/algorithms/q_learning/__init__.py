@@ -86,12 +86,7 @@ _PRESETS: dict[str, Preset] = {
         _UNCERTAIN, members=10, mask_probability=0.5, prior_scale=unless_auto(3.0)
     ),
     "ensemble_dqn": dict(
-        _UNCERTAIN,
-        head="gaussian",
-        nll_beta=1.0,
-        members=5,
-        mask_probability=0.5,
-        shared_target=True,
+        _UNCERTAIN, head="gaussian", members=5, mask_probability=0.5, shared_target=True
     ),
 }
 

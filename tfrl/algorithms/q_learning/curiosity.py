@@ -21,6 +21,9 @@ _FAMILIAR, _NEW = 0.2, 0.6
 _DISCOUNT = 0.97  # On top of gamma, so that the nearest novelty comes first, and errors fade.
 _WORTH_A_DETOUR = 0.1
 _WHIM = 0.2  # Without it all copies of an environment would make the same detour.
+# The share of random actions where nothing is new. The value of an action that has become rare in
+# replay drifts, and its novelty would not show that.
+_REVISITS = 0.2
 _VALUE_WEIGHT = 4.0
 _GAIN_SPEED = 0.01
 _EPISODE_SEEDS = 2**31
@@ -65,9 +68,12 @@ class Curiosity:
     ) -> tuple[tf.Tensor, ...]:
         """Each option's score, and the rows that are to act on that in place of their values."""
         scores = self._scores(observation)
-        is_worth_it = self._is_curious * self._highest(scores, observation) > _WORTH_A_DETOUR
-        scores *= 1 - _WHIM * seed.uniform(scores.shape)
-        return scores, is_worth_it & (episode_seeds >= self._first_seed)
+        whims = seed.uniform(scores.shape)
+        is_worth_it = self._highest(scores, observation) > _WORTH_A_DETOUR
+        revisits = (seed / "revisit").uniform(is_worth_it.shape) < _REVISITS
+        is_curious = (episode_seeds >= self._first_seed) & (self._is_curious > 0)
+        scores = tf.where(is_worth_it[:, None], scores * (1 - _WHIM * whims), whims)
+        return scores, is_curious & (is_worth_it | revisits)
 
     def update(self, batch: Batch, count: tf.Tensor) -> Tensors:
         self._is_curious.assign(tf.cast(count < self._last_update, tf.float32))

@@ -17,7 +17,7 @@ from tfrl.networks.encoder import Observed
 from tfrl.networks.seeds import PooledSeed, Seed, StackedSeeds
 
 _REFERENCE_STATES = 1024  # `novelty` is a rank among the `q_std` of so many recent states.
-_SCALED_DOUBT = 8.0  # About a wholly new action's value, where the largest return is 10.
+_SCALED_DOUBT = 10.0  # About a wholly new action's value, where the largest return is 10.
 
 
 class QPolicy:

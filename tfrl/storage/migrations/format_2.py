@@ -33,7 +33,7 @@ _PRESETS: dict[str, State] = {
         target_period_updates=lambda c: 10 if c.observation_kind in ("vector", "board") else 500,
     ),
     "bootstrapped_dqn": _PLAIN,
-    "ensemble_dqn": dict(_PLAIN, mask_probability=1.0, nll_beta=0.5),
+    "ensemble_dqn": dict(_PLAIN, mask_probability=1.0),
 }
 
 
