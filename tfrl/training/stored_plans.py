@@ -13,17 +13,9 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.spaces.interface import Interface
 from tfrl.spaces.settings import SpaceSettings
 from tfrl.storage import migrations
-from tfrl.training.config import (
-    SCHEMA,
-    Config,
-    resolve_resumed,
-)
+from tfrl.training.config import SCHEMA, Config, resolve_resumed
 from tfrl.training.plan import Plan
-from tfrl.training.request import (
-    check_recorded_torso,
-    own_torso,
-    read_request,
-)
+from tfrl.training.request import check_recorded_torso, own_torso, read_request
 
 
 def plan_stored_agent(
