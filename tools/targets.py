@@ -125,7 +125,10 @@ TABLES = {
     ],
     "q_family": [Row(agent, "pole", 475) for agent in (*_Q_AGENTS, OWN_LOOP)],
     "uncertainty": [
-        *(Row(agent, "lander", 200) for agent in uncertainty.AGENTS),
+        *(
+            Row(x, "lander", 200, seeds=3 if x == "bootstrapped_dqn" else 5)
+            for x in uncertainty.AGENTS
+        ),
         Row("dropout_dqn", "pole", 400, settings={"dropout_rate": 0.5}),
     ],
     "batch_norm": [
