@@ -224,13 +224,13 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--agents", nargs="+")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1001, 1002, 1003])
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(1001, 1006))
     parser.add_argument("--sizes", nargs="+", type=int, default=[10, 20, 30])
     parser.add_argument("--factor", type=float, default=1, help="multiplies Deep Sea's rewards")
     parser.add_argument("--tasks", nargs="+", default=["bakery", "stock"], help="for intervals")
     parser.add_argument("--settings", type=yaml.safe_load, default={}, help="for every run")
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
-    parser.add_argument("--figure", type=Path, default=Path("known_truth.png"))
+    parser.add_argument("--figure", type=Path, default=Path("known-truth.png"))
     options = parser.parse_args()
     options.some_agents, options.agents = bool(options.agents), options.agents or AGENTS
     for name in options.parts:
