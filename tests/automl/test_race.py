@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import psutil
 import pytest
 import toys
@@ -59,6 +60,21 @@ def test_each_kind_keeps_a_place_until_the_last_round_and_limits_come_first():
     assert race.next_round(everyone, is_last=False) == [learner, search]
     assert race.next_round([search, learner], is_last=True) == [learner]
     assert race.to_polish(everyone) == [learner]
+
+
+def with_actions(space):
+    return lambda: gym.wrappers.TransformAction(gym.make("CartPole-v1"), lambda _: 0, space)
+
+
+def test_the_agent_that_weighs_a_few_combinations_is_not_judged_early():
+    race = field(with_actions(gym.spaces.MultiBinary(3)))
+    for score, one in enumerate(race.candidates):
+        one.returns = [score, score]
+    assert names(race.next_round(race.candidates, is_last=True)) == ["d3qn", "ppo"]
+    assert (len(race.ends), race.polishes) == (2, False)
+    assert field(with_actions(gym.spaces.MultiBinary(3)), cores=4).polishes
+    for space in gym.spaces.MultiBinary(6), gym.spaces.MultiBinary(1), gym.spaces.Discrete(8):
+        assert not any(one.stays for one in field(with_actions(space)).candidates)
 
 
 def test_a_leaderboard_compares_on_the_episodes_that_both_played():

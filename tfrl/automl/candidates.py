@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrl.envs.games import SELF
 from tfrl.evaluation import selection
+from tfrl.spaces.actions import Actions, DiscreteActions
 from tfrl.training.budget import Costs
 from tfrl.training.plan import Plan
 
@@ -17,6 +18,7 @@ SEARCH, _ON_POLICY = "cma_es", "ppo"
 # What a lane must be able to play for a candidate to have a chance.
 _STEPS_TO_RACE, _STEPS_FOR_PPO, _EPISODES_FOR_A_SEARCH = 50_000, 300_000, 1_500
 _MOST_INPUTS_OF_A_SEARCH = 300
+_FEW_COMBINATIONS = 32  # With more, a value for each is learnt too slowly to be an advantage.
 _OWN_COST, _SLOW_STEP = 5e-6, 1e-3  # Seconds a step: of tfrl itself, and where workers pay.
 # Seconds for each of two candidates, from which they can start, be polished, or have rivals.
 _TO_START, _TO_POLISH, _FOR_A_THIRD, _FOR_MANY = 12, 75, 120, 600
@@ -34,6 +36,7 @@ class Candidate:
     returns: list[float] = dataclasses.field(default_factory=list)  # On the race's episodes.
     shortfall: float = 0.0  # Under the constraints.
     error: str | None = None
+    stays: bool = False  # To the last round, whatever its early scores.
 
     @property
     def is_search(self) -> bool:
@@ -54,7 +57,7 @@ class Field:
 
     def next_round(self, latest: Sequence[Candidate], is_last: bool) -> list[Candidate]:
         """Early scores flatter quick starters, so until the last round each kind keeps a place."""
-        order = ranked(latest) or ranked(self.candidates)
+        order = sorted(ranked(latest) or ranked(self.candidates), key=lambda one: not one.stays)
         if is_last:
             return order[: self.width - len(self.to_polish(latest))]
         kinds = {one.is_search: one for one in reversed(order)}.values()
@@ -110,9 +113,18 @@ def field_for(
         count = math.ceil(1.5 * width)
     again = ({**kind, "seed": config.seed + 1_000 * n} for n in range(1, lanes) for kind in kinds)
     chosen = [*kinds, *itertools.islice(again, max(0, lanes - len(kinds)))][:count]
-    polishes = can_search and each >= _TO_POLISH
+    usual.stays = _weighs_combinations(plan.interface.actions)
+    polishes = can_search and each >= _TO_POLISH and width > 1 + usual.stays
     ends = [0.28] * (len(chosen) > width) + [0.6] * polishes + [1.0]
-    return Field([Candidate(_name(kind), kind) for kind in chosen], ends, lanes, polishes)
+    others = [Candidate(_name(kind), kind) for kind in chosen[1:]]
+    return Field([usual, *others], ends, lanes, polishes)
+
+
+def _weighs_combinations(actions: Actions) -> bool:
+    """PPO and a search choose each part of an action alone. Where parts share a cost, they start
+    faster than an agent with a value for each combination, and then settle below it."""
+    has_parts = isinstance(actions, DiscreteActions) and actions.table[0].size > 1
+    return has_parts and actions.size <= _FEW_COMBINATIONS
 
 
 def polishing(teacher: Candidate, weights: str) -> Candidate:
