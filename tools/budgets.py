@@ -210,6 +210,8 @@ class Study:
         return self._kept(f"{env}-{kind.__name__}", measure)
 
     def _episodes(self, env: str) -> int:
+        if env == "optima:Admission":  # Its draws depend on the actions, so noise does not cancel.
+            return 20_000
         return 2_000 if env in OPTIMA else 30 if env in STANDARD else 300
 
     def _score(self, env: str, act: Callable[[list[Any]], Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from common import mean_return
 from stable_baselines3.common import env_util, evaluation, noise, vec_env
@@ -83,7 +84,13 @@ def act(job: dict[str, Any]) -> dict[str, float]:
 def timed(job: dict[str, Any]) -> dict[str, float]:
     """Trains on a task of optima.py for `seconds` with the defaults, and scores the last policy."""
     library, end = importlib.import_module("stable_baselines3"), time.time() + job["seconds"]
-    make, is_ppo = getattr(importlib.import_module("optima"), job["env"]), job["agent"] == "ppo"
+    task, is_ppo = getattr(importlib.import_module("optima"), job["env"]), job["agent"] == "ppo"
+
+    def make() -> gym.Env:
+        """Its docs ask for amounts from -1 to 1."""
+        is_box = isinstance((env := task()).action_space, gym.spaces.Box)
+        return gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1)) if is_box else env
+
     envs = vec_env.VecNormalize(env_util.make_vec_env(make, 8 if is_ppo else 1, job["seed"]))
     importlib.import_module("torch").set_num_threads(1)  # Two are slower on so small a network.
     settings = {"n_steps": 256} if is_ppo else {}
