@@ -38,7 +38,7 @@ RULES = {f"optima:{task.__name__}": f"optima:{task.__name__}_rule" for task in o
 OPTIMA = tuple(RULES)
 RULES |= {f"tasks:{name}": f"tasks:{name.lower()}_rule" for name in FIVE}
 STANDARD = ("LunarLander-v3", "Pendulum-v1", "Hopper-v5", "budgets:SlowStock")
-PICTURED_SECONDS = (20, 45, 90, 180)
+PICTURED_SECONDS = (20, 40, 60, 120)
 Rule = Callable[[Any], Any]
 
 
