@@ -115,3 +115,11 @@ def test_a_sweep_leaves_the_steps_and_their_schedules_to_each_run():
     settings = plan_run(dict(agent="dqn", env=Timed, time_budget=60), None).settings_to_repeat()
     assert settings.keys().isdisjoint({"steps", "epsilon_decay_steps", "warmup_steps"})
     assert {"time_budget", "learning_rate"} <= settings.keys()
+
+
+@pytest.mark.parametrize("paused_step", [1, 3, 8, 20, 60, 200])
+def test_one_pause_is_not_taken_for_the_simulators_cost(clock, paused_step):
+    with open_plan(dict(agent="dqn", env=Timed, time_budget=60), None) as (plan, probed, _):
+        at = clock.steps + paused_step
+        clock.seconds_per_step = lambda now: 0.3 if clock.steps == at else 1e-4
+        assert budget.measured(plan, probed, 60)[1].step == pytest.approx(1e-4, rel=0.5)

@@ -143,16 +143,22 @@ def measured(plan: Plan, probed: ProbedEnv | None, budget: float) -> tuple[Plan,
 
     with contextlib.closing(Evaluator(probed, EvaluationProtocol())) as evaluator:
         card = Scorecard(evaluator, Hurried(probed.interface.actions), Stream(0, False))
-        step = 0.0
+        rounds: list[float] = []
         with contextlib.suppress(EnvFault):  # If it is the simulator's, training will meet it.
             while not card or (clock.now() < end and evaluator.steps < _STEPS_TO_MEASURE):
                 times.clear()  # Making copies is no part of a step, and later rounds have more.
                 card.play(len(card) + min(4 * len(card) or 1, MOST_AT_ONCE))
-                seconds, steps = np.subtract((clock.now(), evaluator.steps), times[0])
-                step = float(seconds / steps)
+                rounds.append(_seconds_per_step([*times, (clock.now(), evaluator.steps)]))
     ended = np.compress(np.logical_not(card.columns["is_capped"]), card.columns["length"])
     length = probed.time_limit or (ended.mean() if len(ended) else math.inf)
-    return plan.having_played(evaluator.steps), Costs(step, length, evaluator.envs.most_at_once)
+    costs = Costs(min(rounds, default=0.0), length, evaluator.envs.most_at_once)
+    return plan.having_played(evaluator.steps), costs
+
+
+def _seconds_per_step(times: list[tuple[float, int]]) -> float:
+    """One pause, as for collecting garbage, could outweigh all the steps of so short a look."""
+    seconds, steps = np.diff(times, axis=0).T
+    return float(np.minimum(seconds, np.sort(seconds)[-2:][0]).sum() / steps.sum())
 
 
 def with_bounded_episodes(plan: Plan, costs: Costs, budget: Budget) -> Plan:
