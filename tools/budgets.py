@@ -212,6 +212,8 @@ class Study:
     def _episodes(self, env: str) -> int:
         if env == "optima:Admission":  # Its draws depend on the actions, so noise does not cancel.
             return 20_000
+        if env == "Pendulum-v1":  # Good policies differ only on its rare, hard starts.
+            return 600
         return 2_000 if env in OPTIMA else 30 if env in STANDARD else 300
 
     def _score(self, env: str, act: Callable[[list[Any]], Any]) -> dict[str, Any]:

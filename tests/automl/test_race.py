@@ -48,6 +48,15 @@ def test_candidates_suit_the_simulators_cost_and_the_time():
     assert len(set(names(field(cores=16).candidates))) == 16
 
 
+@pytest.mark.parametrize("cores", [2, 3, 4])
+def test_sac_shares_no_core_in_the_first_round(cores):
+    race = field("Pendulum", cores=cores)
+    entrants = names(race.first_round())
+    assert sorted(entrants) == sorted(names(race.candidates))
+    assert len(entrants) > cores
+    assert ["sac"] in [entrants[core::cores] for core in range(cores)]
+
+
 def scored(name, *returns, **facts):
     return Candidate(name, {"agent": name.split()[0]}, returns=list(returns), **facts)
 

@@ -14,7 +14,7 @@ from tfrl.spaces.actions import Actions, DiscreteActions
 from tfrl.training.budget import Costs
 from tfrl.training.plan import Plan
 
-SEARCH, _ON_POLICY = "cma_es", "ppo"
+SEARCH, _ON_POLICY, _ACTOR_CRITIC = "cma_es", "ppo", "sac"
 # What a lane must be able to play for a candidate to have a chance.
 _STEPS_TO_RACE, _STEPS_FOR_PPO, _EPISODES_FOR_A_SEARCH = 50_000, 300_000, 1_500
 _MOST_INPUTS_OF_A_SEARCH = 300
@@ -37,6 +37,7 @@ class Candidate:
     shortfall: float = 0.0  # Under the constraints.
     error: str | None = None
     stays: bool = False  # To the last round, whatever its early scores.
+    starts_slowly: bool = False
 
     @property
     def is_search(self) -> bool:
@@ -54,6 +55,14 @@ class Field:
     def width(self) -> int:
         """Candidates in each round after the first."""
         return max(2, self.lanes)
+
+    def first_round(self) -> list[Candidate]:
+        """The first lanes are shared, so a slow starter gets the last. In half of a round it would
+        only compile and warm up, and then be judged untrained."""
+        entrants = [one for one in self.candidates if not one.starts_slowly]
+        last_lane = self.lanes - 1
+        entrants[last_lane:last_lane] = [one for one in self.candidates if one.starts_slowly]
+        return entrants
 
     def next_round(self, latest: Sequence[Candidate], is_last: bool) -> list[Candidate]:
         """Early scores flatter quick starters, so until the last round each kind keeps a place."""
@@ -114,6 +123,7 @@ def field_for(
     again = ({**kind, "seed": config.seed + 1_000 * n} for n in range(1, lanes) for kind in kinds)
     chosen = [*kinds, *itertools.islice(again, max(0, lanes - len(kinds)))][:count]
     usual.stays = _weighs_combinations(plan.interface.actions)
+    usual.starts_slowly = config.agent == _ACTOR_CRITIC
     polishes = can_search and each >= _TO_POLISH and width > 1 + usual.stays
     ends = [0.28] * (len(chosen) > width) + [0.6] * polishes + [1.0]
     others = [Candidate(_name(kind), kind) for kind in chosen[1:]]

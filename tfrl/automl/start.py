@@ -99,7 +99,7 @@ def train_or_race(
                 return _with_a_leaderboard(result, [_alone(result, clock.now() - began)])
             shared = {"eval_max_episode_steps": plan.config.eval_max_episode_steps}
             shared |= _ON_ONE_CORE if field.lanes > 1 else {}
-            state = State(field, seconds, shared, [one.name for one in field.candidates])
+            state = State(field, seconds, shared, [one.name for one in field.first_round()])
             folder = folder or RunFolder.new(AUTO, plan.task_name)
             parts.enter_context(folder.claimed()).refuse_unless_free()
             state.write(folder.path)
