@@ -123,3 +123,16 @@ def test_one_pause_is_not_taken_for_the_simulators_cost(clock, paused_step):
         at = clock.steps + paused_step
         clock.seconds_per_step = lambda now: 0.3 if clock.steps == at else 1e-4
         assert budget.measured(plan, probed, 60)[1].step == pytest.approx(1e-4, rel=0.5)
+
+
+def test_a_costly_step_that_recurs_is_the_simulators_cost(clock):
+    class SlowToEnd(Timed):
+        def step(self, action):
+            outcome = super().step(action)
+            clock.now += 0.3 * any(outcome[2:4])
+            return outcome
+
+    clock.seconds_per_step = lambda now: 1e-4
+    with open_plan(dict(agent="dqn", env=SlowToEnd, time_budget=60), None) as (plan, probed, _):
+        costs = budget.measured(plan, probed, 60)[1]
+    assert costs.step * costs.episode_steps == pytest.approx(0.3, rel=0.1)

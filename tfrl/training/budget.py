@@ -29,7 +29,7 @@ from tfrl.training.trainer import Callback, Trainer
 if TYPE_CHECKING:
     from tfrl.agents.agent import LearningAgent
 
-_SECONDS_TO_MEASURE, _STEPS_TO_MEASURE = 0.25, 5_000
+_SECONDS_TO_MEASURE, _STEPS_TO_MEASURE, _A_PAUSE = 0.25, 5_000, 0.1
 _USUAL_CALL, _LEAST_START, _USUAL_START = 4e-4, 3.0, 15.0  # Seconds, before they can be measured.
 _TRACES_IN_AN_EXPORT = 8  # With the checkpoint, and the imports that only a verdict needs.
 # Shares of the budget: for the choice and the test, and more where these need many episodes.
@@ -126,6 +126,15 @@ def measured(plan: Plan, probed: ProbedEnv | None, budget: float) -> tuple[Plan,
         return plan, Costs()
     if probed.graph:
         return plan, Costs(_USUAL_CALL / MOST_AT_ONCE, probed.time_limit or _SHORTEST_CUT)
+    plan, costs, has_paused = _look(plan, probed, budget)
+    if has_paused and probed.lone is None:  # The simulator's own pause recurs. Python's does not.
+        plan, again, _ = _look(plan, probed, budget)
+        costs = min(costs, again, key=lambda one: one.step)
+    return plan, costs
+
+
+def _look(plan: Plan, probed: ProbedEnv, budget: float) -> tuple[Plan, Costs, bool]:
+    """Also says whether one pause took most of the time."""
     end, is_lone = clock.now() + _SECONDS_TO_MEASURE, probed.lone is not None
     # Where steps are slow, the length of an episode decides what the verdict costs.
     first_end = end + _FOR_A_FIRST_EPISODE * budget * (not probed.time_limit)
@@ -143,22 +152,18 @@ def measured(plan: Plan, probed: ProbedEnv | None, budget: float) -> tuple[Plan,
 
     with contextlib.closing(Evaluator(probed, EvaluationProtocol())) as evaluator:
         card = Scorecard(evaluator, Hurried(probed.interface.actions), Stream(0, False))
-        rounds: list[float] = []
+        step, has_paused = 0.0, False
         with contextlib.suppress(EnvFault):  # If it is the simulator's, training will meet it.
             while not card or (clock.now() < end and evaluator.steps < _STEPS_TO_MEASURE):
                 times.clear()  # Making copies is no part of a step, and later rounds have more.
                 card.play(len(card) + min(4 * len(card) or 1, MOST_AT_ONCE))
-                rounds.append(_seconds_per_step([*times, (clock.now(), evaluator.steps)]))
+                seconds, steps = np.subtract((clock.now(), evaluator.steps), times[0])
+                longest = np.diff([then for then, _ in times], append=clock.now()).max()
+                step, has_paused = float(seconds / steps), longest > max(seconds / 2, _A_PAUSE)
     ended = np.compress(np.logical_not(card.columns["is_capped"]), card.columns["length"])
     length = probed.time_limit or (ended.mean() if len(ended) else math.inf)
-    costs = Costs(min(rounds, default=0.0), length, evaluator.envs.most_at_once)
-    return plan.having_played(evaluator.steps), costs
-
-
-def _seconds_per_step(times: list[tuple[float, int]]) -> float:
-    """One pause, as for collecting garbage, could outweigh all the steps of so short a look."""
-    seconds, steps = np.diff(times, axis=0).T
-    return float(np.minimum(seconds, np.sort(seconds)[-2:][0]).sum() / steps.sum())
+    costs = Costs(step, length, evaluator.envs.most_at_once)
+    return plan.having_played(evaluator.steps), costs, has_paused
 
 
 def with_bounded_episodes(plan: Plan, costs: Costs, budget: Budget) -> Plan:
