@@ -37,7 +37,10 @@ class Candidate:
     shortfall: float = 0.0  # Under the constraints.
     error: str | None = None
     stays: bool = False  # To the last round, whatever its early scores.
-    starts_slowly: bool = False
+
+    @property
+    def starts_slowly(self) -> bool:
+        return self.name == _ACTOR_CRITIC
 
     @property
     def is_search(self) -> bool:
@@ -123,7 +126,6 @@ def field_for(
     again = ({**kind, "seed": config.seed + 1_000 * n} for n in range(1, lanes) for kind in kinds)
     chosen = [*kinds, *itertools.islice(again, max(0, lanes - len(kinds)))][:count]
     usual.stays = _weighs_combinations(plan.interface.actions)
-    usual.starts_slowly = config.agent == _ACTOR_CRITIC
     polishes = can_search and each >= _TO_POLISH and width > 1 + usual.stays
     ends = [0.28] * (len(chosen) > width) + [0.6] * polishes + [1.0]
     others = [Candidate(_name(kind), kind) for kind in chosen[1:]]
