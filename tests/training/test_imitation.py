@@ -68,13 +68,14 @@ def test_what_cannot_be_imitated_is_refused_with_the_reason():
 @pytest.mark.parametrize("agent", ["sac", long("td3"), long("ppo"), long("cma_es")])
 def test_a_rule_is_imitated_in_its_own_units_and_passed_on(agent):
     brief = dict(steps=8, imitation_steps=2_000, execution="graph", progress=False)
-    run = tfrl.fit(agent, Tank, init_from=top_up, **brief)
+    still = dict(learning_rate=1e-9)  # With nothing paid, an update is a random walk.
+    run = tfrl.fit(agent, Tank, init_from=top_up, **brief, **{} if agent == "cma_es" else still)
     assert_allclose([run.policy.act(x) for x in LEVELS], top_up(LEVELS), atol=12)
     assert run.summary["simulator_steps"] > 2_000
     if agent == "sac":
-        other = tfrl.fit("ppo", Tank, init_from=run, **brief)
+        other = tfrl.fit("ppo", Tank, init_from=run, **brief, **still)
         assert other.config.imitate
-        assert_allclose([other.policy.act(x) for x in LEVELS], top_up(LEVELS), atol=12)
+        assert_allclose([other.policy.act(x) for x in LEVELS], top_up(LEVELS), atol=6)
 
 
 @pytest.mark.slow
