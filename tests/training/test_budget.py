@@ -6,6 +6,7 @@ from numpy.testing import assert_equal
 from timed import Timed, simulated_time  # noqa: F401
 
 import tfrl
+from tfrl.experience import footprint
 from tfrl.training import budget
 from tfrl.training.config import SCHEMA
 from tfrl.training.resolve import open_plan, plan_run
@@ -31,6 +32,20 @@ def test_a_time_is_read_in_any_unit(text, seconds):
 def test_a_time_that_is_unclear_is_refused(text):
     with pytest.raises(tfrl.UsageError, match="such as 90s, 5m or 2h"):
         SCHEMA.parse("time_budget", text)
+
+
+@pytest.mark.parametrize(
+    ("steps", "capacity"), [(150_000, 50_000), (900_000, 300_000), (10**8, 1_000_000)]
+)
+def test_an_actor_critics_replay_grows_with_a_long_run_as_far_as_memory_allows(
+    steps, capacity, monkeypatch
+):
+    task = dict(agent="sac", env="Pendulum")
+    assert plan_run(task | dict(steps=steps), None).config.replay_capacity == capacity
+    timed = plan_run(task | dict(time_budget="1h"), None)
+    assert timed.with_steps(steps).config.replay_capacity == capacity
+    monkeypatch.setattr(footprint, "machine_bytes", lambda: 4 * timed.replay_bytes)
+    assert timed.with_steps(steps).config.replay_capacity == min(capacity, 100_000)
 
 
 def outcome(run):

@@ -25,7 +25,7 @@ from tfrl.envs.probe import Traits
 from tfrl.envs.vector import EnvsSpec
 from tfrl.evaluation.baselines import Baseline
 from tfrl.evaluation.episodes import EvaluationProtocol
-from tfrl.experience.footprint import replay_bytes
+from tfrl.experience.footprint import comfortable_capacity, replay_bytes
 from tfrl.networks.settings import InputSettings, MemorySettings
 from tfrl.spaces.interface import Interface
 from tfrl.training.config import SCHEMA, Config, task_name
@@ -121,6 +121,9 @@ class Plan:
         assert self.timing and self.timing.config_for
         config = self.timing.config_for(int(min(steps, self.timing.most_steps)))
         changes = {name: getattr(config, name) for name in self.following_steps}
+        if capacity := changes.get("replay_capacity"):
+            needed = self.with_settings(**changes).replay_bytes
+            changes["replay_capacity"] = comfortable_capacity(capacity, needed)
         chosen = {name: changes.get(name, value) for name, value in self.chosen.items()}
         return dataclasses.replace(self.with_settings(**changes), chosen=chosen)
 

@@ -49,6 +49,11 @@ def _by_capacity(usual: Any, more: Any) -> Any:
     return lambda c: more if has_many_joints(c) or c.hindsight else usual
 
 
+def _capacity_for_the_run(c: Any) -> int:
+    """A short replay soon holds only a good policy's usual states, and the rest are forgotten."""
+    return int(min(max(c.steps // 3, 200_000 if has_many_joints(c) else 50_000), 1_000_000))
+
+
 _ACTOR_CRITIC_ON_IMAGES = dict(
     torso="nips",
     layer_norm=True,
@@ -68,7 +73,7 @@ _ACTOR_CRITIC_ON_VECTORS = dict(
     num_envs=lambda c: copies_that_finish(c, 4 if has_many_joints(c) else 16),
     hidden_sizes=_by_capacity((64, 64), (128, 128)),
     batch_size=_by_capacity(64, 128),
-    replay_capacity=_by_joints(50_000, 200_000),
+    replay_capacity=_capacity_for_the_run,
     actor_period_updates=_by_joints(1, 2),
     longest_hold_steps=lambda c: 1 if has_many_joints(c) or c.has_only_categories else 32,
     updates_per_step=_by_joints(0.5, 1.0),
