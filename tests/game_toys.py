@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Shifts(ParallelEnv):
@@ -81,3 +81,51 @@ def always_1(observation):
 
 def always_0(observation):
     return 0
+
+
+class InTurns(AECEnv):
+    """`play(game, action)` gives each player's reward, and the seat that is next or None."""
+
+    metadata = {"name": "in_turns"}  # noqa: RUF012
+    possible_agents = ("first", "second")
+
+    def __init__(self, play, view):
+        super().__init__()
+        self.play, self.view = play, view
+
+    def observation_space(self, agent):
+        return spaces.Box(-9, 9, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.seat = list(self.possible_agents), "first", 0
+        self.moves, self.cards = 0, np.random.default_rng(seed).integers(3, size=2)
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self.infos = {agent: {} for agent in self.agents}
+
+    def observe(self, agent):
+        return np.float32(self.view(self, self.possible_agents.index(agent)))
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self._cumulative_rewards[self.agent_selection] = 0
+        rewards, seat = self.play(self, action)
+        self.rewards, self.moves = dict(zip(self.agents, rewards, strict=True)), self.moves + 1
+        self.terminations = dict.fromkeys(self.agents, seat is None)
+        self.seat = 1 - self.seat if seat is None else seat
+        self.agent_selection = self.possible_agents[self.seat]
+        self._accumulate_rewards()
+
+
+def three_moves(game, action):
+    """The second player moves twice. Action 1 takes 1, 2 and then 4 from the other player."""
+    gain = action * 2**game.moves * (1, -1)[game.seat]
+    return (gain, -gain), (1, 1, None)[game.moves]
+
+
+def moves_and_turn(game, seat):
+    return game.moves, seat == game.seat

@@ -28,6 +28,7 @@ class Task:
     action_size: int = 1  # Choices, or dimensions.
     time_limit: int | None = None  # In steps, if the environment declares one.
     random_episode: int = 0  # Otherwise, the length of one, if it was seen to end.
+    duel_moves: int = 0  # Of a random game, if it is one for negamax.
 
 
 class Acted(NamedTuple):
@@ -62,6 +63,7 @@ class Algorithm:
     # What lies under every preset, for each `observation_kind` of a task.
     defaults: Mapping[str, Preset] = dataclasses.field(default_factory=dict)
     for_teams: Preset = dataclasses.field(default_factory=dict)  # Over those, on vectors.
+    for_duels: Preset = dataclasses.field(default_factory=dict)  # On vectors and boards.
     sampler: type[Sampler] = Replay
     extras: Callable[[Any], Extras] = lambda settings: {}
     noise: Callable[[Any, Actions, int], Noise | None] = lambda settings, actions, num_envs: None

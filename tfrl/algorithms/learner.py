@@ -76,7 +76,7 @@ class Batch(NamedTuple):
     observation: Observed
     action: tf.Tensor
     reward: tf.Tensor  # [batch], summed over the steps that the transition spans.
-    discount: tf.Tensor  # [batch]: gamma ** steps, or 0 after a termination.
+    discount: tf.Tensor  # [batch]: gamma ** steps, or 0 after a termination. Negamax signs it.
     next_observation: Observed
     extras: Tensors  # The fields that the algorithm declared.
     replay_size: tf.Tensor  # A scalar.

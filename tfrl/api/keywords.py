@@ -118,6 +118,7 @@ class Keywords(TypedDict, total=False):
     target_network: bool
     double: bool
     advantage_learning: float
+    negamax: bool
     dueling: bool
     dueling_streams: bool
     noisy: bool

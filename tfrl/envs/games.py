@@ -37,14 +37,16 @@ class Turn(NamedTuple):
     is_ours: Any
     moves: Any  # That this player has made.
     reward: Any  # This player's, since its last move.
+    total: Any  # Its rewards in this game.
     terminated: Any
     ended: Any  # This is the player's last look at the game, and its action is ignored.
     lacks_mask: Any
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "Turn":
-        seat, is_ours, moves, reward, *flags = rows.T
-        return cls(seat.astype(np.int64), is_ours > 0, moves, reward, *(x > 0 for x in flags))
+        seat, is_ours, moves, reward, total, *flags = rows.T
+        seat = seat.astype(np.int64)
+        return cls(seat, is_ours > 0, moves, reward, total, *(x > 0 for x in flags))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -241,7 +243,8 @@ class Game(gym.Env):
             observation = self._stand_in() if observation is None else copy.deepcopy(observation)
             mask, self._moves[seat] = copy.deepcopy(mask), 0
             self._ahead = self._next_shown(None)
-        turn = Turn(seat, is_ours, moves, sight.reward, sight.terminated, sight.ended, lacks_mask)
+        paid = sight.reward, self._returns[seat]
+        turn = Turn(seat, is_ours, moves, *paid, sight.terminated, sight.ended, lacks_mask)
         return observation, info | {TURN: turn} | ({} if mask is None else {MASK: mask})
 
     def _leaving(self, agent: Any) -> Sight:

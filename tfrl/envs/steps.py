@@ -28,11 +28,14 @@ class Step(NamedTuple):
     fault: Any = None  # An EnvFault, for the caller to raise once it has stored the rest.
     # Numbers beside the reward, by their name in an episode's record. NaN where there is none.
     channels: Arrays = {}  # noqa: RUF012
+    # -1 where the next observation is an opponent's, whose gain is this player's loss.
+    signs: np.ndarray | int = 1
 
     def only(self, which: np.ndarray) -> "Step":
         outcomes = self.rewards[which], self.terminated[which], self.ended[which]
         reached, channels = (arrays.rows(x, which) for x in (self.next_observations, self.channels))
-        return Step(reached, *outcomes, None, self.episodes, channels=channels)
+        signs = self.signs if isinstance(self.signs, int) else self.signs[which]
+        return Step(reached, *outcomes, None, self.episodes, channels=channels, signs=signs)
 
 
 class Move(NamedTuple):

@@ -84,7 +84,9 @@ class WorkerEnvs:
         return self._joined(self._call("play_on", actions, is_playing))
 
     def _joined(self, steps: list[Step]) -> Step:
-        reached, *outcomes, observations, episodes, _, faults, channels = zip(*steps, strict=True)
+        reached, *outcomes, observations, episodes, _, faults, channels, _ = zip(
+            *steps, strict=True
+        )
         rewards, terminated, ended = map(np.concatenate, outcomes)
         finished = list(filter(None, episodes))
         step = Step(

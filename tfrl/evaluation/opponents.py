@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from tfrl.common.errors import UsageError
 from tfrl.common.seeding import generator
 from tfrl.envs import games, random_play
 from tfrl.envs.factory import EnvFactory
-from tfrl.envs.games import NOBODY, SELF, Game, Lineup
+from tfrl.envs.games import NOBODY, SELF, Game, Lineup, Sight
 from tfrl.envs.validation import checked_reward
 from tfrl.evaluation.baselines import (
     CONSTANT,
@@ -29,7 +29,7 @@ from tfrl.spaces.actions import Actions
 from tfrl.spaces.interface import Spaces
 from tfrl.spaces.masks import MASK
 
-_MOST_TURNS, _MOST_STRETCHES, _ROUNDS_IN_A_STRETCH = 1_500, 60, 25
+_MOST_TURNS, _MOST_GAMES, _ROUNDS_IN_A_STRETCH = 1_500, 60, 25
 _ALIKE = 0.95  # The rewards of teammates are correlated at least so much.
 # Where players compete, their total varies less than so much of what independent rewards would.
 _CANCELLING = 0.5
@@ -143,20 +143,27 @@ def _sides(game: Game, trained: tuple[int, ...]) -> list[tuple[int, ...]]:
 
 def _random_rewards(game: Game) -> np.ndarray:
     """`[stretches, seats]`, where a stretch is an episode or a part of a long one."""
-    rng, seats, turns = generator(0, "sides"), len(game.agents), 0
-    chance, stretches = Rival(Baseline(RANDOM)), list[np.ndarray]()
+    seats, stretches, began = len(game.agents), list[np.ndarray](), 0
+    for turn, sight in random_turns(game):
+        if not turn or (turn - began >= _ROUNDS_IN_A_STRETCH * seats and not sight.ended):
+            stretches.append(np.zeros(seats))
+            began = turn
+        stretches[-1][game.agents.index(sight.agent)] += sight.reward
+    return np.array(stretches).reshape(-1, seats)
+
+
+def random_turns(game: Game) -> Iterator[tuple[int, Sight]]:
+    """Numbered within each game. The last game may be cut short."""
+    rng, chance, turns = generator(0, "sides"), Rival(Baseline(RANDOM)), 0
     moves = {agent: chance(x, rng) for agent, x in zip(game.agents, game.spaces, strict=True)}
     with random_play.global_generators_kept(), contextlib.suppress(Exception):  # A run names it.
-        while turns < _MOST_TURNS and len(stretches) < _MOST_STRETCHES:
-            episode, action, began = games.sights(game.game, len(stretches)), None, turns
-            stretches.append(np.zeros(seats))
+        for seed in range(_MOST_GAMES):
+            if turns >= _MOST_TURNS:
+                return
+            episode, action = games.sights(game.game, seed), None
             with contextlib.suppress(StopIteration):
-                while turns < 2 * _MOST_TURNS:
+                for turn in range(2 * _MOST_TURNS - turns):
                     sight, turns = episode.send(action), turns + 1
-                    if turns - began > _ROUNDS_IN_A_STRETCH * seats and not sight.ended:
-                        stretches.append(np.zeros(seats))
-                        began = turns
-                    stretches[-1][game.agents.index(sight.agent)] += checked_reward(sight.reward)
                     move = moves[sight.agent]
+                    yield turn, sight._replace(reward=checked_reward(sight.reward))
                     action = None if sight.ended else move(sight.observation, sight.mask)
-    return np.array(stretches)

@@ -90,7 +90,7 @@ class Buffer:
             "observation": observations,
             "action": actions,
             "reward": self.rewards.clipped(step.rewards),
-            "discount": self.sampler.rewards.gamma * ~step.terminated,
+            "discount": self.sampler.rewards.gamma * step.signs * ~step.terminated,
             "next_observation": step.next_observations,
             **(extras or {}),
         }

@@ -12,9 +12,10 @@ CONVOLUTIONS = {
     "nips": [(16, 8, 4), (32, 4, 2)],
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "board": [(16, 3, 1)],
+    "wide_board": [(96, 4, 1)],
 }
 BUILT_IN_TORSOS = ("mlp", *CONVOLUTIONS)
-_HIDDEN_SIZES_AFTER = {"nature": (512,), "board": (128,), "mlp": (256, 256)}
+_HIDDEN_SIZES_AFTER = {"nature": (512,), "board": (128,), "wide_board": (128,), "mlp": (256, 256)}
 _NOT_ATARI = Condition("tasks other than Atari games", lambda c: c.observation_kind != "atari")
 
 
@@ -23,7 +24,7 @@ _NOT_ATARI = Condition("tasks other than Atari games", lambda c: c.observation_k
 class InputSettings:
     """What precedes the hidden layers"""
 
-    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, slim, motion (for a stack of grey frames), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
+    torso: str = setting("mlp", "What precedes the hidden layers: mlp (nothing), board, wide_board, slim, motion (for a stack of grey frames), nips, nature or module:name.", choices=BUILT_IN_TORSOS, takes_code=True, inherited=True)
     normalize_observations: bool = setting(False, "Standardise by running moments, which the export holds frozen. Large pictures of bytes are only divided by 255.", only=_NOT_ATARI, inherited=True)
     channels: str = "guess"  # The setting of how observations are read.
     curiosity: float = 0.0  # The setting of the Q agents.

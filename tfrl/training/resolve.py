@@ -18,7 +18,7 @@ from tfrl.config.files import Layer, merged
 from tfrl.datasets.dataset import Dataset, Wanted
 from tfrl.datasets.reading import is_frame, read_dataset
 from tfrl.envs.factory import EnvFactory, find_env, find_env_like
-from tfrl.envs.games import NOBODY, Lineup, lineup_of
+from tfrl.envs.games import NOBODY, SELF, Lineup, lineup_of
 from tfrl.envs.probe import Probe, ProbedEnv, Traits, probe_for_a_policy
 from tfrl.envs.settings import Preprocessing
 from tfrl.evaluation.baselines import baseline_names, check_spaces, find_baselines
@@ -38,6 +38,7 @@ from tfrl.training.config import (
     resolve_resumed,
     resolve_spaces,
 )
+from tfrl.training.duels import as_a_duel
 from tfrl.training.plan import Plan, Timing
 from tfrl.training.request import (
     ConfigFile,
@@ -57,7 +58,8 @@ from tfrl.training.teachers import (
 )
 
 _SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
-# The gaps between rows are small beside their values' error, and teammates change under replay.
+# The gaps between rows are small beside their values' error, and the actor-critics are untried
+# in teams.
 _ON_POLICY = "ppo"
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
@@ -95,7 +97,7 @@ def open_plan(
     named, given = given, given | objects
 
     with contextlib.ExitStack() as parts:
-        factory = eval_factory = probed = for_evaluation = interface = None
+        factory = eval_factory = probed = for_evaluation = interface = duel = None
         found: dict[str, Any] = {"agent": wanted}
         if given.get("env", "") != "":
             factory = factory_for(given)
@@ -107,16 +109,23 @@ def open_plan(
                 probe = parts.enter_context(contextlib.closing(Probe(factory)))
                 found["opponents"] = factory.lineup.opponents
             is_a_team = found.get("opponents") == NOBODY
-            wanted = _ON_POLICY if wanted == AUTO and (reading.pick_from or is_a_team) else wanted
             found["agent"] = fitting_agent(wanted, spaces_of(probe.env)[1])
+            has_amounts = AGENTS[found["agent"]].actions.amounts
+            if wanted == AUTO and (reading.pick_from or (is_a_team and has_amounts)):
+                found["agent"] = _ON_POLICY
+            if found.get("opponents") == SELF and not stored:
+                duel = as_a_duel(probe.env.unwrapped)
             if not stored and (channels := probe.env.metadata.get("channels")):
                 layers.insert(0, Layer({}, defaults=SCHEMA.parse_all({"channels": channels})))
                 reading = resolve_spaces(layers, source)
             interface = _interface_for(probe.env, found["agent"], reading, given)
             probed = probe.run(interface, wants_one=given.get("num_envs") == 1)
             interface = probed.interface
-            if is_a_team and interface.observations.kind == "vector":
-                layers.insert(0, Layer({}, defaults=dict(AGENTS[found["agent"]].for_teams)))
+            algorithm, kind = AGENTS[found["agent"]], interface.observations.kind
+            if is_a_team and kind == "vector":
+                layers.insert(0, Layer({}, defaults=dict(algorithm.for_teams)))
+            if duel and duel.hides_nothing and kind != "image":
+                layers.insert(0, Layer({}, defaults=dict(algorithm.for_duels)))
             found |= _copies_of(probed, given, stored)
             if not stored:
                 found["action_mask"] = interface.is_masked
@@ -130,6 +139,7 @@ def open_plan(
         task = _task_of(
             interface, bool(factory and factory.is_atari), probed.time_limit if probed else None
         )
+        task = dataclasses.replace(task, duel_moves=duel.moves if duel else 0)
         if stored:
             config = resolve_resumed(stored.values, layers, task, **found)
         else:
@@ -144,6 +154,11 @@ def open_plan(
                 probed = with_a_random_episode(probed, config.steps)
                 task = dataclasses.replace(task, random_episode=probed.traits.random_episode or 0)
                 config = resolve(layers, task, source, **found)
+            if config.negamax and not duel:
+                raise UsageError(
+                    "negamax needs two players who take turns, and whose rewards in a game add up "
+                    "to 0. Remove it."
+                )
         traits = probed.traits if probed else Traits()
         teacher = objects.get("init_from", config.init_from) if config.imitate else None
         compared = with_the_rule(objects.get("baseline", config.baseline), config.baseline, teacher)

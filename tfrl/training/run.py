@@ -63,7 +63,7 @@ from tfrl.training.signals import StopSignals
 from tfrl.training.startup import open_logs, start_agent, start_device
 from tfrl.training.stored_plans import check_resume
 from tfrl.training.trainer import Callback, Trainer
-from tfrl.training.turns import TurnCollector
+from tfrl.training.turns import NegamaxCollector, TurnCollector
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import LearningAgent
@@ -201,7 +201,8 @@ def _start(
                 return GenerationCollector(agent, plan, envs, probed.graph, logs, own)
             if not envs:
                 return _graph_collector(agent, plan, probed.graph, logs)
-        kind = TurnCollector if plan.lineup else LocalCollector
+        of_a_game = NegamaxCollector if plan.config.negamax else TurnCollector
+        kind = of_a_game if plan.lineup else LocalCollector
         return kind(agent, plan, envs, _is_shared(plan, probed))
 
     return plan, agent, collector_for

@@ -98,7 +98,7 @@ class TurnCollector(LocalCollector):
         return np.divmod(streams, self._num_envs)
 
     def _read(self, shown: Arrays) -> tuple[Arrays, Turn, np.ndarray]:
-        leaves, turn = {name: x for name, x in shown.items() if name != TURN}, Turn.of(shown[TURN])
+        leaves, turn = _apart(shown)
         return leaves, turn, turn.seat * self._num_envs + self._games
 
     def _break(self, broken: np.ndarray, but: Any = ()) -> None:
@@ -109,6 +109,46 @@ class TurnCollector(LocalCollector):
         self._agent.break_episodes(~np.isin(streams, but), self._source(streams))
         self._agent.acting.end_episodes(broken)
         self._carried.forget(streams)
+
+
+class NegamaxCollector(LocalCollector):
+    """Each game is a stream, and a step is one move by either player.
+
+    What a move is worth then follows from the opponent's best answer, and not from the one that it
+    happened to give. So its blunders mislead no one, and every move is learnt from.
+    """
+
+    def __init__(self, agent: "LearningAgent", plan: Plan, envs: Envs, is_shared: bool) -> None:
+        super().__init__(agent, plan, envs, is_shared)
+        self._past = PastSelves(agent, plan)
+
+    def next_move(self, act: Act) -> Move | None:
+        observations, turn = _apart(self._observations or self._envs.begin())
+        acted = self._past.play(observations, act(observations), turn)[0]
+        step = self._step(acted.action)
+        reached, following = _apart(step.next_observations)
+        signs = np.where(following.seat == turn.seat, 1, -1)
+        own = step._replace(
+            next_observations=reached,
+            rewards=signs * following.total - turn.total,
+            terminated=following.terminated,
+            ended=following.ended | step.ended,
+            stepped=~turn.ended if step.stepped is None else ~turn.ended & step.stepped,
+            signs=signs,
+        )
+        return Move(observations, acted, own)
+
+    def state(self) -> dict[str, Any]:
+        first, *rest = super().state()["envs"]
+        return {"envs": [first | {"turns": {"past": self._past.state()}}, *rest]}
+
+    def restore(self, places: list[dict[str, Any]], logs: Logs) -> None:
+        self._past.restore(places[0]["turns"]["past"])
+        super().restore(places, logs)
+
+
+def _apart(shown: Arrays) -> tuple[Arrays, Turn]:
+    return {name: x for name, x in shown.items() if name != TURN}, Turn.of(shown[TURN])
 
 
 class PastSelves:

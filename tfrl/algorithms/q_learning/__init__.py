@@ -57,8 +57,9 @@ _PRESETS: dict[str, Preset] = {
     ),
     "d3qn": dict(
         _D3QN,
-        # Longer returns charge an action for the limits that exploration breaks after it.
-        n_step=lambda c: 1 if c.constraints else 3,
+        # Longer returns charge an action for the limits that exploration breaks after it, and for
+        # what other players once did.
+        n_step=lambda c: 1 if c.constraints or c.negamax or c.opponents == "nobody" else 3,
         hidden_sizes=lambda c: (128, 128) if c.observation_kind == "vector" else None,
     ),
     "c51": dict(head="categorical"),
@@ -134,6 +135,18 @@ _DEFAULTS: dict[str, Preset] = {
         eval_epsilon=0.001,
     ),
 }
+# Tactics take far more positions, and far more weights, than steering does.
+_FOR_DUELS = dict(
+    negamax=True,
+    gamma=lambda c: round(min(max(1 - 1 / c.duel_moves, 0.9), 0.99), 3),
+    torso=lambda c: "wide_board" if c.observation_kind == "board" else "mlp",
+    num_envs=32,
+    batch_size=128,
+    updates_per_step=0.125,
+    replay_capacity=lambda c: int(min(max(c.steps // 2, 200_000), 1_000_000)),
+    epsilon_end=0.2,
+    longest_hold_steps=1,
+)
 
 
 def _extras(settings: QSettings) -> Extras:
@@ -157,6 +170,8 @@ ALGORITHM = Algorithm(
     presets=_PRESETS,
     recommended="d3qn",
     defaults=_DEFAULTS,
+    for_teams=dict(num_envs=32, batch_size=256, updates_per_step=0.0625),
+    for_duels=_FOR_DUELS,
     extras=_extras,
     epsilon=lambda settings, step: settings.exploration.epsilon_at(step),
     exploration_settings=("epsilon_end", "optimism"),

@@ -81,7 +81,7 @@ class Curiosity:
         speed = tf.maximum(1 / tf.cast(count, tf.float32), _GAIN_SPEED)
         self._power.assign_add(speed * (tf.reduce_mean(tf.square(codes)) - self._power))
         ahead = self._highest(self._scores(following), following)
-        target = td_target(0.0, _DISCOUNT * batch.discount, tf.nn.relu(ahead))[:, None]
+        target = td_target(0.0, _DISCOUNT * tf.abs(batch.discount), tf.nn.relu(ahead))[:, None]
         with tf.GradientTape() as tape:
             outputs = self._network(batch.observation, training=True)[0]
             losses = self._errors(outputs, codes) / 2

@@ -36,6 +36,12 @@ _GAUSSIAN, _MIXTURE = when("head", "gaussian"), when("weight_prior", "mixture")
 _MEMBERS = Condition("runs with members above 1", lambda c: c.members > 1)
 _DROPPING = Condition("runs with a dropout_rate", lambda c: c.dropout_rate > 0)
 _CURIOUS = Condition("runs with curiosity above 0", lambda c: c.curiosity > 0)
+_PLAIN_SELF_PLAY = Condition(
+    "runs with opponents=self, and without history, recurrent or constraints",
+    lambda c: (
+        c.opponents == "self" and c.history == 1 and c.recurrent == "none" and not c.constraints
+    ),
+)
 _SAMPLED = Condition(
     "runs with bayesian=true or a dropout_rate", lambda c: c.bayesian or c.dropout_rate > 0
 )
@@ -124,6 +130,7 @@ class QSettings:
     target_network: bool = setting(True, "Bootstrap from a slow copy of the network.")
     double: bool = setting(False, "The online network picks the next action and the target values it.")
     advantage_learning: float = setting(0.0, "Takes this share of an action's gap to the best off its target, so that small errors reorder no actions. Above 0, targets are also kept below what rewards allow.", FRACTION_BELOW_ONE, only=_ONE_VALUE)
+    negamax: bool = setting(False, "Value a move by the position that it leaves the opponent in. For two players who take turns and hide nothing, if one wins what the other loses.", only=_PLAIN_SELF_PLAY)
     dueling: bool = setting(False, "Separate state value and advantages.", inherited=BY_THE_SAME_AGENT)
     dueling_streams: bool = setting(True, "Give each of the two its own last hidden layer.", only=when("dueling", True), inherited=True)
     noisy: bool = setting(False, "Dense layers with learned, factorised noise.")
