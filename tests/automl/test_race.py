@@ -11,6 +11,7 @@ import gymnasium as gym
 import psutil
 import pytest
 import toys
+from game_toys import Shifts
 from helpers import ROOT, Crash, as_flags, command, last_checkpoint, run_command
 from numpy.testing import assert_equal
 from timed import Timed, simulated_time  # noqa: F401
@@ -84,6 +85,14 @@ def test_the_agent_that_weighs_a_few_combinations_is_not_judged_early():
     assert field(with_actions(gym.spaces.MultiBinary(3)), cores=4).polishes
     for space in gym.spaces.MultiBinary(6), gym.spaces.MultiBinary(1), gym.spaces.Discrete(8):
         assert not any(one.stays for one in field(with_actions(space)).candidates)
+
+
+def test_in_a_team_the_q_agent_races_ppo_to_the_end():
+    assert names(field(Shifts, seconds=30).candidates) == ["ppo", "d3qn"]
+    race = field(Shifts)
+    for one, score in zip(race.candidates, (3, 1, 2), strict=True):
+        one.returns = [score, score]
+    assert names(race.next_round(race.candidates, is_last=True)) == ["d3qn", "ppo"]
 
 
 def test_a_leaderboard_compares_on_the_episodes_that_both_played():

@@ -62,9 +62,10 @@ def test_rewards_show_who_competes_with_whom(payoffs, sides):
 
 
 def test_auto_gives_a_team_its_own_defaults_under_the_users():
-    config = plan_for(Shifts, num_envs=2).config
-    assert (config.agent, config.n_step, config.batch_size, config.num_envs) == ("d3qn", 1, 256, 2)
-    assert plan_for(Shifts, agent="ppo").config.batch_size == 512
+    config = plan_for(Shifts, epochs=2).config
+    assert (config.agent, config.batch_size, config.epochs) == ("ppo", 512, 2)
+    config = plan_for(Shifts, agent="d3qn").config
+    assert (config.n_step, config.batch_size) == (1, 256)
     assert plan_for(higher_wins, agent="ppo").config.batch_size == 128
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.envs.games import SELF
+from tfrl.envs.games import NOBODY, SELF
 from tfrl.evaluation import selection
 from tfrl.spaces.actions import Actions, DiscreteActions
 from tfrl.training.budget import Costs
 from tfrl.training.plan import Plan
 
-SEARCH, _ON_POLICY, _ACTOR_CRITIC = "cma_es", "ppo", "sac"
+SEARCH, _ON_POLICY, _ACTOR_CRITIC, _Q_AGENT = "cma_es", "ppo", "sac", "d3qn"
 # What a lane must be able to play for a candidate to have a chance.
 _STEPS_TO_RACE, _STEPS_FOR_PPO, _EPISODES_FOR_A_SEARCH = 50_000, 300_000, 1_500
 _MOST_INPUTS_OF_A_SEARCH = 300
@@ -109,11 +109,14 @@ def field_for(
         and not (needs_turns or config.recurrent != "none" or plan.own_torso)
     )
     can_roll_out = is_plain and steps >= _STEPS_FOR_PPO and config.agent != _ON_POLICY
+    # In a team it learns more slowly than PPO at first, and can end far above it.
+    has_a_late_rival = config.opponents == NOBODY and _has_few_options(plan.interface.actions)
     # A short horizon has less noise, and a long one sees further.
     gammas = [round(max(0.5, 1 - (1 - config.gamma) * factor), 4) for factor in (4, 0.25)]
     gammas = [] if "gamma" in given else gammas[:: 1 if costs.episode_steps < 500 else -1]
     kinds: list[dict[str, Any]] = [
         usual.settings,
+        *[{"agent": _Q_AGENT}] * has_a_late_rival,
         *[{"agent": SEARCH}] * can_search,
         *[{"agent": _ON_POLICY}] * can_roll_out,
         *({"agent": config.agent, "gamma": gamma} for gamma in gammas),
@@ -125,18 +128,23 @@ def field_for(
         count = math.ceil(1.5 * width)
     again = ({**kind, "seed": config.seed + 1_000 * n} for n in range(1, lanes) for kind in kinds)
     chosen = [*kinds, *itertools.islice(again, max(0, lanes - len(kinds)))][:count]
-    usual.stays = _weighs_combinations(plan.interface.actions)
-    polishes = can_search and each >= _TO_POLISH and width > 1 + usual.stays
+    everyone = [usual, *(Candidate(_name(kind), kind) for kind in chosen[1:])]
+    one_stays = has_a_late_rival or _weighs_combinations(plan.interface.actions)
+    everyone[has_a_late_rival].stays = one_stays
+    polishes = can_search and each >= _TO_POLISH and width > 1 + one_stays
     ends = [0.28] * (len(chosen) > width) + [0.6] * polishes + [1.0]
-    others = [Candidate(_name(kind), kind) for kind in chosen[1:]]
-    return Field([usual, *others], ends, lanes, polishes)
+    return Field(everyone, ends, lanes, polishes)
+
+
+def _has_few_options(actions: Actions) -> bool:
+    return isinstance(actions, DiscreteActions) and actions.size <= _FEW_COMBINATIONS
 
 
 def _weighs_combinations(actions: Actions) -> bool:
     """PPO and a search choose each part of an action alone. Where parts share a cost, they start
     faster than an agent with a value for each combination, and then settle below it."""
     has_parts = isinstance(actions, DiscreteActions) and actions.table[0].size > 1
-    return has_parts and actions.size <= _FEW_COMBINATIONS
+    return has_parts and _has_few_options(actions)
 
 
 def polishing(teacher: Candidate, weights: str) -> Candidate:

@@ -58,8 +58,7 @@ from tfrl.training.teachers import (
 )
 
 _SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
-# The gaps between rows are small beside their values' error, and the actor-critics are untried
-# in teams.
+# The gaps between rows are small beside their values' error, and a team starts faster without replay.
 _ON_POLICY = "ppo"
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
@@ -109,10 +108,8 @@ def open_plan(
                 probe = parts.enter_context(contextlib.closing(Probe(factory)))
                 found["opponents"] = factory.lineup.opponents
             is_a_team = found.get("opponents") == NOBODY
+            wanted = _ON_POLICY if wanted == AUTO and (reading.pick_from or is_a_team) else wanted
             found["agent"] = fitting_agent(wanted, spaces_of(probe.env)[1])
-            has_amounts = AGENTS[found["agent"]].actions.amounts
-            if wanted == AUTO and (reading.pick_from or (is_a_team and has_amounts)):
-                found["agent"] = _ON_POLICY
             if found.get("opponents") == SELF and not stored:
                 duel = as_a_duel(probe.env.unwrapped)
             if not stored and (channels := probe.env.metadata.get("channels")):

@@ -135,14 +135,14 @@ _DEFAULTS: dict[str, Preset] = {
         eval_epsilon=0.001,
     ),
 }
-# Tactics take far more positions, and far more weights, than steering does.
+# Other players make for many more states, so new steps count for more than repeated updates.
+_FOR_GAMES = dict(num_envs=32, batch_size=256, updates_per_step=0.0625)
 _FOR_DUELS = dict(
+    _FOR_GAMES,
     negamax=True,
     gamma=lambda c: round(min(max(1 - 1 / c.duel_moves, 0.9), 0.99), 3),
     torso=lambda c: "wide_board" if c.observation_kind == "board" else "mlp",
-    num_envs=32,
-    batch_size=128,
-    updates_per_step=0.125,
+    learning_rate=2e-3,
     replay_capacity=lambda c: int(min(max(c.steps // 2, 200_000), 1_000_000)),
     epsilon_end=0.2,
     longest_hold_steps=1,
@@ -170,7 +170,7 @@ ALGORITHM = Algorithm(
     presets=_PRESETS,
     recommended="d3qn",
     defaults=_DEFAULTS,
-    for_teams=dict(num_envs=32, batch_size=256, updates_per_step=0.0625),
+    for_teams=_FOR_GAMES,
     for_duels=_FOR_DUELS,
     extras=_extras,
     epsilon=lambda settings, step: settings.exploration.epsilon_at(step),
