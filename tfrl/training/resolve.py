@@ -58,7 +58,7 @@ from tfrl.training.teachers import (
 )
 
 _SECONDS_PER_CHECKPOINT = 60  # Under a time budget.
-# The gaps between rows are small beside their values' error, and a team starts faster without replay.
+# The gaps between rows are small beside their values' error, and in a team it starts fastest.
 _ON_POLICY = "ppo"
 _NEED_AN_ENV = ("stop_at_return", "eval_env", "eval_env_kwargs", "env_kwargs", "wrappers")
 
