@@ -94,6 +94,15 @@ def test_new_units_keep_the_policy(factor):
     assert (np.linalg.norm(layout.layers(search.average)[0][:-1], axis=0) > 0.05).all()
 
 
+def test_an_input_that_was_all_but_still_moves_the_policy_no_more_than_it_did():
+    rng, layout = np.random.default_rng(0), Layout(((3, 1),))
+    search = Search(layout, lambda *given: outputs(*given, layout), np.zeros(1), 8, 0.3, 0)
+    search.begin(np.array([1.0, 1, 0]), np.array([[0.0, 0], [1e-28, 1]]), False)
+    search.tell(np.arange(8), rng.normal(size=(8, 20, 3)) * [1, 1e-40, 1], True)
+    assert_allclose(search.average[0], 10)  # The input was cut at 10 deviations.
+    assert abs(search.average[2]) <= 10 and search.units[1, 1] == 1
+
+
 def outcome(run):
     state = last_checkpoint(run.logdir)
     return state["agent"]["variables"], state["generations"], without_wall_time(run.episodes)

@@ -60,3 +60,13 @@ def test_an_offset_is_spread_evenly_only_if_no_episode_has_had_another_length(
     units.count(steps, 0)
     units.look({}, paid, paid, np.full(SAMPLED_STEPS, 0.9))
     assert rewards.even_leak == pytest.approx(0.19 * is_even)
+
+
+def test_a_scale_is_never_so_small_that_float32_takes_it_for_zero():
+    tiny = 1e-40 * np.random.default_rng(0).normal(size=(100, 1))
+    moments = Moments((1,))
+    moments.add(tiny)
+    assert moments.values()[1] >= np.finfo(np.float32).tiny
+    moments.add(np.ones((1, 1)))
+    moments.narrow(tiny)
+    assert moments.values()[1] >= np.finfo(np.float32).tiny

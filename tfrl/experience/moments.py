@@ -9,6 +9,7 @@ from tfrl.common.arrays import Arrays
 from tfrl.spaces.leaves import Leaf
 
 MOST_DEVIATIONS = 10.0  # A network's input is cut here.
+LEAST_SCALE = 1e-30  # Not far below, TensorFlow takes a float32 for 0.
 _LOWEST_KNEE = 2.0
 _GAP = 30.0  # A value so many times further out than the one before it is a sentinel or a glitch.
 _USUAL_SHARE, _MARGIN = 0.98, 1.3
@@ -70,7 +71,9 @@ class Moments:
         """Rows of centres, of scales, and of the scaled sizes from which inputs grow slowly."""
         plain = np.full((3, *self.mean.shape), MOST_DEVIATIONS, np.float32)
         plain[0], plain[1] = self.mean, self.std
-        return np.where(np.isnan(self._narrowed), plain, self._narrowed)
+        values = np.where(np.isnan(self._narrowed), plain, self._narrowed)
+        values[1] = np.maximum(values[1], LEAST_SCALE)
+        return values
 
     def state(self) -> dict[str, Any]:
         sums = {"count": self._count, "mean": self.mean, "squares": self._squares}

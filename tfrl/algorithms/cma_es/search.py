@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from tfrl.common.seeding import derive_seed, generator
+from tfrl.experience.moments import LEAST_SCALE
 
 MOST_DEVIATIONS = 10.0
 _MOST_FOR_A_FULL_COVARIANCE = 256  # Weights. A generation's arithmetic grows with their cube.
@@ -135,9 +136,12 @@ class Search:
     def _converted(self, weights: np.ndarray, units: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """Hidden units that have become linear hand their part to the last layer and start anew."""
         layers, width = self._layout.layers(weights), inputs.shape[1]
+        # An input that has outgrown its units was cut, so it counts for no more than that.
+        changes = np.array([units[0] - self.units[0], units[1]]) / self.units[1]
+        shift, growth = changes.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
         for layer in (layers[0], layers[-1])[: len(layers)]:
-            layer[-1] += (units[0] - self.units[0]) / self.units[1] @ layer[:width]
-            layer[:width] *= (units[1] / self.units[1])[:, None]
+            layer[-1] += shift @ layer[:width]
+            layer[:width] *= growth[:, None]
         is_linear = np.linalg.norm(layers[0][:-1], axis=0) < _LINEAR_BELOW
         if len(layers) > 1 and is_linear.any():
             standard = ((inputs - units[0]) / units[1]).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
@@ -167,4 +171,5 @@ def _usual(values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
     near = values.clip(low - margin, high + margin)
     # A rare flag would seem huge.
     scale = np.where(np.isin(values, (0, 1)).all(axis=0), 0.5, near.std(axis=0))
-    return np.array([near.mean(axis=0), np.where(np.ptp(near, axis=0) > 0, scale, otherwise)])
+    varies = np.ptp(near, axis=0) > LEAST_SCALE
+    return np.array([near.mean(axis=0), np.where(varies, scale, otherwise)])
