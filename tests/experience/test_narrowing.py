@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from tfrl.experience.moments import ObservationMoments
+from tfrl.experience.moments import Moments, ObservationMoments
 from tfrl.experience.rewards import Rewards
 from tfrl.experience.settings import RewardSettings
 from tfrl.experience.units import SAMPLED_STEPS, Units

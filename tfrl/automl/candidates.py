@@ -109,7 +109,7 @@ def field_for(
         and not (needs_turns or config.recurrent != "none" or plan.own_torso)
     )
     can_roll_out = is_plain and steps >= _STEPS_FOR_PPO and config.agent != _ON_POLICY
-    # In a team it learns more slowly than PPO at first, and can end far above it.
+    # In a team it trails PPO at first, but can get further in the steps that a budget holds.
     has_a_late_rival = config.opponents == NOBODY and _has_few_options(plan.interface.actions)
     # A short horizon has less noise, and a long one sees further.
     gammas = [round(max(0.5, 1 - (1 - config.gamma) * factor), 4) for factor in (4, 0.25)]
