@@ -42,6 +42,22 @@ def test_negamax_is_the_default_only_where_nothing_is_hidden(view, hides_nothing
     assert config_for(seeing(view)).negamax == hides_nothing
 
 
+def test_a_move_that_stays_secret_until_the_answer_rules_negamax_out():
+    def matching_pennies(game, action):
+        if game.moves == 0:
+            game.secret = action
+            return (0, 0), 1
+        return (1, -1) if action == game.secret else (-1, 1), None
+
+    assert not config_for(seeing(moves_and_turn, matching_pennies)).negamax
+
+
+def test_asking_for_negamax_brings_its_other_defaults():
+    the_same_for_both = seeing(lambda game, seat: game.cards)
+    assert config_for(the_same_for_both).gamma == 0.99
+    assert config_for(the_same_for_both, negamax=True).gamma == 0.9
+
+
 @pytest.mark.parametrize("env", [higher_wins, seeing(moves_and_turn, winner_takes_one)])
 def test_negamax_is_refused_for_simultaneous_moves_or_rewards_that_do_not_cancel(env):
     assert config_for(env).opponents == "self" and not config_for(env).negamax

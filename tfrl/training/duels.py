@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.envs import games
-from tfrl.evaluation.opponents import random_turns
+from tfrl.common.seeding import generator
+from tfrl.envs import games, random_play
+from tfrl.evaluation.baselines import RANDOM, Baseline
+from tfrl.evaluation.opponents import Rival, random_turns
 from tfrl.spaces.masks import MASK
 
 _MOST_CODES = 16  # A number with no more values may be a code, such as 1 for mine and 2 for yours.
+_MOST_NUMBERS = 20_000  # In a view that is compared. Chess has 7,104.
+_OPENINGS = 16
 
 
 class Duel(NamedTuple):
@@ -30,12 +34,24 @@ def as_a_duel(game: Any) -> Duel | None:
             finished.append(paid)
         elif not sight.ended:
             with contextlib.suppress(Exception):  # It need not show a player who is waiting.
-                views.append([_numbers(game.game.observe(agent)) for agent in game.agents])
+                both = [_numbers(game.game.observe(agent)) for agent in game.agents]
+                views += [both] * (both[0].size <= _MOST_NUMBERS)
     if not (moves and finished) or not np.allclose(finished, 0, atol=1e-5):
         return None
     is_shown = len(views) == moves and len({x.shape for both in views for x in both}) == 1
-    hides_nothing = is_shown and _tell_the_same(*np.swapaxes(views, 0, 1))
-    return Duel(max(1, moves // len(finished)), hides_nothing)
+    is_shared = is_shown and _tell_the_same(*np.swapaxes(views, 0, 1))
+    return Duel(max(1, moves // len(finished)), is_shared and _shows_the_opening(game))
+
+
+def _shows_the_opening(game: Any) -> bool:
+    """A game of simultaneous moves may ask for them in turn, and keep the first a secret."""
+    move, outcomes = Rival(Baseline(RANDOM))(game.spaces[0], generator(0, "openings")), set()
+    with random_play.global_generators_kept(), contextlib.suppress(Exception):  # A run names it.
+        for _ in range(_OPENINGS):
+            first = next(episode := games.sights(game.game, 0))
+            second = episode.send(move(first.observation, first.mask))
+            outcomes.add((_numbers(second.observation).tobytes(), float(second.reward)))
+    return len(outcomes) > 1
 
 
 def _numbers(observation: Any) -> np.ndarray:

@@ -121,7 +121,7 @@ def open_plan(
             algorithm, kind = AGENTS[found["agent"]], interface.observations.kind
             if is_a_team and kind == "vector":
                 layers.insert(0, Layer({}, defaults=dict(algorithm.for_teams)))
-            if duel and duel.hides_nothing and kind != "image":
+            if duel and (duel.hides_nothing or given.get("negamax")) and kind != "image":
                 layers.insert(0, Layer({}, defaults=dict(algorithm.for_duels)))
             found |= _copies_of(probed, given, stored)
             if not stored:
