@@ -235,14 +235,13 @@ ROWS = {
 
 
 def measure(name: str, seed: int, folder: Path, given: dict[str, Any]) -> Scores:
-    row, logdir, began = ROWS[name], folder / f"{name}-{seed}", time.process_time()
+    row, logdir = ROWS[name], folder / f"{name}-{seed}"
     if not (cached := logdir.with_suffix(".json")).exists():
         settings = {"agent": "auto"} | row.settings | (given or row.budget)
         run = tfrl.fit(
             env=row.env, logdir=logdir, resume=True, seed=seed, progress=False, **settings
         )
-        cost = {"steps": run.steps, "CPU seconds": time.process_time() - began}
-        cached.write_text(json.dumps(row.score(run.policy, seed) | cost))
+        cached.write_text(json.dumps(row.score(run.policy, seed) | {"steps": run.steps}))
     return json.loads(cached.read_text())
 
 

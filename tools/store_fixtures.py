@@ -55,10 +55,14 @@ _RUNS = {
     "recurrent_dqn": dict(_MEMORY, env="Taxi", action_mask=True, burn_in_steps=2),
     "monitor": dict(agent="ensemble_dqn", env="CartPole", members=2, history=2, monitor=True),
     "hindsight": dict(agent="dqn", env="games:BitFlip", hindsight=True),
+    "duel": dict(agent="d3qn", env="pettingzoo:tictactoe_v3"),
+    "set": dict(agent="d3qn", env="lists_and_games:Queue", pick_from="observation"),
+    "limits": dict(agent="d3qn", env="Taxi", constraints="prob <= 2.5"),
 }
 _PPO_RUNS = {
     "ppo": dict(_MEMORY, env="Pendulum", recurrent="lstm"),
     "board": dict(env="games:ConnectFour", action_mask=True),
+    "self_play": dict(env="pettingzoo:tictactoe_v3"),
 }
 _SIZES = dict(steps=64, num_envs=2, eval_episodes=1)
 _PARTS = spaces.Tuple([spaces.MultiDiscrete([2, 3], start=[4, 0]), spaces.MultiBinary(2)])
@@ -81,7 +85,7 @@ def write_run(logdir: Path, **settings: Any) -> None:
     space = run.policy.observation_space
     space.seed(0)
     choices = run.policy.action_space
-    mask = [np.arange(choices.n) % 2] if settings.get("action_mask") else None
+    mask = [np.arange(choices.n) % 2] if run.config.action_mask else None
     is_frame_stack = np.prod(space.shape or 1) > 1000
     write_expected(logdir, [np.full(space.shape, 9) if is_frame_stack else space.sample()], mask)
 
@@ -91,6 +95,8 @@ def write_runs(folder: Path) -> None:
         write_run(folder / f"run-{name}", **{"agent": name} | _SIZES | _TINY | settings)
     for name, settings in _PPO_RUNS.items():
         write_run(folder / f"run-{name}", agent="ppo", **_SIZES | _ROLLOUTS | settings)
+    search = dict(population=4, steps=400, eval_episodes=1)
+    write_run(folder / "run-cma_es", agent="cma_es", env="CartPole", **search)
     # A run records its dataset's whole path, which should not show where the checkout is.
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log.csv")
@@ -140,6 +146,18 @@ def write_sweep(folder: Path) -> None:
                 path.rmdir() if path.is_dir() else path.unlink()
 
 
+def write_race(folder: Path) -> None:
+    """It is cut off in its first round."""
+
+    def crash(progress: Any) -> None:
+        if progress.step >= 200:
+            raise InterruptedError
+
+    settings = dict(steps=400, time_budget=70, checkpoint_every_steps=100, eval_episodes=2)
+    with contextlib.suppress(InterruptedError):
+        tfrl.fit("auto", "CartPole", logdir=folder / "race", callback=crash, **settings | _TINY)
+
+
 def main() -> None:
     archive = Path(__file__).parent.parent / "tests" / "stored" / f"{FORMAT_VERSION}.tar.xz"
     if archive.exists():
@@ -147,7 +165,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, str(FORMAT_VERSION))
         folder.mkdir()
-        for write in (write_runs, write_agents, write_sweep):
+        for write in (write_runs, write_agents, write_sweep, write_race):
             write(folder)
         with tarfile.open(archive, "x:xz") as packed:
             packed.add(folder, folder.name, filter=without_locks_or_owners)
@@ -155,7 +173,7 @@ def main() -> None:
 
 def without_locks_or_owners(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     is_lock = Path(entry.name).name == ".lock"
-    return None if is_lock else entry.replace(mtime=0, uid=0, gid=0, uname="", gname="")
+    return None if is_lock else entry.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
 
 if __name__ == "__main__":
