@@ -30,7 +30,8 @@ class ProgressBar(Callback):
         )
 
     def on_step(self, trainer: Trainer) -> None:
-        self._bar.total = self._total = trainer.plan.config.steps  # A time budget may change them.
+        # A time budget may change the steps, and a game's last turns may pass them.
+        self._bar.total = self._total = max(trainer.plan.config.steps, trainer.step)
         if trainer.episodes:
             self._returns.extend(trainer.episodes["return"][-_RECENT_EPISODES:].tolist())
         if trainer.evaluation:
