@@ -128,12 +128,12 @@ def field_for(
         count = math.ceil(1.5 * width)
     again = ({**kind, "seed": config.seed + 1_000 * n} for n in range(1, lanes) for kind in kinds)
     chosen = [*kinds, *itertools.islice(again, max(0, lanes - len(kinds)))][:count]
-    everyone = [usual, *(Candidate(_name(kind), kind) for kind in chosen[1:])]
-    one_stays = has_a_late_rival or _weighs_combinations(plan.interface.actions)
-    everyone[has_a_late_rival].stays = one_stays
-    polishes = can_search and each >= _TO_POLISH and width > 1 + one_stays
+    others = [Candidate(_name(kind), kind) for kind in chosen[1:]]
+    late = others[0] if has_a_late_rival else usual
+    late.stays = has_a_late_rival or _weighs_combinations(plan.interface.actions)
+    polishes = can_search and each >= _TO_POLISH and width > 1 + late.stays
     ends = [0.28] * (len(chosen) > width) + [0.6] * polishes + [1.0]
-    return Field(everyone, ends, lanes, polishes)
+    return Field([usual, *others], ends, lanes, polishes)
 
 
 def _has_few_options(actions: Actions) -> bool:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfrl.algorithms.cma_es import SearchSettings
-from tfrl.algorithms.cma_es.search import MOST_DEVIATIONS, Layout, Search
+from tfrl.algorithms.cma_es.search import Layout, Search
 from tfrl.algorithms.declaration import Acted
 from tfrl.algorithms.learner import Setup, Tensors
 from tfrl.algorithms.shared.policies import ActionDistribution
 from tfrl.backend import keras, tf
 from tfrl.common.seeding import generator
+from tfrl.experience.moments import MOST_DEVIATIONS
 from tfrl.networks.encoder import Observed
 from tfrl.networks.layers import add_weight
 from tfrl.networks.models import MLP

@@ -14,9 +14,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from tfrl.common.seeding import derive_seed, generator
-from tfrl.experience.moments import LEAST_SCALE
+from tfrl.experience.moments import LEAST_SCALE, MOST_DEVIATIONS
 
-MOST_DEVIATIONS = 10.0
 _MOST_FOR_A_FULL_COVARIANCE = 256  # Weights. A generation's arithmetic grows with their cube.
 _MOST_GROWTH = 2.0  # Of the step size. Where noise hides the order, it would wander off.
 # In generations: how far the units look back, and when they are set even if little has changed.
